@@ -1,0 +1,1 @@
+"""MCP clients for Python services."""

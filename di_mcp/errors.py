@@ -1,0 +1,193 @@
+"""The exception tree. docs/errors.md draws it and gives each error's fix."""
+
+import difflib
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Self
+
+from di_mcp.redaction import printable, redact
+
+if TYPE_CHECKING:
+    from di_mcp.client.results import ToolResult
+
+
+class MCPError(Exception):
+    """The root of every error that di-mcp raises.
+
+    Attributes:
+        reason: What went wrong, with known secrets masked.
+        client: The name of the client concerned, if there is one.
+        fix: What to do about it, if that is known.
+    """
+
+    def __init__(self, reason: str, *, client: str | None = None, fix: str | None = None) -> None:
+        self.reason = printable(redact(reason))
+        self.client = client
+        self.fix = fix and printable(redact(fix))
+        subject = "" if client is None else f"Client {client!r}: "
+        super().__init__(subject + self.reason + (f"\nFix: {self.fix}" if fix else ""))
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Task queues pickle errors, and the default would call __init__ with the finished message.
+        return _rebuild, (type(self), self.args), self.__dict__
+
+    def copy(self) -> Self:
+        """Return the same error with no traceback, so that it can be raised to another waiter."""
+        twin: Self = _rebuild(type(self), self.args)
+        twin.__dict__.update(self.__dict__)
+        return twin
+
+
+class ConfigError(MCPError):
+    """The settings, or a policy that they name, cannot be used."""
+
+
+class UnknownNameError(ConfigError, KeyError):
+    """No client or toolset has that name."""
+
+
+class MissingExtraError(ConfigError, ImportError):
+    """A feature needs an extra that is not installed."""
+
+
+class DuplicateToolNameError(ConfigError):
+    """Two tools would be exposed under one name."""
+
+
+class UsageError(MCPError):
+    """di-mcp was called in a way that cannot work."""
+
+
+class ContextError(UsageError):
+    """The call's context lacks a value that a header needs, or holds one that cannot be sent."""
+
+
+class ClientClosedError(MCPError):
+    """The client, or its container, was closed on purpose."""
+
+
+class TransportError(MCPError):
+    """The exchange with the server failed below the level of MCP."""
+
+
+class ConnectError(TransportError):
+    """The server could not be started or reached. The request was not delivered."""
+
+
+class OutcomeUnknownError(TransportError):
+    """The request was sent and no answer came, so it may have run."""
+
+
+class RequestTimeoutError(OutcomeUnknownError, TimeoutError):
+    """No answer came before the deadline."""
+
+
+class HTTPStatusError(TransportError):
+    """The server answered with an HTTP error and no JSON-RPC body.
+
+    Attributes:
+        status: The HTTP status code.
+    """
+
+    def __init__(self, reason: str, *, status: int, client: str | None = None, fix: str | None = None) -> None:
+        super().__init__(reason, client=client, fix=fix)
+        self.status = status
+
+
+class ProtocolError(TransportError):
+    """The server sent something that is not MCP."""
+
+
+class LimitError(TransportError):
+    """A message, a listing or a queue went past its bound."""
+
+
+class AuthError(MCPError):
+    """Credentials could not be obtained, or the server refused them.
+
+    Attributes:
+        status: The HTTP status code of the refusal, if there was one.
+    """
+
+    def __init__(
+        self, reason: str, *, status: int | None = None, client: str | None = None, fix: str | None = None
+    ) -> None:
+        super().__init__(reason, client=client, fix=fix)
+        self.status = status
+
+
+class LoginRequiredError(AuthError):
+    """A person has to run `di-mcp login` for this client."""
+
+
+class TokenStoreError(AuthError):
+    """The OAuth token store cannot be read or written."""
+
+
+class ServerError(MCPError):
+    """The server answered with a JSON-RPC error.
+
+    Attributes:
+        code: The JSON-RPC error code.
+        message: The server's message.
+        data: The error's `data` member, or None.
+    """
+
+    def __init__(
+        self, message: str, *, code: int, data: Any = None, client: str | None = None, fix: str | None = None
+    ) -> None:
+        super().__init__(f"the server answered with error {code}: {message}", client=client, fix=fix)
+        self.code = code
+        self.message = redact(message)
+        self.data = data
+
+
+class ToolNotFoundError(MCPError):
+    """The provider exposes no tool of that name."""
+
+
+class ToolArgumentsError(MCPError):
+    """The arguments are not a JSON object, or do not fit the tool's schema. Nothing was sent."""
+
+
+class ToolRefusedError(MCPError):
+    """An interceptor refused the call. Nothing was sent."""
+
+
+class ToolError(MCPError):
+    """The tool ran and failed.
+
+    Attributes:
+        result: What the tool returned.
+    """
+
+    def __init__(
+        self, reason: str, *, result: "ToolResult", client: str | None = None, fix: str | None = None
+    ) -> None:
+        super().__init__(reason, client=client, fix=fix)
+        self.result = result
+
+
+class LockError(MCPError):
+    """A server's tools differ from the lock file."""
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """Return " Did you mean 'x'?" for the nearest known name, or "" if none is near."""
+    nearest = difflib.get_close_matches(name, list(known), n=1)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def list_names(names: Iterable[str], limit: int = 30) -> str:
+    """Join names for a message, leaving out the tail of a long list."""
+    everything = list(names)
+    rest = f" and {len(everything) - limit} more" if len(everything) > limit else ""
+    return (", ".join(everything[:limit]) or "none") + rest
+
+
+def _rebuild(kind: type[MCPError], args: tuple[Any, ...]) -> Any:
+    error = kind.__new__(kind)
+    error.args = args
+    return error

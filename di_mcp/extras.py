@@ -1,0 +1,37 @@
+"""Imports that happen on use: optional dependencies, and objects that the settings name."""
+
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import reduce
+from typing import Any
+
+from di_mcp.errors import ConfigError, MissingExtraError
+
+
+@contextmanager
+def needs_extra(extra: str, feature: str) -> Iterator[None]:
+    """Turn an ImportError inside the block into an error that names the extra to install."""
+    try:
+        yield
+    except MissingExtraError:
+        raise
+    except ImportError as error:
+        raise MissingExtraError(
+            f"{feature} needs the {extra!r} extra ({error}).", fix=f"pip install 'di-mcp[{extra}]'"
+        ) from error
+
+
+def import_object(target: Any, *, key: str, client: str | None = None) -> Any:
+    """Return what `package.module:attribute` names. An object given in code is returned as it is."""
+    if not isinstance(target, str):
+        return target
+    module, _, attribute = target.partition(":")
+    try:
+        return reduce(getattr, attribute.split("."), importlib.import_module(module))
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ConfigError(
+            f"{key}: cannot import {target!r}: {error}",
+            client=client,
+            fix="Write it as package.module:attribute, and make sure that the module is on the Python path.",
+        ) from error
