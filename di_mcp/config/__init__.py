@@ -1,0 +1,30 @@
+"""Files, other hosts' dialects and the environment, turned into frozen, validated settings."""
+
+from di_mcp.config.auth import AuthSettings, BasicAuthSettings, OAuthSettings
+from di_mcp.config.client import ClientDefaults, ClientSettings
+from di_mcp.config.sections import (
+    ClientInfoSettings,
+    LockSettings,
+    MetaSettings,
+    TelemetrySettings,
+    TLSSettings,
+    ToolsetSettings,
+    ToolSettings,
+)
+from di_mcp.config.settings import MCPSettings
+
+__all__ = [
+    "AuthSettings",
+    "BasicAuthSettings",
+    "ClientDefaults",
+    "ClientInfoSettings",
+    "ClientSettings",
+    "LockSettings",
+    "MCPSettings",
+    "MetaSettings",
+    "OAuthSettings",
+    "TLSSettings",
+    "TelemetrySettings",
+    "ToolSettings",
+    "ToolsetSettings",
+]

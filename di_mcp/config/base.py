@@ -1,0 +1,178 @@
+"""What every settings model shares: frozen, compared by value, and silent about its secrets."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    ModelWrapValidatorHandler,
+    PrivateAttr,
+    SecretStr,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    field_serializer,
+    model_validator,
+)
+
+from di_mcp.config.masking import is_secret_name, is_worth_masking, mask_values, url_secrets
+from di_mcp.config.problems import InvalidError, config_error, problems_in
+from di_mcp.config.shapes import shape_of
+from di_mcp.config.text import CONTEXT_REFERENCE, Expanded, strings_in, substitutions_in
+from di_mcp.redaction import MASK, Secrets
+
+MISPLACED_CONTEXT = "${context:...} works only in a header's value and in auth.bearer."
+
+
+class Settings(BaseModel):
+    """The base of the settings models. A field of type `SecretStr` is masked everywhere."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        defer_build=True,
+        hide_input_in_errors=True,
+        validate_by_name=True,
+        serialize_by_alias=True,
+    )
+
+    # Substituted values that the other fields must not show.
+    _hidden: tuple[str, ...] = PrivateAttr(())
+    # Held so that `redact` knows these secrets for as long as the settings live.
+    _secrets: Secrets | None = PrivateAttr(None)
+
+    if not TYPE_CHECKING:  # type checkers keep the signature that they derive from the fields
+
+        def __init__(self, /, **keys):  # noqa: ANN003, ANN204
+            try:
+                return super().__init__(**keys)
+            except ValidationError as error:
+                problems = list(problems_in(error, type(self)))
+            raise config_error(problems)  # out here, so that no cause holds the input
+
+        # Nested models must not go through __init__, or the first bad one would hide the others.
+        __init__.__pydantic_base_init__ = True
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _build(cls, data: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
+        keys = cls._normalize(data)
+        if not isinstance(keys, dict):
+            return handler(keys)
+        own = cls._own_values(keys)
+        settings = handler(keys)
+        settings._finish()
+        settings._protect(own)
+        return settings
+
+    @classmethod
+    def _normalize(cls, data: Any) -> Any:
+        """Rewrite shorthand before the fields are validated."""
+        return data
+
+    def _finish(self) -> None:
+        """Check the rules that span fields."""
+
+    @classmethod
+    def _own_values(cls, keys: dict[str, Any]) -> dict[str, Any]:
+        """Return the input that no nested model looks after."""
+        own = {}
+        for key, value in keys.items():
+            shape = shape_of(cls).child(key)
+            kind = (shape.item or shape).kind
+            if kind != "model":
+                own[key] = value
+            if kind not in {"model", "header"} and any(map(_refers_to_context, strings_in(value))):
+                raise InvalidError(MISPLACED_CONTEXT, key=key)
+        return own
+
+    def _protect(self, own: dict[str, Any]) -> None:
+        substituted = substitutions_in(own).items()
+        named = [
+            value for value, name in substituted if is_secret_name(name) and is_worth_masking(name, value)
+        ]
+        if named:
+            self._hidden = tuple(named)
+        if secrets := [*named, *self._secret_values(own)]:
+            self._secrets = Secrets(secrets)
+
+    def _secret_values(self, own: dict[str, Any]) -> Iterator[str]:
+        for key, given in own.items():
+            value = self.__dict__.get(key)
+            entries = value.items() if isinstance(value, dict) else [("secret", value)]
+            for name, entry in entries:
+                if isinstance(entry, SecretStr):
+                    original = given.get(name) if isinstance(given, dict) else given
+                    yield from secrets_in(name, entry.get_secret_value(), substitutions_in(original))
+
+    def _shown(self, field: str) -> Any:
+        """Return a field's value as it may be printed."""
+        return _printable(getattr(self, field), self._hidden)
+
+    def __repr_args__(self) -> Iterator[tuple[str, Any]]:
+        return (
+            (name, self._shown(name)) for name in type(self).model_fields if name in self.model_fields_set
+        )
+
+    @field_serializer("*", mode="wrap", when_used="json")
+    def _dump_masked(self, value: Any, handler: SerializerFunctionWrapHandler, info: Any) -> Any:
+        shape = shape_of(type(self)).child(info.field_name)
+        return handler(value) if (shape.item or shape).kind == "model" else self._shown(info.field_name)
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is not type(self):
+            return NotImplemented
+        return all(getattr(self, name) == getattr(other, name) for name in type(self).model_fields)
+
+    def given_keys(self) -> dict[str, Any]:
+        """Return the keys that were set, in a form that builds the same settings again."""
+        fields = type(self).model_fields.items()
+        return {
+            field.alias or name: self._final(getattr(self, name))
+            for name, field in fields
+            if name in self.model_fields_set
+        }
+
+    def _final(self, value: Any) -> Any:
+        if isinstance(value, tuple):
+            return [self._final(item) for item in value]
+        if isinstance(value, dict):
+            return {key: self._final(item) for key, item in value.items()}
+        if isinstance(value, str):
+            inside = {secret: "secret" for secret in self._hidden if secret in value}
+            return Expanded.of(value, substituted=inside)
+        return value
+
+
+def secrets_in(name: str, value: str, substituted: Iterable[str]) -> Iterator[str]:
+    """Yield what to mask, in all text, of a header or variable called `name`."""
+    if "${context:" not in value and is_worth_masking(name, value):
+        yield value
+    for inserted in substituted:
+        if is_worth_masking(name, inserted, substituted=True):
+            yield inserted
+    if "://" in value:
+        yield from url_secrets(value)
+
+
+def _refers_to_context(text: str) -> bool:
+    return not isinstance(text, Expanded) and CONTEXT_REFERENCE.search(text) is not None
+
+
+def _printable(value: Any, hidden: tuple[str, ...]) -> Any:
+    if isinstance(value, SecretStr):
+        return MASK
+    if isinstance(value, str | PurePath):
+        return mask_values(str(value), hidden)
+    if isinstance(value, dict):
+        return {
+            key: MASK if isinstance(item, str) and is_secret_name(key) else _printable(item, hidden)
+            for key, item in value.items()
+        }
+    if isinstance(value, tuple | list):
+        return [_printable(item, hidden) for item in value]
+    if value is None or isinstance(value, int | float | Settings):
+        return value
+    # The repr of a user's object, such as a partial, may hold a token.
+    return f"<{getattr(value, '__qualname__', type(value).__qualname__)}>"

@@ -1,0 +1,235 @@
+"""The settings of one client."""
+
+import ipaddress
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, PrivateAttr
+
+from di_mcp.config import masking
+from di_mcp.config.auth import AuthSettings
+from di_mcp.config.base import Settings, secrets_in
+from di_mcp.config.command_line import split_command
+from di_mcp.config.fields import (
+    Count,
+    HeaderName,
+    HeaderValue,
+    HttpUrl,
+    ProxyUrl,
+    Secret,
+    Size,
+    Text,
+    Timeout,
+    VariableName,
+)
+from di_mcp.config.problems import InvalidError
+from di_mcp.config.sections import MetaSettings, TelemetrySettings, TLSSettings, ToolSettings
+from di_mcp.config.text import Expanded, substitutions_in
+from di_mcp.errors import ConfigError
+from di_mcp.redaction import Secrets
+
+# The key that says where a client's server is, and the keys that go only with it.
+SERVER_KEYS = {
+    "command": {"command", "args", "env", "env_file", "cwd"},
+    "preset": {"preset", "path", "env", "env_file", "cwd"},
+    "url": {"url", "headers", "auth", "tls", "proxy"},
+}
+ALL_SERVER_KEYS = frozenset().union(*SERVER_KEYS.values())
+NO_SERVER = "needs one of command, url and preset."
+
+Revision = Literal["auto", "2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28"]
+LogLevel = Literal["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"]
+
+
+class ClientDefaults(Settings):
+    """Every key of a client, with none required: the values under `defaults`."""
+
+    command: Text | None = Field(default=None, description="The program of a stdio server.")
+    args: tuple[Text, ...] = Field(default=(), description="The program's arguments.")
+    env: dict[VariableName, Secret] = Field(default={}, description="Variables for the program.")
+    env_file: Path | None = Field(default=None, description="A .env file for the program; `env` wins.")
+    cwd: Path | None = Field(default=None, description="The program's folder. Unset means this file's.")
+    preset: Literal["filesystem", "git"] | None = Field(default=None, description="A well-known server.")
+    path: Path | None = Field(default=None, description="The folder that the preset serves.")
+    url: HttpUrl | None = Field(default=None, description="The address of a remote server.")
+    headers: dict[HeaderName, HeaderValue] = Field(
+        default={}, description="Sent with every request. `${context:key}` is filled for each call."
+    )
+    auth: AuthSettings | None = Field(default=None, description="Credentials: exactly one kind.")
+    tls: TLSSettings = Field(default={}, validate_default=True, description="Certificates.")
+    proxy: ProxyUrl | None = Field(default=None, description="The proxy for this server.")
+    trust_env: bool = Field(default=True, description="Obey HTTP_PROXY, HTTPS_PROXY and NO_PROXY.")
+    allow_insecure_http: bool = Field(
+        default=False, description="Allow credentials over plain http to another machine."
+    )
+    transport: Literal["stdio", "http", "sse"] | None = Field(
+        default=None, description="Unset means stdio for a command or preset, and http for a URL."
+    )
+    protocol: Revision = Field(default="auto", description="The MCP revision to speak.")
+    enabled: bool = Field(
+        default=True, description="Off means no process, no request and no variable needed."
+    )
+    required: bool = Field(default=False, description="Raise this client's failure instead of logging it.")
+    timeout: Timeout = Field(default=60.0, description="The limit on one request.")
+    startup_timeout: Timeout = Field(default=60.0, description="The limit on starting and connecting.")
+    max_concurrency: Count = Field(default=1000, description="Calls beyond this many wait.")
+    max_message_size: Size = Field(default=64 * 2**20, description="Larger messages fail.")
+    max_callers: Count = Field(default=256, description="How many callers' sessions are kept open.")
+    log_level: LogLevel | None = Field(default=None, description="The lowest level that the server sends.")
+    telemetry: TelemetrySettings = Field(default={}, validate_default=True, description="Traces and metrics.")
+    tools: ToolSettings = Field(
+        default={}, validate_default=True, description="Which tools are exposed, and how."
+    )
+    meta: MetaSettings = Field(
+        default={}, validate_default=True, description="What a tool call carries in `_meta`."
+    )
+
+    _substituted_args: tuple[str, ...] = PrivateAttr(())
+
+    @property
+    def masked_url(self) -> str | None:
+        """The URL without its password and query values, for messages."""
+        return self.url and masking.mask_url(masking.mask_values(self.url, self._hidden))
+
+    @property
+    def masked_args(self) -> tuple[str, ...]:
+        """The arguments without secrets and substituted values, for messages."""
+        return masking.mask_arguments(self.args, self._substituted_args)
+
+    def _shown(self, field: str) -> Any:
+        if field in {"url", "args"}:
+            return self.masked_url if field == "url" else list(self.masked_args)
+        shown = super()._shown(field)
+        if shown and field in {"proxy", "command"}:
+            return masking.mask_arguments([shown], ())[0]
+        return shown
+
+    def _protect(self, own: dict[str, Any]) -> None:
+        self._substituted_args = tuple(substitutions_in(own.get("args")))
+        super()._protect(own)
+
+    def _secret_values(self, own: dict[str, Any]) -> Iterator[str]:
+        yield from super()._secret_values(own)
+        yield from masking.argument_secrets(self.args)
+        yield from (
+            text for text in self._substituted_args if masking.is_worth_masking("", text, substituted=True)
+        )
+        for url in filter(None, (self.url, self.proxy)):
+            yield from masking.url_secrets(url)
+
+    def given_keys(self) -> dict[str, Any]:
+        keys = super().given_keys()
+        if "args" in keys:
+            substituted = dict.fromkeys(self._substituted_args, "argument")
+            keys["args"] = [Expanded.of(argument, substituted=substituted) for argument in self.args]
+        return keys
+
+
+class ClientSettings(ClientDefaults):
+    """One client: where its server is, and how it is used. docs/settings.md describes each key.
+
+    Raises:
+        ConfigError: A key is unknown, or its value cannot be used.
+    """
+
+    _env_file_secrets: Secrets | None = PrivateAttr(None)
+
+    @cached_property
+    def context_keys(self) -> frozenset[str]:
+        """The context keys that the headers need."""
+        return frozenset(key for value in self.headers.values() for key in value.context_keys)
+
+    def render_headers(self, values: Mapping[str, str]) -> dict[str, str]:
+        """Return the headers as they are sent. `values` has every key of `context_keys`."""
+        return {name: value.render(values) for name, value in self.headers.items()}
+
+    def child_environment(self) -> dict[str, str]:
+        """Return the variables of `env_file`, read now, overlaid with `env`."""
+        from di_mcp.config.formats.dotenv import read_dotenv
+
+        variables: dict[str, str] = {}
+        if self.env_file is not None:
+            try:
+                variables = {entry.name: entry.value for entry in read_dotenv(self.env_file)}
+            except InvalidError as error:
+                raise ConfigError(f"env_file: {self.env_file}: {error}", fix=error.fix) from None
+            found = (secret for name, value in variables.items() for secret in secrets_in(name, value, ()))
+            self._env_file_secrets = Secrets(found)
+        return variables | {name: str(value.get_secret_value()) for name, value in self.env.items()}
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        twin = super().model_copy(update=update, deep=deep)
+        twin.__dict__.pop("context_keys", None)
+        return twin
+
+    @classmethod
+    def _normalize(cls, data: Any) -> Any:
+        if not isinstance(data, dict) or not isinstance(data.get("command"), str) or data.get("args"):
+            return data
+        folder = data.get("cwd")
+        program, *args = split_command(data["command"], folder if isinstance(folder, str | Path) else None)
+        if isinstance(data["command"], Expanded):
+            inserted = data["command"].substituted
+            program, *args = (
+                Expanded.of(word, substituted={text: name for text, name in inserted.items() if text in word})
+                for word in (program, *args)
+            )
+        return {**data, "command": program, "args": args} if args else {**data, "command": program}
+
+    def _finish(self) -> None:
+        if self.transport is None and (self.url or self.command or self.preset):
+            self.__dict__["transport"] = "http" if self.url else "stdio"
+        if self.auth and self.auth.bearer and self.auth.bearer.context_keys:
+            others = {name: value for name, value in self.headers.items() if name.lower() != "authorization"}
+            headers = {**others, "Authorization": self.auth.bearer.prefixed("Bearer ")}
+            self.__dict__.update(headers=headers, auth=None)
+            self.model_fields_set.add("headers")
+        if len({name.lower() for name in self.headers}) < len(self.headers):
+            raise InvalidError("names a header twice; their case does not matter.", key="headers")
+        if self.enabled:
+            self._check_server()
+            self._check_plain_http()
+
+    def _check_server(self) -> None:
+        kinds = [kind for kind in SERVER_KEYS if getattr(self, kind) is not None]
+        if not kinds:
+            raise InvalidError(NO_SERVER, fix="Give it a command to run, or the url of a server.")
+        if len(kinds) > 1:
+            raise InvalidError(f"has both {kinds[0]} and {kinds[1]}.", fix="Keep one of them.")
+        kind = kinds[0]
+        for key in sorted((ALL_SERVER_KEYS - SERVER_KEYS[kind]) & self.model_fields_set):
+            value = getattr(self, key)
+            if value and value != (TLSSettings() if key == "tls" else None):
+                raise InvalidError(f"has no effect on a client with a {kind}.", key=key, fix="Remove it.")
+        if (self.transport == "stdio") == (kind == "url"):
+            raise InvalidError(f"does not go with a {kind}.", key="transport", fix="Remove it.")
+        if self.command is not None and not self.command.strip():
+            raise InvalidError("is blank.", key="command")
+        if self.preset and self.path is None:
+            raise InvalidError("needs a path.", key="preset", fix="Set path to the folder to serve.")
+
+    def _check_plain_http(self) -> None:
+        url = urlsplit(self.url or "")
+        if url.scheme != "http" or self.allow_insecure_http or _is_loopback(url.hostname or ""):
+            return
+        if (
+            self.auth
+            or "@" in url.netloc
+            or self.context_keys
+            or any(map(masking.is_secret_name, self.headers))
+        ):
+            raise InvalidError(
+                f"would send credentials to {url.hostname} over plain http.",
+                key="url",
+                fix="Use https, or set allow_insecure_http: true if you trust that network.",
+            )
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.rstrip(".") == "localhost"

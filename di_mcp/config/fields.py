@@ -1,0 +1,186 @@
+"""The types of the settings' fields. Each takes text, since files and variables deliver text."""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, GetCoreSchemaHandler, SecretStr, WithJsonSchema
+from pydantic_core import CoreSchema, core_schema
+
+from di_mcp.config.problems import InvalidError
+from di_mcp.config.text import CONTEXT_REFERENCE, Expanded, Unquoted
+from di_mcp.errors import did_you_mean
+
+_SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_BYTES = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
+_QUANTITY = re.compile(r"\s*(\d+\.?\d*(?:e[+-]?\d+)?|\.\d+)\s*([a-z]*)\s*")
+_IMPORT_STRING = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
+_ANY_SCALAR = {"type": ["string", "number", "boolean"]}
+
+
+class HeaderValue(SecretStr):
+    """A header's value, in which `${context:key}` is filled for each call."""
+
+    def __init__(self, secret_value: str) -> None:
+        super().__init__(str(secret_value))
+        if isinstance(secret_value, Expanded):
+            self._parts = secret_value.parts
+        else:
+            self._parts = tuple(CONTEXT_REFERENCE.split(secret_value))
+
+    @property
+    def context_keys(self) -> tuple[str, ...]:
+        return self._parts[1::2]
+
+    def render(self, values: Mapping[str, str]) -> str:
+        pieces = (values[part] if index % 2 else part for index, part in enumerate(self._parts))
+        return "".join(pieces).strip(" \t")
+
+    def prefixed(self, prefix: str) -> "HeaderValue":
+        return HeaderValue(Expanded.of(prefix + self._parts[0], *self._parts[1:]))
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, HeaderValue):
+            return self._parts == other._parts
+        return isinstance(other, SecretStr) and self._parts == (other.get_secret_value(),)
+
+    def __hash__(self) -> int:
+        return super().__hash__()
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: type[Any], handler: GetCoreSchemaHandler) -> CoreSchema:
+        return core_schema.no_info_plain_validator_function(cls._validate)
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, schema: CoreSchema, handler: Any) -> dict[str, Any]:
+        return dict(_ANY_SCALAR)
+
+    @classmethod
+    def _validate(cls, value: Any) -> "HeaderValue":
+        if isinstance(value, cls):
+            return value
+        text = Expanded.of(value.get_secret_value()) if isinstance(value, SecretStr) else _as_text(value)
+        if not isinstance(text, str):
+            raise InvalidError("must be text.")
+        if "\n" in text or "\r" in text:
+            raise InvalidError("holds a line break.", fix="Remove it; look at the end of the value first.")
+        if not (text.isascii() and text.replace("\t", " ").isprintable()):
+            raise InvalidError("holds a character that a header cannot carry.", fix="Use printable ASCII.")
+        return cls(text)
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, bool | int | float):
+        return json.dumps(value)
+    text = value.__fspath__() if hasattr(value, "__fspath__") else value
+    if isinstance(text, str) and "\0" in text:
+        raise InvalidError("holds a NUL character.")
+    return text
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, Unquoted):
+        return json.loads(value)
+    if isinstance(value, Mapping):
+        return {str(key): _as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_json(item) for item in value]
+    if isinstance(value, str):
+        return str(value)
+    if value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    raise InvalidError("must be a JSON value.")
+
+
+def _quantity(value: Any, units: Mapping[str, float], expected: str) -> float:
+    found = _QUANTITY.fullmatch(str(value).lower()) if isinstance(value, str | int | float) else None
+    if not found or found[2] not in units or not math.isfinite(amount := float(found[1]) * units[found[2]]):
+        raise InvalidError(f"must be {expected}.")
+    return amount
+
+
+def _as_seconds(value: Any) -> float:
+    seconds = value.total_seconds() if isinstance(value, timedelta) else value
+    return round(
+        _quantity(seconds, _SECONDS, "a number of seconds, or a duration such as 500ms, 30s or 2m"), 9
+    )
+
+
+def _as_bytes(value: Any) -> int:
+    return int(_quantity(value, _BYTES, "a number of bytes, or a size such as 512KiB or 64MiB"))
+
+
+def _above_zero(value: float) -> float:
+    if value <= 0:
+        raise InvalidError("must be more than 0.")
+    return value
+
+
+def _url(*schemes: str) -> AfterValidator:
+    def check(text: str) -> str:
+        url = text.strip()
+        try:
+            parts = urlsplit(url)
+            valid = parts.scheme in schemes and bool(parts.hostname) and parts.port != 0
+        except ValueError:
+            valid = False
+        if not valid or not url.isprintable() or " " in parts.netloc:
+            raise InvalidError(
+                f"must be an absolute {' or '.join(schemes)} URL." if url else "is blank.",
+                fix=f"Write it as {schemes[0]}://host:port/path, with a password percent-encoded.",
+            )
+        return url
+
+    return AfterValidator(check)
+
+
+def _matching(pattern: str, cause: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise InvalidError(cause)
+        return text
+
+    return AfterValidator(check)
+
+
+def importable(*words: str) -> AfterValidator:
+    """Accept `package.module:attribute`, one of `words`, or any object given in code. Nothing is imported."""
+
+    def check(value: Any) -> Any:
+        if isinstance(value, str) and (value in words or _IMPORT_STRING.fullmatch(value)):
+            return str(value)
+        if isinstance(value, str | int | float | list) or type(value) is dict:
+            choices = "".join(f"{word!r}, " for word in words) + ("or " if words else "")
+            hint = did_you_mean(value, words) if isinstance(value, str) else ""
+            raise InvalidError(f"must be {choices}an import string such as package.module:attribute.{hint}")
+        return value
+
+    return AfterValidator(check)
+
+
+_TEXT_OR_NUMBER = WithJsonSchema({"type": ["string", "number"]})
+IMPORT_STRING_SCHEMA = WithJsonSchema({"type": "string"})
+ONE_OR_MANY = BeforeValidator(_as_list)
+
+Text = Annotated[str, BeforeValidator(_as_text), WithJsonSchema(_ANY_SCALAR)]
+Secret = Annotated[SecretStr, BeforeValidator(_as_text), WithJsonSchema(_ANY_SCALAR)]
+Texts = Annotated[tuple[Text, ...], ONE_OR_MANY]
+Json = Annotated[Any, BeforeValidator(_as_json)]
+Seconds = Annotated[float, BeforeValidator(_as_seconds), _TEXT_OR_NUMBER]
+Timeout = Annotated[Seconds, AfterValidator(_above_zero)]
+Size = Annotated[int, BeforeValidator(_as_bytes), AfterValidator(_above_zero), _TEXT_OR_NUMBER]
+Count = Annotated[int, AfterValidator(_above_zero)]
+HttpUrl = Annotated[str, _url("https", "http")]
+ProxyUrl = Annotated[str, _url("http", "https", "socks5", "socks5h")]
+Name = Annotated[str, _matching(r"(?=.*\S)[^\x00-\x1f\x7f]+", "is not a usable name.")]
+HeaderName = Annotated[str, _matching(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", "is not a valid header name.")]
+VariableName = Annotated[str, _matching(r"[^=\x00]+", "is not a valid name for a variable.")]
+Importable = Annotated[Any, importable(), IMPORT_STRING_SCHEMA]

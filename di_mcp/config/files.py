@@ -1,0 +1,93 @@
+"""Reads config files, and the files that they import, into layers."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from di_mcp.config.discovery import PYPROJECT
+from di_mcp.config.formats import read_documents
+from di_mcp.config.problems import InvalidError, Problem
+from di_mcp.config.shapes import Shape
+from di_mcp.config.tree import DEEPEST, Origin, Source, Table
+from di_mcp.config.variables import OWN_SYNTAX, Variables, absolute
+
+
+class Layer(NamedTuple):
+    path: Path
+    table: Table
+    source: Source
+
+
+class FileReader:
+    """Reads files, noting what is wrong with each in `problems`.
+
+    Attributes:
+        imported: The imported files, each after those that it imports itself.
+        files: Every file that was read or looked for.
+    """
+
+    def __init__(self, root: Shape, variables: Variables, folder: Path, problems: list[Problem]) -> None:
+        self._root = root
+        self._variables = variables
+        self._folder = folder
+        self._problems = problems
+        self._seen: set[str] = set()
+        self.imported: list[Layer] = []
+        self.files: list[Path] = []
+
+    def read(self, path: Path, importer: Origin | None = None) -> Layer:
+        self.files.append(path)
+        source = Source(str(path), path.parent, OWN_SYNTAX, is_file=True)
+        try:
+            table = self._translate(read_documents(path, source), path, source)
+        except InvalidError as error:
+            cause = f"{error} It is imported by {importer}." if importer else str(error)
+            self._problems.append(Problem(cause, where=str(Origin(source, error.line)), fix=error.fix))
+            table = Table()
+        return Layer(path, table, source)
+
+    def follow_imports(self, table: Table, chain: Sequence[Path] = ()) -> None:
+        """Read the files under `import`. `chain` holds the files that led here."""
+        names = table.get("import") or []
+        for name in names if isinstance(names, list | tuple) else [names]:
+            origin = table.origins["import"]
+            try:
+                path = self._import_path(name, origin.source, chain)
+            except InvalidError as error:
+                self._problems.append(Problem(str(error), ("import",), str(origin), error.fix))
+                continue
+            if os.path.realpath(path) not in self._seen:
+                self._seen.add(os.path.realpath(path))
+                layer = self.read(path, origin)
+                self.follow_imports(layer.table, [*chain, path])
+                self.imported.append(layer)
+
+    def _import_path(self, name: object, source: Source, chain: Sequence[Path]) -> Path:
+        if not isinstance(name, str | Path) or "\0" in str(name):
+            raise InvalidError("must be a list of paths.")
+        path = absolute(self._variables.expand(str(name), source), source.folder)
+        if os.path.realpath(path) in map(os.path.realpath, chain):
+            cycle = " -> ".join(map(str, [*chain, path]))
+            raise InvalidError(f"the imports form a cycle: {cycle}.", fix="Remove one of them.")
+        if len(chain) > DEEPEST:
+            raise InvalidError(f"imports are nested more than {DEEPEST} deep.")
+        return path
+
+    def _translate(self, documents: list[Table], path: Path, source: Source) -> Table:
+        table = documents[0] if documents else Table()
+        if path.name == PYPROJECT:
+            if "di-mcp" not in table.table("tool"):
+                raise InvalidError("has no [tool.di-mcp] table.")
+            return table.table("tool").table("di-mcp")
+        for key in list(table):
+            if key == "$schema" or key.startswith("x-"):  # for editors, and a place for YAML anchors
+                del table[key]
+        if "clients" not in table and table.keys() - self._root.fields.keys():
+            from di_mcp.config.dialects import translate
+
+            if (translated := translate(documents, path, source, self._folder, self.files)) is not None:
+                return translated
+        if len(documents) > 1:
+            raise InvalidError("holds several YAML documents.", fix="Remove the --- between them.")
+        return table

@@ -1,0 +1,29 @@
+"""Reads a text file however an editor saved it."""
+
+import json
+from pathlib import Path
+
+from di_mcp.config.problems import InvalidError
+
+_LARGEST = 5 * 2**20
+
+
+def read_text(path: Path) -> str:
+    """Return a file's text, from UTF-8, UTF-16 or UTF-32, with no BOM and with plain line ends."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(_LARGEST + 1)
+    except FileNotFoundError:
+        raise InvalidError("no such file.", fix="Create it, or correct the path.") from None
+    except (OSError, ValueError) as error:
+        raise InvalidError(f"cannot be read: {getattr(error, 'strerror', None) or 'not a path'}.") from None
+    if len(data) > _LARGEST:
+        raise InvalidError("is larger than 5 MiB.", fix="Check that this is the right file, or split it.")
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+    else:
+        return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    # Out here, because the decoding error holds the whole file.
+    raise InvalidError("is not UTF-8 or UTF-16 text.", fix="Save it as UTF-8.", line=line)

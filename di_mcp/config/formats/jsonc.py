@@ -1,0 +1,71 @@
+"""JSON with comments and trailing commas. They are blanked in place, so that positions stay true."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from di_mcp.config.problems import InvalidError
+from di_mcp.config.text import Unquoted
+from di_mcp.config.tree import DEEPEST, TOO_DEEP, Origin, Source, Table
+
+# An unclosed string or comment runs to the end, so that it is scanned only once.
+_STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
+_STRING_OR_COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)")
+_TOKEN = re.compile(rf"{_STRING}(?P<key>\s*:)?|(?P<open>[\[{{])|(?P<close>[\]}}])|(?P<comma>,(?=\s*[\]}}]))")
+_UNESCAPED_WINDOWS_PATH = re.compile(r'"[A-Za-z]:\\[^\\]')
+
+
+def parse_jsonc(text: str, source: Source) -> Any:
+    text, key_lines = _scan(_STRING_OR_COMMENT.sub(_clean, text))
+    if not text.strip():
+        return None
+    try:
+        # Objects arrive as tuples of pairs, which keep duplicates and differ from arrays.
+        value = json.loads(text, object_pairs_hook=tuple, parse_float=Unquoted, parse_int=Unquoted)
+    except json.JSONDecodeError as error:
+        cause, line = f"{error.msg.removesuffix(' at')} (column {error.colno})", error.lineno
+    else:
+        return _with_origins(value, (Origin(source, line) for line in key_lines))
+    fix = "Double each backslash." if "escape" in cause else "Look for a missing comma, quote or bracket."
+    raise InvalidError(f"JSON syntax error: {cause}.", fix=fix, line=line)
+
+
+def _clean(found: re.Match[str]) -> str:
+    token = found[0]
+    if not token.startswith('"'):
+        return re.sub(r"[^\n]", " ", token)
+    if _UNESCAPED_WINDOWS_PATH.match(token):  # "C:\temp" is a path, with no tab in it
+        return re.sub(r"\\\\?", r"\\\\", token)
+    return token
+
+
+def _scan(text: str) -> tuple[str, list[int]]:
+    """Blank trailing commas, check the depth, and find the line of each key in order."""
+    key_lines: list[int] = []
+    depth, line, counted = 0, 1, 0
+
+    def visit(found: re.Match[str]) -> str:
+        nonlocal depth, line, counted
+        line += text.count("\n", counted, found.start())
+        counted = found.start()
+        depth += (found.lastgroup == "open") - (found.lastgroup == "close")
+        if depth > DEEPEST:
+            raise InvalidError(TOO_DEEP, line=line)
+        if found["key"]:
+            key_lines.append(line)
+        return " " if found["comma"] else found[0]
+
+    return _TOKEN.sub(visit, text), key_lines
+
+
+def _with_origins(value: Any, origins: Iterator[Origin]) -> Any:
+    if isinstance(value, list):
+        return [_with_origins(item, origins) for item in value]
+    if not isinstance(value, tuple):
+        return value
+    table = Table()
+    for key, item in value:
+        origin = next(origins)
+        table.add(key, _with_origins(item, origins), origin)
+    return table

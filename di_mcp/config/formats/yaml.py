@@ -1,0 +1,112 @@
+"""YAML, built from the parser's events: scalars stay as typed, and size is checked before it is spent."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+
+from di_mcp.config.problems import InvalidError
+from di_mcp.config.text import Unquoted, reads_as_json
+from di_mcp.config.tree import DEEPEST, TOO_DEEP, Origin, Source, Table
+
+_MOST_ALIASED_VALUES = 200_000
+_NULLS = {"", "~", "null", "Null", "NULL"}
+_SYNTAX_FIX = (
+    "Indent with spaces. Put 'single quotes' round text with *, \\, ': ' or, inside [] and {}, ${...}."
+)
+
+
+def parse_yaml(text: str, source: Source) -> list[Any]:
+    events = yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    try:
+        return _Builder(events, source).documents()
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        line, cause = (mark.line + 1, f"{error.problem} (column {mark.column + 1})") if mark else (0, "")
+    except yaml.YAMLError:
+        line, cause = 0, "it holds a control character"
+    raise InvalidError(f"YAML syntax error: {cause}.", fix=_SYNTAX_FIX, line=line)
+
+
+class _Builder:
+    def __init__(self, events: Iterator[Any], source: Source) -> None:
+        self._events = events
+        self._source = source
+        self._anchors: dict[str, tuple[Any, int, int]] = {}  # the value, its size and its height
+        self._size = 0
+        self._aliased = 0
+        self._deepest = 0
+
+    def documents(self) -> list[Any]:
+        starts = (event for event in self._events if isinstance(event, yaml.DocumentStartEvent))
+        return [self._value(next(self._events), 0) for _ in starts]
+
+    def _value(self, event: Any, depth: int) -> Any:
+        if isinstance(event, yaml.AliasEvent):
+            return self._alias(event, depth)
+        if depth > DEEPEST:
+            raise InvalidError(TOO_DEEP, line=_line(event))
+        if event.tag and event.tag.rpartition(":")[2] not in {"str", "int", "float", "bool", "map", "seq"}:
+            raise InvalidError(
+                "YAML tags are not supported.", fix="Quote text that starts with !.", line=_line(event)
+            )
+        size, deepest = self._size, self._deepest
+        self._size, self._deepest = size + 1, depth
+        value: Any
+        if isinstance(event, yaml.ScalarEvent):
+            value = _scalar(event)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = [self._value(item, depth + 1) for item in self._until(yaml.SequenceEndEvent)]
+        else:
+            value = self._table(depth + 1)
+        if event.anchor:
+            self._anchors[event.anchor] = value, self._size - size, self._deepest - depth
+        self._deepest = max(deepest, self._deepest)
+        return value
+
+    def _alias(self, event: Any, depth: int) -> Any:
+        if event.anchor not in self._anchors:
+            fix = "Quote text that starts with *."
+            raise InvalidError("an alias refers to no earlier anchor.", fix=fix, line=_line(event))
+        value, size, height = self._anchors[event.anchor]
+        self._size += size
+        self._aliased += size
+        self._deepest = max(self._deepest, depth + height)
+        if self._deepest > DEEPEST:
+            raise InvalidError(TOO_DEEP, line=_line(event))
+        if self._aliased > _MOST_ALIASED_VALUES:
+            cause = f"its aliases expand to more than {_MOST_ALIASED_VALUES:,} values."
+            raise InvalidError(cause, fix="Put shared values under `defaults`.", line=_line(event))
+        return value
+
+    def _table(self, depth: int) -> Table:
+        table = Table()
+        for key in self._until(yaml.MappingEndEvent):
+            if not isinstance(key, yaml.ScalarEvent):
+                raise InvalidError("a key must be plain text.", fix=_SYNTAX_FIX, line=_line(key))
+            table.add(key.value, self._value(next(self._events), depth), Origin(self._source, _line(key)))
+        shared = table.pop("<<", [])
+        for other in shared if isinstance(shared, list) else [shared]:
+            if not isinstance(other, Table):
+                raise InvalidError("<< takes a mapping, or a list of them.", line=table.origins["<<"].line)
+            for name in other:
+                if name not in table:
+                    table.put(name, other[name], other.origins[name])
+        return table
+
+    def _until(self, end: type) -> Iterator[Any]:
+        while not isinstance(event := next(self._events), end):
+            yield event
+
+
+def _scalar(event: Any) -> str | None:
+    text: str = event.value
+    if event.style or (event.tag or "").endswith(":str"):
+        return text
+    if text in _NULLS:
+        return None
+    return Unquoted(text) if reads_as_json(text) else text
+
+
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1

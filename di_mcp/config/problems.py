@@ -1,0 +1,91 @@
+"""Collects what is wrong with the settings, to report it all in one error that holds no value."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from pydantic import BaseModel, ValidationError
+
+from di_mcp.config.shapes import shape_of
+from di_mcp.errors import ConfigError, did_you_mean, list_names
+
+KeyPath = tuple[str | int, ...]
+
+_MOST_SHOWN = 50
+_CAUSES = {
+    "missing": "is missing.",
+    "model_type": "must be a mapping of keys to values.",
+    "dict_type": "must be a mapping of keys to values.",
+    "tuple_type": "must be a list.",
+    "string_type": "must be text.",
+    "path_type": "must be a path.",
+    "bool_type": "must be true or false.",
+    "bool_parsing": "must be true or false.",
+    "int_type": "must be a whole number.",
+    "int_parsing": "must be a whole number.",
+}
+
+
+class InvalidError(ValueError):
+    """Raised by validators and readers. Its text never quotes a value."""
+
+    def __init__(self, cause: str, *, fix: str | None = None, key: str | None = None, line: int = 0) -> None:
+        super().__init__(cause)
+        self.fix = fix
+        self.key = key
+        self.line = line
+
+
+class Problem(NamedTuple):
+    cause: str
+    path: KeyPath = ()
+    where: str = ""
+    fix: str | None = None
+
+    @property
+    def client(self) -> str | None:
+        return str(self.path[1]) if len(self.path) > 1 and self.path[0] == "clients" else None
+
+    def __str__(self) -> str:
+        return ": ".join(part for part in (self.where, dotted(self.path), self.cause) if part)
+
+
+def dotted(path: KeyPath) -> str:
+    """Write a key path. A whole `NAME=value` typed in place of a name loses its value."""
+    keys = [str(key) for key in path]
+    if len(keys) > 1 and keys[-2] in {"env", "headers"}:
+        keys[-1] = re.sub(r"(?s)([:=\s]).+", r"\1...", keys[-1])
+    return ".".join(keys)
+
+
+def config_error(problems: Sequence[Problem]) -> ConfigError:
+    problems = list(dict.fromkeys(problems))
+    clients = {problem.client for problem in problems}
+    client = problems[0].client if len(clients) == 1 else None
+    if len(problems) == 1:
+        return ConfigError(str(problems[0]), client=client, fix=problems[0].fix)
+    lines = [f"- {problem}" + (f"\n  Fix: {problem.fix}" if problem.fix else "") for problem in problems]
+    if len(lines) > _MOST_SHOWN:
+        lines[_MOST_SHOWN:] = [f"- and {len(lines) - _MOST_SHOWN} more."]
+    return ConfigError("\n".join([f"{len(problems)} problems in the settings:", *lines]), client=client)
+
+
+def problems_in(error: ValidationError, model: type[BaseModel]) -> Iterator[Problem]:
+    """Translate pydantic's errors, leaving their inputs behind."""
+    for detail in error.errors(include_url=False):
+        path = tuple(key for key in detail["loc"] if key != "[key]")
+        context = detail.get("ctx", {})
+        if isinstance(invalid := context.get("error"), InvalidError):
+            yield Problem(str(invalid), (*path, invalid.key) if invalid.key else path, fix=invalid.fix)
+        elif detail["type"] == "extra_forbidden":
+            known = shape_of(model).at(path[:-1]).fields
+            hint = did_you_mean(str(path[-1]).lower(), known)
+            yield Problem(
+                f"unknown key.{hint}", path, fix=None if hint else f"Use one of: {list_names(known)}."
+            )
+        elif detail["type"] == "literal_error":
+            hint = did_you_mean(str(detail["input"]).lower(), re.findall(r"'(.*?)'", context["expected"]))
+            yield Problem(f"must be {context['expected']}.{hint}", path)
+        else:
+            cause = _CAUSES.get(detail["type"]) or detail["msg"].replace("Input should", "must") + "."
+            yield Problem(cause, path)

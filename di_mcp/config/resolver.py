@@ -1,0 +1,192 @@
+"""Turns the merged tree into the models' input: defaults applied, variables expanded, paths absolute."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from di_mcp.config.client import NO_SERVER, SERVER_KEYS
+from di_mcp.config.problems import InvalidError, KeyPath, Problem
+from di_mcp.config.shapes import Shape
+from di_mcp.config.switching import effective_client, server_kind
+from di_mcp.config.text import Expanded, substitutions_in
+from di_mcp.config.tree import Computed, Origin, Table, Unsupported
+from di_mcp.config.variables import OWN_SYNTAX, Variables, absolute
+from di_mcp.errors import did_you_mean, list_names
+
+_FALSE = {"false", "f", "no", "n", "off", "0"}
+# What "C:\temp" becomes between double quotes.
+_MANGLED_WINDOWS_PATH = re.compile(r"[A-Za-z]:[\x00-\x1f\x85\xa0\u2028\u2029]")
+
+
+class Resolver:
+    """Resolves one tree.
+
+    Attributes:
+        origins: Where each key that was kept came from.
+        problems: What is wrong so far.
+    """
+
+    def __init__(self, root: Shape, variables: Variables, problems: Iterable[Problem] = ()) -> None:
+        self._root = root
+        self._variables = variables
+        self.origins: dict[KeyPath, Origin] = {}
+        self.problems = list(problems)
+
+    def resolve(self, tree: Table) -> dict[str, Any]:
+        values = {}
+        for key, value in tree.items():
+            self.origins[key,] = tree.origins[key]
+            if key == "clients" and isinstance(value, Table):
+                values[key] = self._clients(value, tree.table("defaults"))
+            elif key == "defaults" and isinstance(value, Table):
+                values[key] = self._resolvable_keys(value, (key,))
+            elif value is not None or key not in self._root.fields:
+                values[key] = self._value(value, (key,), self._root.child(key), tree.origins[key])
+        self._check_toolsets(values)
+        return values
+
+    def add_problems(self, found: Iterable[Problem]) -> None:
+        """Add the models' complaints, except those that follow from one already made."""
+        known = {problem.path for problem in self.problems if problem.path}
+        found = list(found)
+        in_defaults = {
+            (problem.path[1:], problem.cause) for problem in found if problem.path[:1] == ("defaults",)
+        }
+        for problem in found:
+            follows = any(problem.path[: length + 1] in known for length in range(len(problem.path)))
+            if not follows and not (problem.client and (problem.path[2:], problem.cause) in in_defaults):
+                self._report(problem.cause, problem.path, problem.fix)
+
+    def _report(self, cause: str, path: KeyPath, fix: str | None = None) -> None:
+        parents = (path[:length] for length in range(len(path), 0, -1))
+        where = next((str(self.origins[parent]) for parent in parents if parent in self.origins), "")
+        self.problems.append(Problem(cause, path, "" if where == "code" else where, fix))
+
+    def _clients(self, clients: Table, defaults: Table) -> dict[str, Any]:
+        resolved = {}
+        for name, own in clients.items():
+            path = ("clients", name)
+            self.origins[path] = clients.origins[name]
+            if isinstance(own, Table):
+                client = effective_client(own, defaults, self._root.at(path))
+                resolved[name] = self._client(client, path)
+                misspelt = client.keys() - self._root.at(path).fields.keys()
+                if not client.keys() & SERVER_KEYS.keys() and not misspelt:
+                    hint = (
+                        did_you_mean(name, (other for other in clients if other != name))
+                        if len(self.problems) < 50
+                        else ""
+                    )
+                    self._report(NO_SERVER + hint, path, "Correct its name, or give it a command or a url.")
+                    resolved[name]["enabled"] = False  # so that the model does not say it again
+            elif own is not None:
+                resolved[name] = own
+        return resolved
+
+    def _client(self, client: Table, path: KeyPath) -> dict[str, Any]:
+        kind = server_kind(client)
+        declared_in = self.origins[path].source
+        if kind in {"command", "preset"} and client.get("cwd") is None and declared_in.is_file:
+            client.put("cwd", declared_in.folder, self.origins[path])
+        if self._is_disabled(client):
+            values = self._resolvable_keys(client, path)
+            if kind and kind not in values:
+                values.setdefault("transport", "http" if kind == "url" else "stdio")
+            return values
+        values = self._value(client, path, self._root.at(path), self.origins[path])
+        if kind == "command":
+            _anchor_command(values, client.origins["command"])
+        return values
+
+    def _is_disabled(self, client: Table) -> bool:
+        enabled = client.get("enabled")
+        try:
+            if isinstance(enabled, str | Computed):
+                enabled = self._text(enabled, self._root.child(""), client.origins["enabled"])
+        except InvalidError:
+            return False
+        return str(enabled).lower() in _FALSE
+
+    def _resolvable_keys(self, table: Table, path: KeyPath) -> dict[str, Any]:
+        """Resolve settings that may never be used, leaving out each key that lacks a variable."""
+        before = len(self.problems)
+        values = self._value(table, path, self._root.at(path), self.origins[path])
+        failed = {problem.path[len(path)] for problem in self.problems[before:]}
+        del self.problems[before:]
+        return {key: value for key, value in values.items() if key not in failed}
+
+    def _value(self, value: Any, path: KeyPath, shape: Shape, origin: Origin) -> Any:
+        if isinstance(value, Table):
+            return self._table(value, path, shape)
+        if isinstance(value, Unsupported):
+            return None
+        if isinstance(value, list | tuple) and not isinstance(value, Computed):
+            return [
+                self._value(item, (*path, index), shape.child(index), origin)
+                for index, item in enumerate(value)
+            ]
+        try:
+            if isinstance(value, str | Computed):
+                value = self._text(value, shape, origin)
+            if shape.kind == "path" and isinstance(value, str | Path):
+                if value == "" or "\0" in str(value):
+                    raise InvalidError("is blank, or not a path.")
+                return absolute(value, origin.source.folder)
+        except InvalidError as error:
+            self._report(str(error), path, error.fix)
+        return value
+
+    def _table(self, table: Table, path: KeyPath, shape: Shape) -> dict[str, Any]:
+        values = {}
+        for key, value in table.items():
+            here, child = (*path, key), shape.child(key)
+            if value is None and child.kind != "json" and (shape.kind == "map" or key in shape.fields):
+                continue  # null restores the default
+            self.origins[here] = table.origins[key]
+            if isinstance(value, Unsupported):
+                fix = (
+                    f"Disable this client, or accept that with `{key}: null` under its name in your own file."
+                )
+                self._report(f"is not supported, and {value.consequence}.", here, fix)
+            else:
+                values[key] = self._value(value, here, child, table.origins[key])
+        return values
+
+    def _text(self, value: str | Computed, shape: Shape, origin: Origin) -> str:
+        if isinstance(value, Computed):
+            texts = [self._variables.expand(text, origin.source) for text in value.texts]
+            return Expanded.of(value.function(*texts), substituted=substitutions_in(texts))
+        if not origin.source.is_file:
+            return value
+        if _MANGLED_WINDOWS_PATH.match(value):
+            raise InvalidError(
+                "is a Windows path whose backslashes became escapes.", fix="Use 'single quotes'."
+            )
+        text = self._variables.expand(value, origin.source, in_header=shape.kind == "header")
+        return Expanded.of(text) if "${" in text and not isinstance(text, Expanded) else text
+
+    def _check_toolsets(self, values: dict[str, Any]) -> None:
+        toolsets, clients = values.get("toolsets"), values.get("clients", {})
+        if not isinstance(toolsets, dict) or not isinstance(clients, dict):
+            return
+        for name, toolset in toolsets.items():
+            members = toolset.get("clients") if isinstance(toolset, dict) else None
+            for member in members if isinstance(members, list) else [members]:
+                if isinstance(member, str) and member != "local" and member not in clients:
+                    cause = f"no client is called {member!r}.{did_you_mean(member, clients)}"
+                    self._report(
+                        cause,
+                        ("toolsets", name, "clients"),
+                        f"Use one of: {list_names([*clients, 'local'])}.",
+                    )
+
+
+def _anchor_command(values: dict[str, Any], origin: Origin) -> None:
+    """Keep `./server` pointing beside the file that names it when the child runs elsewhere."""
+    command, source = values["command"], origin.source
+    if source.syntax is OWN_SYNTAX and isinstance(command, str) and "/" in command:
+        program = absolute(command, source.folder)
+        if values.get("cwd") != source.folder and os.access(program, os.F_OK):
+            values["command"] = Expanded.of(str(program))

@@ -1,0 +1,89 @@
+"""The small groups of keys inside a client and at the top level."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field
+
+from di_mcp.config.base import Settings
+from di_mcp.config.fields import Json, Seconds, Secret, Text, Texts
+from di_mcp.config.problems import InvalidError
+from di_mcp.version import __version__
+
+
+class TLSSettings(Settings):
+    """Which servers to trust, and the certificate to show them."""
+
+    ca_bundle: Path | None = Field(default=None, description="The authorities to trust, as a PEM file.")
+    cert: Path | None = Field(default=None, description="The client's certificate, as a PEM file.")
+    key: Path | None = Field(default=None, description="Its private key, if that is a separate file.")
+    key_password: Secret | None = Field(default=None, description="The private key's password.")
+    verify: bool = Field(default=True, description="Check the server's certificate.")
+
+
+class ToolSettings(Settings):
+    """Which of a server's tools are exposed, and how."""
+
+    include: Texts | None = Field(default=None, description="Globs of tools to expose. Unset means all.")
+    exclude: Texts = Field(default=(), description="Globs of tools to hide. Exclusion wins.")
+    read_only: bool = Field(default=False, description="Expose only tools annotated as read-only.")
+    prefix: Text | None = Field(default=None, description="Starts each name. Unset means the client's name.")
+    rename: dict[str, Text] = Field(default={}, description="Original name to whole exposed name.")
+    cache_ttl: Seconds = Field(default=300.0, description="How long a list is kept. 0 turns the cache off.")
+    validate_: bool = Field(
+        default=False, alias="validate", description="Check arguments and results against their schemas."
+    )
+    retry: Texts = Field(default=(), description="Globs of tools that are safe to send again.")
+
+    def _shown(self, field: str) -> Any:
+        # A tool called get_token does not make its new name a secret.
+        return self.rename if field == "rename" else super()._shown(field)
+
+
+class MetaSettings(Settings):
+    """What a tool call carries in `_meta`."""
+
+    forward: Texts = Field(default=(), description="Globs of context keys to copy into `_meta`.")
+    static: dict[str, Json] = Field(default={}, description="Fixed entries.")
+
+
+class TelemetrySettings(Settings):
+    """Traces and metrics."""
+
+    enabled: bool = Field(default=True, description="Record spans and metrics.")
+    record_content: bool = Field(default=False, description="Put arguments and results in spans.")
+
+
+class ToolsetSettings(Settings):
+    """A named subset of the tools."""
+
+    clients: Texts | None = Field(
+        default=None, description="Its clients; `local` stands for the local tools. Unset means all."
+    )
+    include: Texts | None = Field(default=None, description="Globs of tools to expose. Unset means all.")
+    exclude: Texts = Field(default=(), description="Globs of tools to hide. Exclusion wins.")
+    read_only: bool = Field(default=False, description="Expose only tools annotated as read-only.")
+
+
+class ClientInfoSettings(Settings):
+    """How this application introduces itself to servers."""
+
+    name: Text = Field(default="di-mcp", description="The application's name.")
+    version: Text = Field(default_factory=lambda: __version__, description="Its version.")
+    title: Text | None = Field(default=None, description="Its name for people.")
+
+    def _finish(self) -> None:
+        if not self.name.strip():
+            raise InvalidError("is blank.", key="name")
+
+
+class LockSettings(Settings):
+    """Pins the servers' tools to a lock file."""
+
+    mode: Literal["off", "warn", "enforce"] = Field(
+        default="off", description="What to do when a server's tools differ from the lock file."
+    )
+    path: Path = Field(
+        default_factory=lambda: Path.cwd() / "mcp.lock",
+        description="The lock file. Unset means mcp.lock beside the first config file.",
+    )

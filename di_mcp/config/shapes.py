@@ -1,0 +1,64 @@
+"""What each key holds, read from the models' annotations.
+
+Merging, overrides, variables and relative paths all follow these shapes, so a new field needs no code there.
+"""
+
+from collections.abc import Iterable, Mapping
+from functools import cache
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
+
+from pydantic import BaseModel, SecretStr
+
+Kind = Literal["model", "map", "list", "path", "secret", "header", "json", "scalar"]
+
+
+class Shape(NamedTuple):
+    kind: Kind
+    fields: Mapping[str, "Shape"] = {}
+    item: "Shape | None" = None
+
+    def child(self, key: str | int) -> "Shape":
+        if self.kind == "json":
+            return self
+        return self.item or self.fields.get(str(key), SCALAR)
+
+    def at(self, path: Iterable[str | int]) -> "Shape":
+        for key in path:
+            self = self.child(key)
+        return self
+
+    @property
+    def holds_headers(self) -> bool:
+        return self.item is not None and self.item.kind == "header"
+
+
+SCALAR = Shape("scalar")
+
+
+@cache
+def shape_of(model: type[BaseModel]) -> Shape:
+    fields = model.model_fields.items()
+    return Shape("model", {field.alias or name: _shape(field.annotation) for name, field in fields})
+
+
+def _shape(annotation: Any) -> Shape:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin in (Annotated, Union, UnionType):
+        return _shape(next(argument for argument in arguments if argument is not NoneType))
+    if origin is dict:
+        return Shape("map", item=Shape("json") if _is_any(arguments[1]) else _shape(arguments[1]))
+    if origin in (tuple, list):
+        return Shape("list", item=_shape(arguments[0]))
+    if not isinstance(annotation, type):
+        return SCALAR
+    if issubclass(annotation, BaseModel):
+        return shape_of(annotation)
+    if issubclass(annotation, SecretStr):
+        return Shape("header" if hasattr(annotation, "render") else "secret")
+    return Shape("path") if issubclass(annotation, Path) else SCALAR
+
+
+def _is_any(annotation: Any) -> bool:
+    return annotation is Any or (get_origin(annotation) is Annotated and get_args(annotation)[0] is Any)

@@ -1,0 +1,74 @@
+"""Lets a later layer replace a client's server or credentials, instead of clashing with them."""
+
+from di_mcp.config.client import ALL_SERVER_KEYS, SERVER_KEYS
+from di_mcp.config.shapes import Shape
+from di_mcp.config.tree import Table, Unsupported, merge
+
+
+def effective_client(own: Table, defaults: Table, shape: Shape) -> Table:
+    """Return a client's keys over the defaults, without those that a later choice has replaced."""
+    _drop_replaced(own)
+    client = Table()
+    merge(client, defaults, shape)
+    if kind := server_kind(own) or server_kind(defaults):
+        for key in _misfits(client, kind):
+            del client[key]
+    if chosen := [way for way, value in own.table("auth").items() if value is not None]:
+        for way in client.table("auth").keys() - chosen:
+            del client["auth"][way]
+    if _authorization(own):
+        client.pop("auth", None)
+    if own.get("auth") and (name := _authorization(client)):
+        del client["headers"][name]
+    merge(client, own, shape)
+    return client
+
+
+def server_kind(client: Table) -> str | None:
+    """Return which of command, preset and url decides: the latest, unless a later `transport` picks."""
+    kinds = [kind for kind in SERVER_KEYS if client.get(kind) is not None]
+    fitting = [kind for kind in kinds if not _contradicts(client, kind)]
+    if fitting and client.get("transport") and client.rank("transport") >= max(map(client.rank, kinds)):
+        kinds = fitting
+    return max(kinds, key=client.rank, default=None)
+
+
+def _drop_replaced(client: Table) -> None:
+    if kind := server_kind(client):
+        picked = client.get("transport") and not _contradicts(client, kind)
+        chosen_at = max(client.rank(kind), client.rank("transport") if picked else 0)
+        # Keys of the other server go with it, whichever layer refined them, and so need no variables.
+        replaced = any(client.get(other) is not None for other in SERVER_KEYS if other != kind)
+        for key in _misfits(client, kind):
+            if client.rank(key) < chosen_at or (replaced and key not in SERVER_KEYS) or (replaced and picked):
+                del client[key]
+        command = client.get("command")
+        holds_arguments = isinstance(command, str) and " " in command and "/" not in command.split(" ")[0]
+        if holds_arguments and "args" in client and client.rank("args") < client.rank("command"):
+            del client["args"]
+    auth = client.table("auth")
+    ranks = {way: auth.rank(way) for way in auth if auth[way] is not None}
+    for way, rank in ranks.items():
+        if rank < max(ranks.values()):
+            del auth[way]
+    if client.get("auth") and (name := _authorization(client)):
+        if client["headers"].rank(name) > client.rank("auth"):
+            del client["auth"]
+        elif client["headers"].rank(name) < client.rank("auth"):
+            del client["headers"][name]
+
+
+def _misfits(client: Table, kind: str) -> list[str]:
+    keys = [key for key in client if key in ALL_SERVER_KEYS and key not in SERVER_KEYS[kind]]
+    if kind == "url":  # a sandbox means nothing once no program runs
+        keys += [key for key in client if key.startswith("sandbox") and isinstance(client[key], Unsupported)]
+    return [*keys, "transport"] if _contradicts(client, kind) else keys
+
+
+def _contradicts(client: Table, kind: str) -> bool:
+    return client.get("transport") in (("stdio",) if kind == "url" else ("http", "sse"))
+
+
+def _authorization(client: Table) -> str | None:
+    headers = client.table("headers")
+    return next((name for name in headers if name.lower() == "authorization" and headers[name]), None)

@@ -1,0 +1,54 @@
+"""Strings that remember how they were written, on their way from a source to a model."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+CONTEXT_REFERENCE = re.compile(r"\$\{context:([^{}]+)\}")
+_JSON_SCALAR = re.compile(r"true|false|0|-?[1-9]\d{0,17}|-?(0|[1-9]\d*)\.\d+")
+
+
+class Unquoted(str):
+    """A number or a boolean as it was typed. It stays text unless its key takes any JSON value."""
+
+    __slots__ = ()
+
+
+class Expanded(str):
+    """Final text: nothing in it is expanded again.
+
+    Attributes:
+        substituted: Each value that was put into it, with the name of its variable or file.
+        parts: Literal text and context keys in turn, starting and ending with text.
+    """
+
+    substituted: Mapping[str, str]
+    parts: tuple[str, ...]
+
+    @classmethod
+    def of(cls, *parts: str, substituted: Mapping[str, str] | None = None) -> "Expanded":
+        text = cls("".join(f"${{context:{part}}}" if index % 2 else part for index, part in enumerate(parts)))
+        text.parts = parts
+        text.substituted = substituted or {}
+        return text
+
+
+def reads_as_json(text: str) -> bool:
+    """Tell whether `text` loses nothing as a number or boolean: `1.5`, but not `1.10` or `010`."""
+    return _JSON_SCALAR.fullmatch(text) is not None and json.dumps(json.loads(text)) == text
+
+
+def strings_in(value: Any) -> Iterator[str]:
+    """Yield every string in nested lists and mappings."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from strings_in(item)
+
+
+def substitutions_in(value: Any) -> dict[str, str]:
+    """Return each value substituted anywhere in `value`, with the name of its variable or file."""
+    texts = (text for text in strings_in(value) if isinstance(text, Expanded))
+    return {inserted: name for text in texts for inserted, name in text.substituted.items() if inserted}

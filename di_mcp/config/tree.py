@@ -1,0 +1,120 @@
+"""Unvalidated settings as nested tables in which every key knows where it was written."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from di_mcp.config.base import Settings
+from di_mcp.config.problems import InvalidError
+from di_mcp.config.shapes import Shape
+
+DEEPEST = 64
+TOO_DEEP = f"is nested more than {DEEPEST} levels deep."
+
+
+@dataclass(eq=False, repr=False)
+class Source:
+    """A file, a variable or code.
+
+    Attributes:
+        label: Its name in messages.
+        folder: What its relative paths start from.
+        syntax: Finds the variables in its text. None means that the text is final.
+        constants: The values of its host's own variables, such as `workspaceFolder`.
+        rank: Its place among the layers. The higher wins.
+        is_file: Whether it is a config file, and so gives its clients a working folder.
+    """
+
+    label: str
+    folder: Path | None = None
+    syntax: re.Pattern[str] | None = None
+    constants: Mapping[str, str] = field(default_factory=dict)
+    rank: int = 0
+    is_file: bool = False
+
+
+class Origin(NamedTuple):
+    source: Source
+    line: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.source.label}:{self.line}" if self.line else self.source.label
+
+
+class Unsupported(NamedTuple):
+    """Another host's key that would be unsafe to ignore. It is an error if its client is enabled."""
+
+    consequence: str
+
+
+class Computed(NamedTuple):
+    """A value that is made from texts once their variables are expanded."""
+
+    function: Callable[..., str]
+    texts: tuple[str, ...]
+
+
+class Table(dict[str, Any]):
+    """A mapping with an origin for each key."""
+
+    def __init__(self) -> None:
+        self.origins: dict[str, Origin] = {}
+
+    def put(self, key: str, value: Any, origin: Origin) -> None:
+        self[key] = value
+        self.origins[key] = origin
+
+    def add(self, key: str, value: Any, origin: Origin) -> None:
+        """Put a key that a file has not given before."""
+        if key in self:
+            first = self.origins[key].line
+            raise InvalidError(
+                f"the key {key!r} is given twice, first on line {first}.", fix="Keep one.", line=origin.line
+            )
+        self.put(key, value, origin)
+
+    def table(self, key: str) -> "Table":
+        """Return the table under `key`, or an empty one if something else or nothing is there."""
+        value = self.get(key)
+        return value if isinstance(value, Table) else Table()
+
+    def open(self, key: str, origin: Origin) -> "Table":
+        """Return the table under `key`, putting one there if need be."""
+        if not isinstance(self.get(key), Table):
+            self.put(key, Table(), origin)
+        return self.table(key)
+
+    def rank(self, key: str) -> int:
+        """Return the rank of the latest layer that wrote at or under `key`."""
+        below = self.table(key)
+        return max([self.origins[key].source.rank, *map(below.rank, below)])
+
+
+def as_tree(value: Any, origin: Origin, shape: Shape, depth: int = 0) -> Any:
+    """Turn mappings and settings objects from code into tables."""
+    if depth > DEEPEST:
+        raise InvalidError(TOO_DEEP)
+    if isinstance(value, Settings):
+        value = value.given_keys()
+    if not isinstance(value, Mapping) or shape.kind not in {"model", "map", "json"}:
+        return value
+    table = Table()
+    for name, item in value.items():
+        key = str(name).removesuffix("_") if shape.kind == "model" else str(name)
+        table.put(key, as_tree(item, origin, shape.child(key), depth + 1), origin)
+    return table
+
+
+def merge(target: Table, layer: Table, shape: Shape) -> None:
+    """Lay `layer` over `target`, which is changed. Tables merge; everything else replaces."""
+    headers = {name.lower(): name for name in target} if shape.holds_headers else {}
+    for name, value in layer.items():
+        key = headers.pop(name.lower(), name)
+        if isinstance(value, Table):
+            merge(target.open(key, layer.origins[name]), value, shape.child(key))
+        elif value is None and isinstance(target.get(key), Unsupported):
+            del target[key]
+        else:
+            target.put(key, value, layer.origins[name])
