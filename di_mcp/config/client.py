@@ -173,7 +173,7 @@ class ClientSettings(ClientDefaults):
         program, *args = split_command(data["command"], folder if isinstance(folder, str | Path) else None)
         if isinstance(data["command"], Expanded):
             inserted = data["command"].substituted
-            program, *args = (
+            program, *args = list[str](
                 Expanded.of(word, substituted={text: name for text, name in inserted.items() if text in word})
                 for word in (program, *args)
             )

@@ -53,7 +53,7 @@ class FileReader:
         for name in names if isinstance(names, list | tuple) else [names]:
             origin = table.origins["import"]
             try:
-                path = self._import_path(name, origin.source, chain)
+                path = self._import_path(name, origin, chain)
             except InvalidError as error:
                 self._problems.append(Problem(str(error), ("import",), str(origin), error.fix))
                 continue
@@ -63,10 +63,10 @@ class FileReader:
                 self.follow_imports(layer.table, [*chain, path])
                 self.imported.append(layer)
 
-    def _import_path(self, name: object, source: Source, chain: Sequence[Path]) -> Path:
+    def _import_path(self, name: object, origin: Origin, chain: Sequence[Path]) -> Path:
         if not isinstance(name, str | Path) or "\0" in str(name):
             raise InvalidError("must be a list of paths.")
-        path = absolute(self._variables.expand(str(name), source), source.folder)
+        path = absolute(self._variables.expand(str(name), origin), origin.source.folder)
         if os.path.realpath(path) in map(os.path.realpath, chain):
             cycle = " -> ".join(map(str, [*chain, path]))
             raise InvalidError(f"the imports form a cycle: {cycle}.", fix="Remove one of them.")

@@ -95,7 +95,7 @@ class Resolver:
             if kind and kind not in values:
                 values.setdefault("transport", "http" if kind == "url" else "stdio")
             return values
-        values = self._value(client, path, self._root.at(path), self.origins[path])
+        values = self._table(client, path, self._root.at(path))
         if kind == "command":
             _anchor_command(values, client.origins["command"])
         return values
@@ -112,7 +112,7 @@ class Resolver:
     def _resolvable_keys(self, table: Table, path: KeyPath) -> dict[str, Any]:
         """Resolve settings that may never be used, leaving out each key that lacks a variable."""
         before = len(self.problems)
-        values = self._value(table, path, self._root.at(path), self.origins[path])
+        values = self._table(table, path, self._root.at(path))
         failed = {problem.path[len(path)] for problem in self.problems[before:]}
         del self.problems[before:]
         return {key: value for key, value in values.items() if key not in failed}
@@ -120,8 +120,6 @@ class Resolver:
     def _value(self, value: Any, path: KeyPath, shape: Shape, origin: Origin) -> Any:
         if isinstance(value, Table):
             return self._table(value, path, shape)
-        if isinstance(value, Unsupported):
-            return None
         if isinstance(value, list | tuple) and not isinstance(value, Computed):
             return [
                 self._value(item, (*path, index), shape.child(index), origin)
@@ -150,21 +148,24 @@ class Resolver:
                     f"Disable this client, or accept that with `{key}: null` under its name in your own file."
                 )
                 self._report(f"is not supported, and {value.consequence}.", here, fix)
-            else:
-                values[key] = self._value(value, here, child, table.origins[key])
+            elif (
+                resolved := self._value(value, here, child, table.origins[key])
+            ) is not None or value is None:
+                values[key] = resolved
         return values
 
-    def _text(self, value: str | Computed, shape: Shape, origin: Origin) -> str:
+    def _text(self, value: str | Computed, shape: Shape, origin: Origin) -> str | None:
         if isinstance(value, Computed):
-            texts = [self._variables.expand(text, origin.source) for text in value.texts]
-            return Expanded.of(value.function(*texts), substituted=substitutions_in(texts))
+            texts = [self._variables.expand(text, origin) for text in value.texts]
+            made = value.function(*texts)
+            return made and Expanded.of(made, substituted=substitutions_in(texts))
         if not origin.source.is_file:
             return value
         if _MANGLED_WINDOWS_PATH.match(value):
             raise InvalidError(
                 "is a Windows path whose backslashes became escapes.", fix="Use 'single quotes'."
             )
-        text = self._variables.expand(value, origin.source, in_header=shape.kind == "header")
+        text = self._variables.expand(value, origin, in_header=shape.kind == "header")
         return Expanded.of(text) if "${" in text and not isinstance(text, Expanded) else text
 
     def _check_toolsets(self, values: dict[str, Any]) -> None:

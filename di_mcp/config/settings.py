@@ -29,7 +29,7 @@ class MCPSettings(Settings, BaseSettings):
         ConfigError: With every problem that was found.
     """
 
-    model_config = SettingsConfigDict(**Settings.model_config, validate_default=False)
+    model_config = SettingsConfigDict(validate_default=False)
 
     clients: dict[Name, ClientSettings] = Field(default={}, description="The servers to use, by name.")
     defaults: ClientDefaults = Field(

@@ -22,7 +22,8 @@ class Source:
         label: Its name in messages.
         folder: What its relative paths start from.
         syntax: Finds the variables in its text. None means that the text is final.
-        constants: The values of its host's own variables, such as `workspaceFolder`.
+        constants: The values of its host's own variables, such as `workspaceFolder`. A VS Code
+            input has its default under `input:ID`, and `password:ID` if it is secret.
         rank: Its place among the layers. The higher wins.
         is_file: Whether it is a config file, and so gives its clients a working folder.
     """
@@ -38,6 +39,7 @@ class Source:
 class Origin(NamedTuple):
     source: Source
     line: int = 0
+    syntax: re.Pattern[str] | None = None  # where it differs from the source's
 
     def __str__(self) -> str:
         return f"{self.source.label}:{self.line}" if self.line else self.source.label
@@ -50,9 +52,9 @@ class Unsupported(NamedTuple):
 
 
 class Computed(NamedTuple):
-    """A value that is made from texts once their variables are expanded."""
+    """A value that is made from texts once their variables are expanded. None leaves the key out."""
 
-    function: Callable[..., str]
+    function: Callable[..., str | None]
     texts: tuple[str, ...]
 
 

@@ -8,7 +8,7 @@ from di_mcp.config.base import MISPLACED_CONTEXT
 from di_mcp.config.formats.encoding import read_text
 from di_mcp.config.problems import InvalidError
 from di_mcp.config.text import Expanded
-from di_mcp.config.tree import Source
+from di_mcp.config.tree import Origin
 from di_mcp.errors import did_you_mean
 
 DEFAULT_PREFIX = "DI_MCP_"
@@ -35,16 +35,17 @@ class Variables:
         self._prefix = prefix or DEFAULT_PREFIX
         self.files: list[Path] = []
 
-    def expand(self, text: str, source: Source, *, in_header: bool = False) -> str:
-        if source.syntax is None or isinstance(text, Expanded) or ("$" not in text and "{" not in text):
+    def expand(self, text: str, origin: Origin, *, in_header: bool = False) -> str:
+        syntax = origin.syntax or origin.source.syntax
+        if syntax is None or isinstance(text, Expanded) or ("$" not in text and "{" not in text):
             return text
         parts, substituted, end = [""], dict[str, str](), 0
-        for found in source.syntax.finditer(text):
+        for found in syntax.finditer(text):
             parts[-1] += text[end : found.start()]
             end = found.end()
             groups = found.groupdict()
             if groups.get("kind") != "context":
-                parts[-1] += groups.get("escaped") or self._value(groups, source, substituted)
+                parts[-1] += groups.get("escaped") or self._value(groups, origin, substituted)
             elif not in_header:
                 raise InvalidError(MISPLACED_CONTEXT)
             elif not groups["name"] or groups["default"] is not None:
@@ -54,7 +55,8 @@ class Variables:
         parts[-1] += text[end:]
         return Expanded.of(*parts, substituted=substituted)
 
-    def _value(self, groups: Mapping[str, str | None], source: Source, substituted: dict[str, str]) -> str:
+    def _value(self, groups: Mapping[str, str | None], origin: Origin, substituted: dict[str, str]) -> str:
+        source = origin.source
         kind, name, default = groups.get("kind"), groups["name"] or "", groups.get("default")
         if kind is None and name in source.constants:
             return source.constants[name]
@@ -73,14 +75,15 @@ class Variables:
         else:
             raise InvalidError("holds a ${...} that di-mcp cannot expand.", fix=_SYNTAX_FIX)
         if value or (value is not None and default is None):
-            substituted[value] = label if label in self._values and kind != "input" else "secret"
+            from_file = kind != "input" and label not in self._values
+            substituted[value] = "secret" if from_file or f"password:{name}" in source.constants else label
             return value
         if default is None:
             raise InvalidError(
                 f"the variable {label} is not set.{did_you_mean(label, self._values)}",
                 fix=f"Set {label} in the environment or in .env, or disable the client.",
             )
-        fallback = self.expand(default, source)
+        fallback = self.expand(default, origin)
         substituted.update(getattr(fallback, "substituted", {}))
         return fallback
 
@@ -88,7 +91,7 @@ class Variables:
         if name in self._values:
             return self._values[name]
         path = self._secrets.get(name.upper())
-        return path and read_secret(path)
+        return read_secret(path) if path else None
 
 
 def read_secret(path: Path) -> str:

@@ -1,0 +1,70 @@
+"""The first config file of a project."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from di_mcp.config.dialects.hosts import PROJECT_FILES, recognize
+from di_mcp.config.formats import read_documents
+from di_mcp.config.problems import InvalidError
+from di_mcp.config.tree import Source
+
+SCHEMA_NAME = "mcp.schema.json"
+
+_YAML = """\
+# yaml-language-server: $schema={schema}
+{imports}clients:
+  # A small server that comes with di-mcp. Try `di-mcp tools`, then put your own in its place.
+  demo:
+    command: di-mcp
+    args: [demo-server]
+
+  # files:
+  #   preset: filesystem
+  #   path: ./data
+
+  # remote:
+  #   url: https://mcp.example.com/mcp
+  #   headers:
+  #     Authorization: Bearer ${{REMOTE_TOKEN}}
+"""
+_TOML = """\
+#:schema ./{schema}
+{imports}
+# A small server that comes with di-mcp. Try `di-mcp tools`, then put your own in its place.
+[clients.demo]
+command = "di-mcp"
+args = ["demo-server"]
+"""
+
+
+def starter_text(target: Path, imports: Sequence[Path]) -> str:
+    """Return a working config file, in the format that the name of `target` asks for."""
+    names = [Path(os.path.relpath(path, target.parent)).as_posix() for path in imports]
+    listed = json.dumps(names, ensure_ascii=False)
+    if target.suffix == ".toml":
+        return _TOML.format(schema=SCHEMA_NAME, imports=f"import = {listed}\n" if names else "")
+    if target.suffix in {".json", ".jsonc"}:
+        clients = {"demo": {"command": "di-mcp", "args": ["demo-server"]}}
+        return (
+            json.dumps({"$schema": f"./{SCHEMA_NAME}", "import": names, "clients": clients}, indent=2) + "\n"
+        )
+    return _YAML.format(schema=SCHEMA_NAME, imports=f"import: {listed}\n\n" if names else "")
+
+
+def other_hosts_files(folder: Path) -> list[Path]:
+    """Return the files in a project in which other hosts declare servers."""
+    return [
+        path for pattern in PROJECT_FILES for path in sorted(folder.glob(pattern)) if _declares_servers(path)
+    ]
+
+
+def _declares_servers(path: Path) -> bool:
+    try:
+        documents = read_documents(path, Source(str(path)))
+    except InvalidError:
+        return False
+    if not documents or (host := recognize(documents[0], path)) is None:
+        return False
+    return host.root != ("spring",) or "mcp" in documents[0].table("spring").table("ai")
