@@ -25,6 +25,8 @@ def parse_yaml(text: str, source: Source) -> list[Any]:
         line, cause = (mark.line + 1, f"{error.problem} (column {mark.column + 1})") if mark else (0, "")
     except yaml.YAMLError:
         line, cause = 0, "it holds a control character"
+    if "maximum nesting" in cause:  # libyaml looks ahead, and may meet its own limit first
+        raise InvalidError(TOO_DEEP, line=line)
     raise InvalidError(f"YAML syntax error: {cause}.", fix=_SYNTAX_FIX, line=line)
 
 

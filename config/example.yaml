@@ -1,0 +1,118 @@
+# yaml-language-server: $schema=mcp.schema.json
+#
+# Every key, to copy from; the servers are made up. docs/settings.md gives each key's default.
+# The environment overrides any of them: DI_MCP_CLIENTS__GITHUB__TIMEOUT=10s.
+
+import: []                      # files to read first, such as ../.vscode/mcp.json
+
+defaults:                       # any key of a client; the client's own value wins
+  timeout: 30s
+
+clients:
+  reports:                      # a program that di-mcp starts
+    command: python
+    args: [-m, reports.server]
+    env:                        # the child gets a short base environment, and these
+      REPORTS_TOKEN: ${REPORTS_TOKEN:-example}
+    env_file: reports.env       # read when the child starts; env wins over it
+    cwd: ..                     # relative paths start from this file's folder
+    transport: stdio            # stdio, http or sse; follows from command or url
+    protocol: auto              # or a revision, such as 2025-11-25
+    enabled: true               # off: no process, no request, no variable needed
+    required: true              # raise its failure instead of logging it
+    timeout: 2m                 # for one request
+    startup_timeout: 90s
+    max_concurrency: 8          # further calls wait
+    max_message_size: 64MiB     # larger messages fail
+    log_level: warning          # the lowest level that the server sends
+    telemetry:
+      enabled: true
+      record_content: false     # arguments and results in spans
+
+  files:                        # a well-known server: filesystem or git
+    preset: filesystem
+    path: ./data
+    tools:
+      read_only: true           # only tools annotated as read-only
+
+  github:                       # a remote server
+    url: https://mcp.example.com/mcp
+    headers:
+      X-Tenant: ${context:tenant_id}   # filled for each call
+    max_callers: 256            # sessions kept open for different header values
+    auth:                       # exactly one kind; the others are shown below
+      bearer: ${GITHUB_TOKEN:-example}
+    tls:
+      ca_bundle: certs/ca.pem
+      cert: certs/client.pem
+      key: certs/client.key
+      key_password: ${file:certs/password:-example}
+      verify: true
+    proxy: http://proxy.example.com:3128
+    trust_env: true             # obey HTTP_PROXY, HTTPS_PROXY and NO_PROXY
+    tools:
+      include: ["get_*", "search_*"]   # globs on the server's own names
+      exclude: [get_secret]     # exclusion wins
+      prefix: gh                # gh_get_issue; "" for no prefix
+      rename: {search_issues: find_tickets}
+      cache_ttl: 5m             # 0 turns the cache off
+      validate: true            # check arguments and results against their schemas
+      retry: ["get_*"]          # safe to send again
+    meta:
+      forward: [tenant_id]      # context keys copied into _meta
+      static: {source: support-desk}
+
+  legacy:
+    url: http://legacy.example.com/sse
+    transport: sse
+    allow_insecure_http: true   # credentials over plain http
+    auth:
+      basic: {username: app, password: "${LEGACY_PASSWORD:-example}"}
+
+  cluster:
+    url: https://cluster.example.com/mcp
+    auth:
+      token_file: /var/run/secrets/tokens/mcp
+
+  vault:
+    url: https://vault.example.com/mcp
+    auth:
+      provider: myapp.tokens:current   # returns a token, or is an httpx.Auth
+
+  wiki:
+    url: https://wiki.example.com/mcp
+    auth:
+      oauth:                    # `auth: oauth` takes the defaults
+        grant: authorization_code
+        client_id: support-desk
+        client_secret: ${WIKI_SECRET:-example}
+        scopes: [pages.read]
+        redirect_uri: http://127.0.0.1:8765/callback
+
+toolsets:
+  support:
+    clients: [github, local]    # local stands for local_tools
+    include: ["*"]
+    exclude: [search_code]
+    read_only: false
+
+client_info:                    # what servers are told about this application
+  name: support-desk
+  version: "1.0"
+  title: Support desk
+
+lock:
+  mode: "off"                   # off, warn or enforce
+  path: mcp.lock
+
+watch: false                    # reload when a file changes
+redis_url: ${REDIS_URL:-redis://localhost:6379/0}
+
+# Your own code, as package.module:attribute.
+tool_filter: myapp.policies:is_allowed
+name_prefix_generator: default  # default, none or your own
+meta_converter: allow_list      # allow_list, all, none or your own
+http_client_factory: myapp.http:build_client
+handlers: myapp.handlers:handlers
+interceptors: [myapp.policies:audit]
+local_tools: [myapp.tools:today]
