@@ -180,7 +180,7 @@ class ClientSettings(ClientDefaults):
         return {**data, "command": program, "args": args} if args else {**data, "command": program}
 
     def _finish(self) -> None:
-        if self.transport is None and (self.url or self.command or self.preset):
+        if self.transport is None and (self.url or self.preset or self.command is not None):
             self.__dict__["transport"] = "http" if self.url else "stdio"
         if self.auth and self.auth.bearer and self.auth.bearer.context_keys:
             others = {name: value for name, value in self.headers.items() if name.lower() != "authorization"}

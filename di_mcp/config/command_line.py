@@ -12,6 +12,7 @@ _WINDOWS_PROGRAM = re.compile(r"([A-Za-z]:[\\/].*?\.(?:exe|cmd|bat|com))(?:\s+(.
 
 def split_command(command: str, folder: str | Path | None) -> list[str]:
     """Return the program and its arguments. The path of a program stays whole, spaces and all."""
+    command = command.strip()
     if len(command.split()) < 2 or os.access(Path(folder or "", command), os.F_OK):
         return [command]
     if found := _WINDOWS_PROGRAM.fullmatch(command):

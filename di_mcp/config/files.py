@@ -64,7 +64,7 @@ class FileReader:
                 self.imported.append(layer)
 
     def _import_path(self, name: object, origin: Origin, chain: Sequence[Path]) -> Path:
-        if not isinstance(name, str | Path) or "\0" in str(name):
+        if not isinstance(name, str | Path) or not str(name).isprintable():
             raise InvalidError("must be a list of paths.")
         path = absolute(self._variables.expand(str(name), origin), origin.source.folder)
         if os.path.realpath(path) in map(os.path.realpath, chain):

@@ -1,5 +1,6 @@
 """Stacks every source of settings in order."""
 
+import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,6 +14,8 @@ from di_mcp.config.problems import InvalidError, Problem, config_error
 from di_mcp.config.shapes import Shape
 from di_mcp.config.tree import Origin, Source, Table, as_tree, merge
 from di_mcp.config.variables import Variables, absolute
+
+logger = logging.getLogger("di_mcp.config")
 
 
 class LoadRequest(NamedTuple):
@@ -78,6 +81,8 @@ def stack_layers(request: LoadRequest, root: Shape) -> Stack:
 
     if not (layers or tree.get("clients") or code or problems):
         raise discovery.nothing_found(request.folder, request.prefix)
+    if not tree and not problems:
+        logger.warning("%s is empty, so there are no clients.", paths[0])
     _add_derived_keys(tree, reader.imported, paths[0].parent if paths else request.folder)
     return Stack(tree, variables, [*reader.files, *looked_at, *environment.files], problems)
 

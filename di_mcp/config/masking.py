@@ -65,6 +65,9 @@ def url_secrets(url: str) -> Iterator[str]:
 def mask_arguments(args: Sequence[str], substituted: Iterable[str]) -> tuple[str, ...]:
     masked = []
     for argument, secrets in _with_secrets(args):
+        name, equals, value = argument.partition("=")
+        if secrets == [value]:  # a short value must not blot out its flag's name too
+            argument, secrets = name + equals + MASK, []
         text = mask_values(argument, [*secrets, *substituted])
         masked.append(mask_url(text) if "://" in text else text)
     return tuple(masked)

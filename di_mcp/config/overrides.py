@@ -123,9 +123,11 @@ class OverrideReader:
             guess for guess in split if shape.child(guess.partition("__")[0].lower()).kind in {"model", "map"}
         ]
         guesses = nested if nested and not (nearest and len(nearest[0]) >= len(word) - 2) else nearest
+        if word.lower() in shape.child("defaults").fields:
+            guesses = [f"DEFAULTS__{word}"]
         if not guesses:
             raise InvalidError(
-                "unknown variable.", fix=f"In place of {word}, use one of: {list_names(known)}."
+                "unknown variable.", fix=f"In place of {word!r}, use one of: {list_names(known)}."
             )
         meant = self._prefix + "__".join([*words[:index], guesses[0], *words[index + 1 :]])
         raise InvalidError(f"unknown variable. Did you mean {meant}?")
@@ -182,7 +184,10 @@ def _parse(override: Override, path: tuple[str, ...], root: Shape) -> Any:
             raise InvalidError(cause, fix='Write the list as JSON: ["--port", "8080"].')
         return _final([item.strip() for item in text.split(",") if item.strip()], override)
     if shape.kind == "map" or (shape.kind == "model" and path[-1] not in {"auth", "oauth"}):
-        raise InvalidError("must be a JSON object.", fix="Or set one key in it, by adding __KEY to the name.")
+        raise InvalidError(
+            "must be a JSON object.",
+            fix="To set one key in it, end the name in two underscores and that key.",
+        )
     return Unquoted(text) if shape.kind == "json" and reads_as_json(text) else _final(text, override)
 
 

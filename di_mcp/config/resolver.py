@@ -15,6 +15,8 @@ from di_mcp.config.tree import Computed, Origin, Table, Unsupported
 from di_mcp.config.variables import OWN_SYNTAX, Variables, absolute
 from di_mcp.errors import did_you_mean, list_names
 
+# A hint searches every name, so hints for every client would cost the square of their number.
+_MOST_HINTS = 20
 _FALSE = {"false", "f", "no", "n", "off", "0"}
 # What "C:\temp" becomes between double quotes.
 _MANGLED_WINDOWS_PATH = re.compile(r"[A-Za-z]:[\x00-\x1f\x85\xa0\u2028\u2029]")
@@ -64,6 +66,10 @@ class Resolver:
         where = next((str(self.origins[parent]) for parent in parents if parent in self.origins), "")
         self.problems.append(Problem(cause, path, "" if where == "code" else where, fix))
 
+    def _hint(self, name: str, clients: Iterable[str]) -> str:
+        others = (other for other in clients if other != name)
+        return did_you_mean(name, others) if len(self.problems) < _MOST_HINTS else ""
+
     def _clients(self, clients: Table, defaults: Table) -> dict[str, Any]:
         resolved = {}
         for name, own in clients.items():
@@ -74,12 +80,11 @@ class Resolver:
                 resolved[name] = self._client(client, path)
                 misspelt = client.keys() - self._root.at(path).fields.keys()
                 if not client.keys() & SERVER_KEYS.keys() and not misspelt:
-                    hint = (
-                        did_you_mean(name, (other for other in clients if other != name))
-                        if len(self.problems) < 50
-                        else ""
+                    self._report(
+                        NO_SERVER + self._hint(name, clients),
+                        path,
+                        "Correct its name, or give it a command or a url.",
                     )
-                    self._report(NO_SERVER + hint, path, "Correct its name, or give it a command or a url.")
                     resolved[name]["enabled"] = False  # so that the model does not say it again
             elif own is not None:
                 resolved[name] = own
@@ -176,7 +181,7 @@ class Resolver:
             members = toolset.get("clients") if isinstance(toolset, dict) else None
             for member in members if isinstance(members, list) else [members]:
                 if isinstance(member, str) and member != "local" and member not in clients:
-                    cause = f"no client is called {member!r}.{did_you_mean(member, clients)}"
+                    cause = f"no client is called {member!r}.{self._hint(member, clients)}"
                     self._report(
                         cause,
                         ("toolsets", name, "clients"),

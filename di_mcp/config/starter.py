@@ -6,9 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from di_mcp.config.dialects.hosts import PROJECT_FILES, recognize
+from di_mcp.config.discovery import PYPROJECT
 from di_mcp.config.formats import read_documents
 from di_mcp.config.problems import InvalidError
+from di_mcp.config.schema import schema_text
 from di_mcp.config.tree import Source
+from di_mcp.errors import ConfigError
 
 SCHEMA_NAME = "mcp.schema.json"
 
@@ -39,8 +42,29 @@ args = ["demo-server"]
 """
 
 
-def starter_text(target: Path, imports: Sequence[Path]) -> str:
-    """Return a working config file, in the format that the name of `target` asks for."""
+def write_starter(target: Path, imports: Sequence[Path] = (), *, overwrite: bool = False) -> list[Path]:
+    """Write a working config, in the format that its name asks for, and the schema beside it.
+
+    Returns:
+        The files written. A schema that is there already stays, unless `overwrite` is set.
+    """
+    if target.name == PYPROJECT:
+        raise ConfigError(f"{target} is not ours to write.", fix="Name a file such as mcp.toml.")
+    if not overwrite and os.path.lexists(target):
+        raise ConfigError(f"{target} exists already.", fix="Edit it, or pass --force to replace it.")
+    files = {target: _starter_text(target, imports)}
+    if overwrite or not os.path.lexists(target.with_name(SCHEMA_NAME)):
+        files[target.with_name(SCHEMA_NAME)] = schema_text()
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        for path, text in files.items():
+            path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise ConfigError(f"Cannot write {error.filename}: {error.strerror}.") from None
+    return list(files)
+
+
+def _starter_text(target: Path, imports: Sequence[Path]) -> str:
     names = [Path(os.path.relpath(path, target.parent)).as_posix() for path in imports]
     listed = json.dumps(names, ensure_ascii=False)
     if target.suffix == ".toml":

@@ -1,13 +1,16 @@
 """Lets a later layer replace a client's server or credentials, instead of clashing with them."""
 
 from di_mcp.config.client import ALL_SERVER_KEYS, SERVER_KEYS
+from di_mcp.config.command_line import split_command
+from di_mcp.config.problems import InvalidError
 from di_mcp.config.shapes import Shape
 from di_mcp.config.tree import Table, Unsupported, merge
 
 
 def effective_client(own: Table, defaults: Table, shape: Shape) -> Table:
     """Return a client's keys over the defaults, without those that a later choice has replaced."""
-    _drop_replaced(own)
+    _drop_replaced_server(own)
+    _drop_replaced_credentials(own)
     client = Table()
     merge(client, defaults, shape)
     if kind := server_kind(own) or server_kind(defaults):
@@ -33,19 +36,31 @@ def server_kind(client: Table) -> str | None:
     return max(kinds, key=client.rank, default=None)
 
 
-def _drop_replaced(client: Table) -> None:
+def _drop_replaced_server(client: Table) -> None:
     if kind := server_kind(client):
         picked = client.get("transport") and not _contradicts(client, kind)
         chosen_at = max(client.rank(kind), client.rank("transport") if picked else 0)
         # Keys of the other server go with it, whichever layer refined them, and so need no variables.
         replaced = any(client.get(other) is not None for other in SERVER_KEYS if other != kind)
         for key in _misfits(client, kind):
-            if client.rank(key) < chosen_at or (replaced and key not in SERVER_KEYS) or (replaced and picked):
+            rank = client.rank(key)
+            if rank < chosen_at or (replaced and (picked or rank > chosen_at)):
                 del client[key]
-        command = client.get("command")
-        holds_arguments = isinstance(command, str) and " " in command and "/" not in command.split(" ")[0]
-        if holds_arguments and "args" in client and client.rank("args") < client.rank("command"):
-            del client["args"]
+    if "args" in client and _holds_later_arguments(client):
+        del client["args"]
+
+
+def _holds_later_arguments(client: Table) -> bool:
+    command = client.get("command")
+    if not isinstance(command, str) or client.rank("command") <= client.rank("args"):
+        return False
+    try:
+        return len(split_command(command, client.origins["command"].source.folder)) > 1
+    except InvalidError:
+        return True  # the model will say what is wrong with it
+
+
+def _drop_replaced_credentials(client: Table) -> None:
     auth = client.table("auth")
     ranks = {way: auth.rank(way) for way in auth if auth[way] is not None}
     for way, rank in ranks.items():

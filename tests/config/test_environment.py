@@ -29,6 +29,7 @@ def test_a_variable_reaches_a_client_declared_in_code(setenv):
         ("DI_MCP_CLIENTS__GITHUB__TIMOUT", "1", "Did you mean DI_MCP_CLIENTS__GITHUB__TIMEOUT?"),
         ("DI_MCP_CLIENTS__GITHUB__TOOLS_PREFIX", "x", "Did you mean DI_MCP_CLIENTS__GITHUB__TOOLS__PREFIX?"),
         ("DI_MCP_CLIENT__GITHUB__URL", URL, "Did you mean DI_MCP_CLIENTS__GITHUB__URL?"),
+        ("DI_MCP_TIMEOUT", "1", "Did you mean DI_MCP_DEFAULTS__TIMEOUT?"),
         ("DI_MCP_PROFIL", "x", "Did you mean DI_MCP_PROFILE?"),
         ("DI_MCP_CLIENTS__GITHB__ENABLED", "false", "Did you mean 'github'?"),
         ("DI_MCP_CLIENTS__GITHUB__ARGS", "--tags a,b", "as JSON"),
@@ -72,11 +73,24 @@ def test_a_program_becomes_a_url_and_back(write, setenv):
     assert MCPSettings.load().clients["a"].args == ("y",)
 
 
+def test_one_layer_cannot_set_keys_of_both_kinds(write, setenv, refusal):
+    write("clients: {a: {command: x}}")
+    setenv(DI_MCP_CLIENTS__A__URL=URL, DI_MCP_CLIENTS__A__ARGS="y")
+    assert "clients.a.args: has no effect on a client with a url" in refusal()
+
+
 def test_a_url_becomes_a_program(write, setenv):
     write(f"clients: {{a: {{url: '{URL}', transport: sse, auth: oauth}}}}")
     setenv(DI_MCP_CLIENTS__A__COMMAND="run --fast")
     client = MCPSettings.load().clients["a"]
     assert (client.transport, client.command, client.args, client.url) == ("stdio", "run", ("--fast",), None)
+
+
+@pytest.mark.parametrize(("command", "args"), [("/bin/other", ("old",)), ("/bin/other new", ("new",))])
+def test_a_later_command_keeps_the_arguments_unless_it_has_its_own(write, setenv, command, args):
+    write("clients: {a: {command: x, args: [old]}}")
+    setenv(DI_MCP_CLIENTS__A__COMMAND=command)
+    assert MCPSettings.load().clients["a"].args == args
 
 
 def test_a_later_kind_of_auth_replaces_the_earlier(write, setenv):

@@ -67,6 +67,8 @@ REFUSED = {
     "toml syntax": ("mcp.toml", "\n#\na = hunter2", "mcp.toml:2: TOML syntax error"),
     "dotenv syntax": (".env", 'DI_MCP_WATCH="hunter2', ".env:1: is not NAME=value"),
     "tag": ("mcp.yaml", "watch: !!python/name:os.system", "tags are not supported"),
+    "fence": ("mcp.json", "```json\n{}\n```", "Remove the lines with ```"),
+    "no-break space": ("mcp.toml", "watch\u00a0= true", "no-break spaces"),
     "list": ("mcp.yaml", "- a", "must hold a mapping"),
     "latin-1": ("mcp.yaml", b"a: b\nc: hunter2\xe9", "mcp.yaml:2: is not UTF-8"),
     "escapes": ("mcp.yaml", 'clients: {a: {command: "C:\\temp"}}', "single quotes"),
@@ -115,6 +117,12 @@ def test_every_problem_is_reported_at_once_with_its_place(write, setenv, refusal
         "DI_MCP_WACH: unknown variable. Did you mean DI_MCP_WATCH?",
     ):
         assert part in message
+
+
+def test_an_empty_file_is_pointed_out(write, caplog):
+    write("# nothing yet")
+    assert MCPSettings.load().clients == {}
+    assert "mcp.yaml is empty" in caplog.text
 
 
 def test_an_error_about_one_client_names_it(write):

@@ -85,6 +85,7 @@ def test_headers_and_bearer_are_filled_from_the_context():
         ("npx -y server 'two words'", ["npx", "-y", "server", "two words"]),
         (r"C:\Program Files\node\node.exe", [r"C:\Program Files\node\node.exe"]),
         (r"C:\Program Files\node.exe C:\a\b.js", [r"C:\Program Files\node.exe", r"C:\a\b.js"]),
+        (" python ", ["python"]),
         ("./my server", ["./my server"]),
     ],
 )
