@@ -91,7 +91,9 @@ class HTTPStatusError(TransportError):
         status: The HTTP status code.
     """
 
-    def __init__(self, reason: str, *, status: int, client: str | None = None, fix: str | None = None) -> None:
+    def __init__(
+        self, reason: str, *, status: int, client: str | None = None, fix: str | None = None
+    ) -> None:
         super().__init__(reason, client=client, fix=fix)
         self.status = status
 
@@ -133,12 +135,21 @@ class ServerError(MCPError):
         code: The JSON-RPC error code.
         message: The server's message.
         data: The error's `data` member, or None.
+        status: The HTTP status that it came with, if that was an error too.
     """
 
     def __init__(
-        self, message: str, *, code: int, data: Any = None, client: str | None = None, fix: str | None = None
+        self,
+        message: str,
+        *,
+        code: int,
+        data: Any = None,
+        status: int | None = None,
+        client: str | None = None,
     ) -> None:
-        super().__init__(f"the server answered with error {code}: {message}", client=client, fix=fix)
+        http = f" (HTTP {status})" if status and status >= 300 else ""
+        super().__init__(f"the server answered with error {code}{http}: {message}", client=client)
+        self.status = status
         self.code = code
         self.message = redact(message)
         self.data = data

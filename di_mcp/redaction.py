@@ -3,6 +3,7 @@
 import json
 import weakref
 from collections.abc import Iterable
+from typing import Any
 from urllib.parse import quote
 
 MASK = "***"
@@ -19,7 +20,10 @@ class Secrets:
 
     def __init__(self, values: Iterable[str]) -> None:
         self.spellings = frozenset(
-            spelling for value in values for spelling in _spellings(value) if len(spelling) >= _SHORTEST_SECRET
+            spelling
+            for value in values
+            for spelling in _spellings(value)
+            if len(spelling) >= _SHORTEST_SECRET
         )
         if self.spellings:
             _known.add(weakref.ref(self, _known.discard))
@@ -38,6 +42,15 @@ def redact(text: str) -> str:
     for secret in sorted(found, key=len, reverse=True):
         text = text.replace(secret, MASK)
     return text
+
+
+def redact_json(value: Any) -> Any:
+    """Return a copy of a JSON value with every known secret in its strings masked."""
+    if isinstance(value, dict):
+        return {key: redact_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [redact_json(item) for item in value]
+    return redact(value) if isinstance(value, str) else value
 
 
 def printable(text: str) -> str:

@@ -1,0 +1,87 @@
+"""The blinker signals of one container."""
+
+import inspect
+import itertools
+import logging
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import blinker
+
+from di_mcp.errors import UsageError
+
+logger = logging.getLogger("di_mcp.events")
+Receiver = TypeVar("Receiver", bound=Callable[..., Any])
+
+
+class Signal(blinker.Signal):
+    """A signal whose receivers cannot stop each other, or the sender."""
+
+    def connect(self, receiver: Receiver, sender: Any = blinker.ANY, weak: bool = True) -> Receiver:
+        if inspect.iscoroutinefunction(receiver):
+            raise UsageError(
+                f"The signal receiver {receiver!r} is async, and signals are sent synchronously.",
+                fix="Connect a plain function that hands over with asyncio.run_coroutine_threadsafe().",
+            )
+        return super().connect(receiver, sender, weak)
+
+    def send(self, sender: Any = None, /, **kwargs: Any) -> list[tuple[Callable[..., Any], Any]]:
+        results = []
+        for receiver in () if self.is_muted else self.receivers_for(sender):
+            try:
+                results.append((receiver, receiver(sender, **kwargs)))
+            except Exception:
+                logger.exception("The signal receiver %r failed for %r", receiver, sender)
+        return results
+
+
+class ChangeSignal(Signal):
+    """A signal that stamps its senders, which is what caches compare.
+
+    Receivers run in no defined order. Stamping comes before all of them, so that whoever hears of a
+    change already finds the cache stale.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._clock = itertools.count(1)
+        self._stamps: dict[str | None, int] = {}
+
+    def send(self, sender: Any = None, /, **kwargs: Any) -> list[tuple[Callable[..., Any], Any]]:
+        name = getattr(sender, "name", sender)
+        self._stamps[name if isinstance(name, str) else None] = next(self._clock)
+        return super().send(sender, **kwargs)
+
+    def stamp(self, name: str) -> int:
+        """Return a number that changes whenever the signal is sent for `name`, or for no name."""
+        return self._stamps.get(name, 0) + self._stamps.get(None, 0)
+
+
+class MCPEvents:
+    """One container's signals. The sender is always the client's name.
+
+    Receivers run where the signal is sent, usually on the I/O thread, and must not block. blinker
+    holds them weakly unless they are connected with `weak=False`.
+
+    Attributes:
+        tools_changed: The client's tools may have changed. Sending it invalidates the cache.
+        prompts_changed: The client's prompts may have changed.
+        resources_changed: The client's list of resources may have changed.
+        resource_updated: A resource that is listened to changed. Carries `uri`.
+        connected: A connection is ready. Carries `info`.
+        disconnected: A connection ended. Carries `error`, which is None after a close on purpose.
+        log: The server logged. Carries `level`, `logger` and `data`.
+        progress: A request advanced. Carries `token`, `progress`, `total` and `message`.
+        tool_called: A provider's call ended. Carries `call`, `result`, `error` and `duration`.
+    """
+
+    def __init__(self) -> None:
+        self.tools_changed = ChangeSignal()
+        self.prompts_changed = Signal()
+        self.resources_changed = Signal()
+        self.resource_updated = Signal()
+        self.connected = Signal()
+        self.disconnected = Signal()
+        self.log = Signal()
+        self.progress = Signal()
+        self.tool_called = Signal()

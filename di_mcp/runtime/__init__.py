@@ -1,0 +1,26 @@
+"""The private I/O loop, and the ways across to it and back."""
+
+from di_mcp.runtime.backoff import Backoff
+from di_mcp.runtime.channel import Channel
+from di_mcp.runtime.io import Runtime
+from di_mcp.runtime.jobs import Job, has_caller
+from di_mcp.runtime.sync import blocking, iterate_blocking, run_blocking
+from di_mcp.runtime.tasks import TaskSet, in_empty_context
+from di_mcp.runtime.user_code import call_user, call_user_off_loop
+from di_mcp.runtime.waiting import on_io_thread
+
+__all__ = [
+    "Backoff",
+    "Channel",
+    "Job",
+    "Runtime",
+    "TaskSet",
+    "blocking",
+    "call_user",
+    "call_user_off_loop",
+    "has_caller",
+    "in_empty_context",
+    "iterate_blocking",
+    "on_io_thread",
+    "run_blocking",
+]

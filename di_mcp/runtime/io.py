@@ -1,0 +1,137 @@
+"""The owner of a container's I/O thread."""
+
+import asyncio
+import atexit
+import logging
+import threading
+from collections.abc import Awaitable, Callable
+from contextvars import Context
+from typing import Any, TypeVar
+
+from di_mcp.errors import ClientClosedError
+from di_mcp.runtime.fork import reset_after_fork
+from di_mcp.runtime.jobs import Job
+from di_mcp.runtime.sync import run_blocking
+from di_mcp.runtime.threads import LoopThread
+from di_mcp.runtime.user_code import helper
+from di_mcp.runtime.waiting import Waiter, own_mailbox
+
+logger = logging.getLogger("di_mcp.runtime")
+T = TypeVar("T")
+
+# Closers have shorter deadlines of their own; this one is for a user's hook that never returns.
+_CLOSE_TIMEOUT = 20.0
+
+_running: set["Runtime"] = set()
+
+
+class Runtime:
+    """One private event loop for all I/O. It starts on first use, and again after a fork or `reopen`.
+
+    Attributes:
+        closers: Awaited on the loop, side by side, before it stops.
+        services: Run in the background whenever the loop does.
+        on_reopen: Called before a closed runtime takes work again.
+    """
+
+    closers: set[Callable[[], Awaitable[None]]]
+    _thread: LoopThread | None
+
+    def __init__(self) -> None:
+        self.closed = False
+        self.services: list[Callable[[], Awaitable[None]]] = []
+        self.on_reopen: list[Callable[[], None]] = []
+        self._after_fork()
+        reset_after_fork(self)
+
+    def run(self, function: Callable[..., Awaitable[T]], *args: Any) -> Awaitable[T]:
+        """Run `function(*args)` on the I/O loop. Cancelling the wait cancels the work."""
+        waiter = Waiter()
+        job = Job(function, args, waiter.wake, waiter.mailbox)
+        (self._thread or self.start()).start_job(job)
+        return job.wait(waiter)
+
+    def submit(
+        self,
+        function: Callable[..., Awaitable[T]],
+        *args: Any,
+        on_done: Callable[[Job[T]], object] | None = None,
+    ) -> Job[T]:
+        """Start `function(*args)` on the I/O loop without waiting for it."""
+        job = Job(function, args, on_done or _log_failure, own_mailbox() if on_done else None)
+        (self._thread or self.start()).start_job(job)
+        return job
+
+    def submit_if_running(self, function: Callable[[], Awaitable[object]]) -> None:
+        """Start clean-up work, of which there is none to do once the loop has stopped."""
+        if (thread := self._thread) is not None:
+            Context().run(lambda: thread.start_job(Job(function, (), _log_failure, None)))
+
+    @property
+    def is_running(self) -> bool:
+        return self._thread is not None
+
+    def start(self) -> LoopThread:
+        with self._lock:
+            if self.closed:
+                raise ClientClosedError(
+                    "The container was shut down.", fix="Call init_resources() to use it again."
+                )
+            if self._thread is None:
+                self._thread = LoopThread("io")
+                _running.add(self)
+                for service in self.services:
+                    Context().run(self.submit, service)
+            return self._thread
+
+    def reopen(self) -> None:
+        if self.closed:
+            for reset in self.on_reopen:
+                reset()
+            self.closed = False
+
+    async def close(self) -> None:
+        """Run the closers and stop the thread. Further work is refused until `reopen`."""
+        with self._lock:
+            self.closed = True
+            thread, self._thread = self._thread, None
+        if thread is None:
+            return
+        try:
+            waiter = Waiter()
+            thread.start_job(Job(self._run_closers, (), waiter.wake, waiter.mailbox))
+            await waiter
+        finally:
+            _running.discard(self)
+            await thread.stop()
+        if not _running:
+            await helper.stop_if_idle()
+
+    async def _run_closers(self) -> None:
+        closers, self.closers = self.closers, set()
+        async with asyncio.timeout(_CLOSE_TIMEOUT):
+            outcomes = await asyncio.gather(*(close() for close in closers), return_exceptions=True)
+        for outcome in outcomes:
+            if isinstance(outcome, Exception):
+                logger.error("Closing a client failed", exc_info=outcome)
+
+    def _after_fork(self) -> None:
+        self._lock = threading.RLock()
+        self._thread = None
+        self.closers = set()
+        _running.discard(self)
+
+
+def _log_failure(job: Job[Any]) -> None:
+    try:
+        job.result()
+    except (ClientClosedError, asyncio.CancelledError):
+        pass
+    except Exception:
+        logger.exception("Background work failed")
+
+
+@atexit.register
+def _close_all() -> None:
+    for runtime in _running.copy():
+        run_blocking(runtime.close())

@@ -1,0 +1,124 @@
+"""A coroutine function that runs on another thread's loop, with a copy of the caller's context."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar, copy_context
+from typing import Any, Generic, TypeVar
+
+from di_mcp.errors import MCPError
+from di_mcp.runtime.waiting import Mailbox, Waiter
+
+T = TypeVar("T")
+
+
+class Caller:
+    """Where a job came from: the loop that awaits it, for as long as one does."""
+
+    __slots__ = ("mailbox",)
+
+    def __init__(self, mailbox: Mailbox | None) -> None:
+        self.mailbox = mailbox
+
+
+current_caller: ContextVar[Caller | None] = ContextVar("di_mcp_caller", default=None)
+
+
+def has_caller() -> bool:
+    """Tell whether this task works for a particular call, rather than in the background."""
+    return current_caller.get() is not None
+
+
+class Job(Generic[T]):
+    """One piece of work on another loop. `on_done` is called exactly once, from any thread."""
+
+    __slots__ = (
+        "_args",
+        "_caller",
+        "_context",
+        "_error",
+        "_function",
+        "_on_done",
+        "_running",
+        "_target",
+        "_task",
+        "_value",
+    )
+    _value: T
+
+    def __init__(
+        self,
+        function: Callable[..., Awaitable[T]],
+        args: tuple[Any, ...],
+        on_done: Callable[["Job[T]"], object],
+        origin: Mailbox | None,
+    ) -> None:
+        self._function = function
+        self._args = args
+        self._on_done = on_done
+        self._caller = Caller(origin)
+        self._context = copy_context()
+        self._task: asyncio.Task[None] | None = None
+        self._error: BaseException | None = None
+
+    def send_to(self, target: Mailbox, running: set["Job[Any]"]) -> None:
+        """Start on the target's loop. The job stays in `running` until it is done."""
+        self._target = target
+        self._running = running
+        running.add(self)
+        target.post(self._begin)
+
+    def cancel(self) -> None:
+        """Stop the work, whose result nobody wants any more."""
+        self._caller.mailbox = None
+        if self in self._running:
+            self._target.post(self._cancel_task)
+
+    def fail(self, error: BaseException) -> None:
+        self._finish(error)
+
+    def result(self) -> T:
+        """Return the value or raise the error, once the job is done."""
+        if self._error is None:
+            return self._value
+        try:
+            raise self._error
+        finally:
+            self._error = None  # The traceback leads back here.
+
+    async def wait(self, waiter: Waiter) -> T:
+        """Return the result once `waiter` is woken. An interrupted wait cancels the work."""
+        try:
+            await waiter
+        except BaseException:
+            self.cancel()
+            raise
+        return self.result()
+
+    def _begin(self) -> None:
+        if self in self._running:
+            self._task = self._target.loop.create_task(self._run(), context=self._context)
+
+    async def _run(self) -> None:
+        current_caller.set(self._caller)
+        try:
+            self._value = await self._function(*self._args)
+        except BaseException as error:  # Even SystemExit belongs to the caller, not to this loop.
+            if isinstance(error, MCPError) and error.__suppress_context__:
+                error.__context__ = None  # A hidden context may hold what the message masks.
+            self._finish(error)
+        else:
+            self._finish(None)
+
+    def _cancel_task(self) -> None:
+        if self._task is not None:
+            self._task.add_done_callback(lambda _: self._finish(asyncio.CancelledError()))
+            self._task.cancel()
+
+    def _finish(self, error: BaseException | None) -> None:
+        try:
+            self._running.remove(self)  # Atomic, so only one of two racing threads goes on.
+        except KeyError:
+            return
+        self._error = error
+        self._task = self._caller.mailbox = None
+        self._on_done(self)
