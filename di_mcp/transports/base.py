@@ -1,0 +1,187 @@
+"""What all transports share: matching replies to requests."""
+
+import asyncio
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from di_mcp.errors import (
+    ClientClosedError,
+    ConnectError,
+    LimitError,
+    MCPError,
+    ProtocolError,
+    ToolArgumentsError,
+    UsageError,
+)
+from di_mcp.redaction import excerpt
+from di_mcp.runtime import TaskSet
+from di_mcp.transports import wire
+from di_mcp.transports.wire import Message, RequestId
+
+logger = logging.getLogger("di_mcp.transports")
+Headers = Mapping[str, str] | None
+
+OUTCOME_UNKNOWN = "The outcome is unknown: the request may have run, and was not sent again."
+RETRY_ADVICE = "Check whether it took effect. If the tool is safe to repeat, list it under `tools.retry`."
+
+
+class ConnectionGoneError(ConnectError):
+    """The process or session ended before it took the request, so a new one may be given it."""
+
+
+class UnreachableError(ConnectError):
+    """No connection could be made. A session on the server may well have survived."""
+
+
+class Refusal(dict[str, Any]):
+    """A JSON-RPC error that came with an HTTP error status."""
+
+    status: int
+
+
+class Transport(ABC):
+    """One connection. It lives on the I/O loop, and is not used again once it is lost or closed.
+
+    Attributes:
+        on_message: Gets the server's requests and notifications.
+        on_lost: Called when the connection ends by itself.
+        is_duplex: Whether one channel carries everything, so that closing a stream cancels nothing.
+    """
+
+    is_duplex = True
+
+    def __init__(self, client: str, max_message_size: int) -> None:
+        self.client = client
+        self.max_message_size = max_message_size
+        self.on_message: Callable[[Message], None] = lambda message: None
+        self.on_lost: Callable[[MCPError], None] = lambda error: None
+        self._pending: dict[RequestId, asyncio.Future[Message]] = {}
+        self._tasks = TaskSet()
+        self._loop = asyncio.get_running_loop()
+        self._gone: str | None = None
+
+    @property
+    def is_alive(self) -> bool:
+        """Safe to read from any thread."""
+        return self._gone is None
+
+    @abstractmethod
+    async def open(self) -> None: ...
+
+    @abstractmethod
+    async def request(self, message: Message, headers: Headers = None) -> Message:
+        """Send a request and return its reply, error or not. The caller sets the deadline."""
+
+    @abstractmethod
+    async def notify(self, message: Message, headers: Headers = None) -> None:
+        """Send a message that gets no reply: a notification, or our answer to the server."""
+
+    async def close(self) -> None:
+        self._gone = self._gone or "the connection was closed."
+        self._fail_pending(
+            ClientClosedError(
+                "the client was closed while the request was under way; it may have run.", client=self.client
+            )
+        )
+        await self._release()
+        await self._tasks.cancel()
+
+    async def settle(self) -> None:
+        """Wait until the requests under way have ended. Each has a deadline of its own."""
+        if self._pending:
+            await asyncio.wait(list(self._pending.values()))
+
+    def diagnosis(self) -> str:
+        """Return what else is known that may explain a failure."""
+        return ""
+
+    @abstractmethod
+    async def _release(self) -> None: ...
+
+    def _encode(self, message: Message) -> bytes:
+        if self._gone is not None:
+            raise ConnectionGoneError(self._gone, client=self.client)
+        try:
+            return wire.encode(message)
+        except ValueError as error:
+            kind = ToolArgumentsError if message.get("method") == "tools/call" else UsageError
+            raise kind(
+                f"the request cannot be written as JSON: {error}",
+                client=self.client,
+                fix="Pass only JSON values as arguments, metadata and forwarded context.",
+            ) from None
+
+    def _expect(self, request_id: RequestId) -> asyncio.Future[Message]:
+        self._pending[request_id] = self._loop.create_future()
+        return self._pending[request_id]
+
+    def _deliver(self, message: Message) -> None:
+        if "method" in message:
+            try:
+                self.on_message(message)
+            except Exception:
+                logger.exception("Client %r: a message from the server could not be handled", self.client)
+            return
+        request_id = message.get("id")
+        if request_id is None and len(self._pending) == 1 and "error" in message and self.is_duplex:
+            self._answer_without_id(message)
+        elif (reply := self._awaited_reply(request_id)) is not None:
+            reply.set_result(message)
+        else:
+            logger.debug("Client %r: dropped a reply that nobody waits for", self.client)
+
+    def _answer_without_id(self, message: Message) -> None:
+        # Such an error may be about a notification. Only a parse error is surely about the request.
+        error = message["error"]
+        if isinstance(error, dict) and error.get("code") in (-32700, -32600):
+            self._deliver({**message, "id": next(iter(self._pending))})
+        else:
+            logger.warning("Client %r: the server reported an error: %s", self.client, excerpt(str(error)))
+
+    def _awaited_reply(self, request_id: object) -> asyncio.Future[Message] | None:
+        if not isinstance(request_id, int | float | str):
+            return None
+        reply = self._pending.get(request_id)  # type: ignore[arg-type]
+        if reply is None and isinstance(request_id, str) and request_id.isdecimal() and len(request_id) < 20:
+            reply = self._pending.get(int(request_id))  # Some servers turn our numbers into strings.
+        return None if reply is None or reply.done() else reply
+
+    def _fail(self, request_id: object, error: MCPError) -> bool:
+        reply = self._awaited_reply(request_id)
+        if reply is not None:
+            reply.set_exception(error)
+        return reply is not None
+
+    def _fail_pending(self, error: MCPError) -> None:
+        for request_id in list(self._pending):
+            self._fail(request_id, error.copy())
+
+    def _reject(self, head: bytes, tail: bytes, error: MCPError) -> bool:
+        """Fail the request that an unreadable message answers, if that can be told."""
+        if not wire.looks_like_reply(head):
+            return False
+        request_id = wire.sniff_id(head, tail)
+        if request_id is None and len(self._pending) == 1:
+            request_id = next(iter(self._pending))
+        return self._fail(request_id, error)
+
+    def _too_large(self) -> LimitError:
+        return LimitError(
+            f"a message from the server is larger than max_message_size ({self.max_message_size} bytes).",
+            client=self.client,
+            fix="Ask the server for less, or raise `max_message_size`.",
+        )
+
+    def _unreadable(self, data: bytes, cause: ValueError) -> MCPError:
+        if isinstance(cause, wire.TooDeepError):
+            return LimitError(
+                f"a message from the server is nested deeper than {wire.MAX_NESTING} levels.",
+                client=self.client,
+            )
+        return ProtocolError(
+            f"the server's reply is not JSON-RPC: {excerpt(data[:4096].decode(errors='replace'))}",
+            client=self.client,
+            fix="Check that this is an MCP server, and that nothing in between rewrites its replies.",
+        )

@@ -1,0 +1,55 @@
+"""What the two HTTP transports share."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import httpx
+
+from di_mcp.transports import wire
+from di_mcp.transports.base import Refusal, Transport
+from di_mcp.transports.http.body import chunks, read_up_to
+from di_mcp.transports.http.endpoint import Endpoint
+from di_mcp.transports.http.sse import Event, EventTooLargeError, SSEParser
+
+EVENT_STREAM = "text/event-stream"
+_ERROR_BODY_LIMIT = 2**20
+
+
+class HTTPTransport(Transport):
+    def __init__(self, endpoint: Endpoint, max_message_size: int) -> None:
+        super().__init__(endpoint.client, max_message_size)
+        self._endpoint = endpoint
+
+    async def _read_body(self, response: httpx.Response) -> bytes:
+        try:
+            body = await read_up_to(response, self.max_message_size)
+        except httpx.HTTPError as error:
+            raise self._endpoint.broken(error) from None
+        if len(body) > self.max_message_size:
+            raise self._too_large()
+        return body
+
+    async def _read_events(
+        self, response: httpx.Response, parser: SSEParser, take: Callable[[Event], None]
+    ) -> None:
+        try:
+            async for chunk in chunks(response):
+                for event in parser.feed(chunk):
+                    take(event)
+        except httpx.HTTPError as error:
+            raise self._endpoint.broken(error) from None
+        except EventTooLargeError:
+            raise self._too_large() from None
+
+    async def _read_refusal(self, response: httpx.Response) -> Refusal:
+        """Return the JSON-RPC error in an unwanted response, or raise the error that describes it."""
+        body = b""
+        with suppress(httpx.HTTPError):
+            body = await read_up_to(response, _ERROR_BODY_LIMIT)
+        with suppress(ValueError):
+            (message,) = wire.decode(body)
+            if isinstance(message.get("error"), dict) and "code" in message["error"]:
+                refusal = Refusal(message)
+                refusal.status = response.status_code
+                return refusal
+        raise self._endpoint.refused(response, body)

@@ -1,0 +1,176 @@
+"""One caller's way to a URL: its headers and cookies, redirects, and HTTP failures as our errors."""
+
+import base64
+import logging
+import re
+from collections.abc import Mapping
+
+import httpx
+
+from di_mcp.errors import (
+    AuthError,
+    ConfigError,
+    HTTPStatusError,
+    MCPError,
+    OutcomeUnknownError,
+    ProtocolError,
+    UsageError,
+)
+from di_mcp.redaction import MASK, excerpt, redact
+from di_mcp.runtime import on_io_thread
+from di_mcp.transports.base import OUTCOME_UNKNOWN, RETRY_ADVICE, UnreachableError
+from di_mcp.transports.http.body import media_type
+
+MAX_REDIRECTS = 5
+# 303 is missing: it says that the request was handled, so following it could run a tool twice.
+_REDIRECTS = frozenset({301, 302, 307, 308})
+_NEVER_SENT = (
+    httpx.ConnectError,
+    httpx.ConnectTimeout,
+    httpx.PoolTimeout,
+    httpx.ProxyError,
+    httpx.UnsupportedProtocol,
+)
+_LINE_BREAK = re.compile(r"[\r\n\0]")
+
+
+class Endpoint:
+    def __init__(
+        self,
+        client: str,
+        http: httpx.AsyncClient,
+        *,
+        url: str,
+        headers: Mapping[str, str],
+        auth: httpx.Auth | None,
+        connect_timeout: float,
+    ) -> None:
+        self.client = client
+        self.url = httpx.URL(url).copy_merge_params(http.params) if http.params else httpx.URL(url)
+        self._http = http
+        self._auth = auth or httpx.USE_CLIENT_DEFAULT
+        self._cookies = httpx.Cookies(http.cookies if _has_only_own_cookies(http) else None)
+        self._has_cookies = bool(self._cookies)
+        # A stream may be quiet for hours. Each request has a deadline of its own, further up.
+        self._extensions = {
+            "timeout": {"connect": connect_timeout, "read": None, "write": None, "pool": None}
+        }
+        self._headers = {**http.headers, "accept-encoding": "gzip"}
+        if self.url.userinfo:
+            login = base64.b64encode(f"{self.url.username}:{self.url.password}".encode()).decode()
+            self._headers["authorization"] = f"Basic {login}"
+            self.url = self.url.copy_with(userinfo=b"")
+        self._headers.update((name.lower(), value) for name, value in headers.items())
+
+    async def send(
+        self, method: str, headers: Mapping[str, str], body: bytes | None = None, url: httpx.URL | None = None
+    ) -> httpx.Response:
+        """Return the response with its body unread. The caller closes it. Header names are lower-case."""
+        url = url or self.url
+        for _ in range(MAX_REDIRECTS + 1):
+            response = await self._send_once(method, url, {**self._headers, **headers}, body)
+            if response.status_code not in _REDIRECTS or "location" not in response.headers:
+                return response
+            await response.aclose()
+            url = self.same_origin(
+                url, response.headers["location"], f"redirects (HTTP {response.status_code})"
+            )
+        raise ProtocolError(
+            f"{shown(self.url)} redirects more than {MAX_REDIRECTS} times.",
+            client=self.client,
+            fix="Correct `url`.",
+        )
+
+    def same_origin(self, base: httpx.URL, reference: str, verb: str) -> httpx.URL:
+        """Resolve a URL that the server gave, refusing one that would take our headers elsewhere."""
+        try:
+            target = base.join(reference)
+        except httpx.InvalidURL:
+            raise ProtocolError(f"{shown(base)} {verb} to an invalid URL.", client=self.client) from None
+        if (target.scheme, target.host, target.port) != (base.scheme, base.host, base.port):
+            raise ProtocolError(
+                f"{shown(base)} {verb} to {shown(target)}, which is another origin. Nothing was sent there.",
+                client=self.client,
+                fix="If you trust that address, make it the client's `url`.",
+            )
+        return target
+
+    def broken(self, error: httpx.HTTPError) -> MCPError:
+        """Translate a failure of the connection."""
+        cause = excerpt(str(error)) or type(error).__name__
+        if isinstance(error, _NEVER_SENT):
+            fix = "Check `url`, the proxy settings, and that the server is running."
+            if "CERTIFICATE_VERIFY_FAILED" in cause:
+                fix = "Check the host name in `url`. For a private authority, set `tls.ca_bundle`."
+            return UnreachableError(
+                f"cannot connect to {shown(self.url)}: {cause}", client=self.client, fix=fix
+            )
+        if isinstance(error, httpx.DecodingError):
+            return ProtocolError(cause, client=self.client)
+        return OutcomeUnknownError(
+            f"the connection to {shown(self.url)} broke: {cause}\n{OUTCOME_UNKNOWN}",
+            client=self.client,
+            fix=RETRY_ADVICE,
+        )
+
+    def refused(self, response: httpx.Response, body: bytes) -> MCPError:
+        """Describe a response that is not the one the protocol asks for."""
+        status = response.status_code
+        quote = excerpt(body[:8192].decode(errors="replace"), 200)
+        reason = (
+            f"{shown(response.url)} answered HTTP {status} with {media_type(response) or 'no content type'}"
+        )
+        reason += f": {quote}" if quote else "."
+        if status in (401, 403):
+            fix = "Check the client's credentials (`auth` or `headers`) and what they are allowed to do."
+            return AuthError(reason, status=status, client=self.client, fix=fix)
+        fix = "Check that `url` is the server's MCP endpoint."
+        if status < 300:
+            return ProtocolError(reason, client=self.client, fix=fix)
+        if status == 429 or status >= 500:
+            fix = "See the server's log, or try again later. The request may have run."
+        return HTTPStatusError(reason, status=status, client=self.client, fix=fix)
+
+    async def _send_once(
+        self, method: str, url: httpx.URL, headers: dict[str, str], body: bytes | None
+    ) -> httpx.Response:
+        if _LINE_BREAK.search("".join(headers) + "".join(headers.values())):
+            raise UsageError("a header holds a line break, so nothing was sent.", client=self.client)
+        encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
+        request = httpx.Request(method, url, headers=encoded, content=body, extensions=self._extensions)
+        if self._has_cookies:
+            self._cookies.set_cookie_header(request)
+        try:
+            response = await self._http.send(request, stream=True, auth=self._auth, follow_redirects=False)
+        except httpx.HTTPError as error:
+            raise self.broken(error) from None
+        except ConfigError as error:
+            raise (
+                error if error.client else ConfigError(error.reason, client=self.client, fix=error.fix)
+            ) from None
+        if "set-cookie" in response.headers:
+            self._cookies.extract_cookies(response)
+            self._has_cookies = True
+        return response
+
+
+def shown(url: httpx.URL) -> str:
+    """Return the URL without its login and with its query values masked."""
+    query = "&".join(f"{name}={MASK}" for name in url.params)
+    return redact(str(url.copy_with(userinfo=b"", query=None, fragment=None))) + (
+        f"?{query}" if query else ""
+    )
+
+
+def _has_only_own_cookies(http: httpx.AsyncClient) -> bool:
+    # A factory's cookies have no domain. Those that servers set belong to some other caller.
+    return all(not cookie.domain for cookie in http.cookies.jar)
+
+
+def _mask_our_urls(record: logging.LogRecord) -> bool:
+    if on_io_thread() and isinstance(record.args, tuple):
+        record.args = tuple(shown(arg) if isinstance(arg, httpx.URL) else arg for arg in record.args)
+    return True
+
+
+logging.getLogger("httpx").addFilter(_mask_our_urls)

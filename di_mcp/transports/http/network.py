@@ -1,0 +1,209 @@
+"""The default httpx client: aiohttp's connection pool underneath, with a client's TLS and proxy settings.
+
+httpx's own pool slows down as callers grow. httpx-aiohttp reports a dropped connection as one that was
+never made, which would let a tool call be sent twice; hence this adapter.
+"""
+
+import base64
+import functools
+import ipaddress
+import os
+import ssl
+import urllib.request
+from collections.abc import AsyncIterator
+from typing import Any
+
+import aiohttp
+import httpx
+import yarl
+
+from di_mcp.config import ClientSettings, TLSSettings
+from di_mcp.errors import ConfigError
+from di_mcp.version import __version__
+
+# Below the 5 s of uvicorn and Node, so that a request does not race the server's closing.
+_KEEP_ALIVE = 4.0
+_NO_TIMEOUT = aiohttp.ClientTimeout(total=None)
+_NEVER_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ClientHttpProxyError, aiohttp.InvalidURL)
+
+
+class PooledTransport(httpx.AsyncBaseTransport):
+    """Raises `httpx.ConnectError` only for a request of which nothing was sent."""
+
+    def __init__(self, settings: ClientSettings) -> None:
+        self._settings = settings
+        self._session: aiohttp.ClientSession | None = None
+        self._tls: ssl.SSLContext | None = None
+        self._route = functools.lru_cache(maxsize=32)(self._find_route)
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        self._session = self._session or _new_session()
+        url, options, extra_headers = self._route(str(request.url))
+        body = await request.aread()
+        headers = [
+            (name.decode("latin-1"), value.decode(errors="replace"))
+            for name, value in request.headers.raw
+            if name.lower() != b"transfer-encoding"
+        ]
+        try:
+            response = await self._session.request(
+                request.method,
+                url,
+                headers=headers + extra_headers,
+                data=_Body(body) if body else None,
+                allow_redirects=False,
+                timeout=_timeout(**request.extensions.get("timeout", {})),
+                **options,
+            )
+        except (aiohttp.ClientError, OSError) as error:
+            raise _translate(error) from None
+        return httpx.Response(response.status, headers=response.raw_headers, stream=_ResponseStream(response))
+
+    async def aclose(self) -> None:
+        session, self._session = self._session, None
+        if session is not None:
+            await session.close()
+
+    def _find_route(self, address: str) -> tuple[yarl.URL, dict[str, Any], list[tuple[str, str]]]:
+        url = yarl.URL(address, encoded=True).with_user(None)
+        options: dict[str, Any] = {}
+        headers = []
+        if url.scheme == "https":
+            options["ssl"] = self._tls = self._tls or _tls_context(self._settings.tls)
+        if (proxy := _proxy_for(url, self._settings)) is not None:
+            options["proxy"] = proxy.with_user(None)
+            if proxy.user is not None:
+                login = base64.b64encode(f"{proxy.user}:{proxy.password or ''}".encode()).decode()
+                headers = [("Proxy-Authorization", f"Basic {login}")]
+            if url.scheme == "https":  # For the CONNECT alone: the server must not see it.
+                options["proxy_headers"], headers = dict(headers), []
+        return url, options, headers
+
+
+class _Body(aiohttp.BytesPayload):
+    def __init__(self, value: bytes) -> None:
+        # BytesPayload warns above 1 MiB, for a copy that encoding the message has outweighed already.
+        super().__init__(b"")
+        self._value, self._size = value, len(value)
+
+
+class _ResponseStream(httpx.AsyncByteStream):
+    def __init__(self, response: aiohttp.ClientResponse) -> None:
+        self._response = response
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        try:
+            while chunk := await self._response.content.readany():
+                yield chunk
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+            raise httpx.ReadError(str(error)) from None
+
+    async def aclose(self) -> None:
+        self._response.release()
+
+
+class _NoCookies(httpx.Cookies):
+    def extract_cookies(self, response: httpx.Response) -> None:
+        """Keep none: callers share the client, and each has a jar of its own."""
+
+
+def new_http_client(settings: ClientSettings) -> httpx.AsyncClient:
+    client = httpx.AsyncClient(
+        transport=PooledTransport(settings),
+        headers={"User-Agent": f"di-mcp/{__version__}"},
+        timeout=settings.timeout,
+    )
+    client._cookies = _NoCookies()  # The public setter would copy it into an ordinary jar.
+    return client
+
+
+def _new_session() -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        auto_decompress=False,
+        skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+        max_field_size=65_536,
+    )
+
+
+@functools.lru_cache(maxsize=32)
+def _timeout(
+    connect: float | None = None, read: float | None = None, **_: float | None
+) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(connect=connect, sock_read=read) if connect or read else _NO_TIMEOUT
+
+
+def _translate(error: Exception) -> httpx.TransportError:
+    if isinstance(error, aiohttp.ConnectionTimeoutError):
+        return httpx.ConnectTimeout("no connection within the time allowed")
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return httpx.ProxyError(f"the proxy answered HTTP {error.status}")
+    if isinstance(error, _NEVER_CONNECTED):
+        return httpx.ConnectError(
+            str(error.os_error if isinstance(error, aiohttp.ClientConnectorError) else error)
+        )
+    if isinstance(error, TimeoutError):
+        return httpx.ReadTimeout("no reply within the time allowed")
+    # A response error's own text quotes the URL.
+    return httpx.ReadError(error.message if isinstance(error, aiohttp.ClientResponseError) else str(error))
+
+
+def _proxy_for(url: yarl.URL, settings: ClientSettings) -> yarl.URL | None:
+    address = settings.proxy
+    if address is None and settings.trust_env and not _is_loopback(url.host or ""):
+        proxies = urllib.request.getproxies_environment()
+        if not _is_exempt(url, proxies):
+            address = proxies.get(url.scheme) or proxies.get("all")
+    if not address:
+        return None
+    proxy = yarl.URL(address if "://" in address else f"http://{address}")
+    if proxy.scheme not in {"http", "https"}:
+        raise httpx.ProxyError(f"a {proxy.scheme} proxy needs an http_client_factory of your own")
+    return proxy
+
+
+def _is_exempt(url: yarl.URL, proxies: dict[str, str]) -> bool:
+    if urllib.request.proxy_bypass_environment(f"{url.host}:{url.port}", proxies):  # type: ignore[attr-defined]
+        return True
+    return any(_in_network(url.host or "", entry.strip()) for entry in proxies.get("no", "").split(","))
+
+
+def _is_loopback(host: str) -> bool:
+    return host == "localhost" or _in_network(host, "127.0.0.0/8") or _in_network(host, "::1")
+
+
+def _in_network(host: str, network: str) -> bool:
+    try:
+        return ipaddress.ip_address(host) in ipaddress.ip_network(network, strict=False)
+    except ValueError:
+        return False
+
+
+def _tls_context(tls: TLSSettings) -> ssl.SSLContext:
+    if tls == TLSSettings():
+        return _default_tls_context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+    try:
+        if tls.ca_bundle is None or not tls.verify:
+            context = httpx.create_ssl_context(verify=tls.verify)
+        elif tls.ca_bundle.is_dir():
+            context = ssl.create_default_context(capath=tls.ca_bundle)
+        else:
+            context = ssl.create_default_context(cafile=tls.ca_bundle)
+        if tls.cert is not None:
+            # With no password at all, OpenSSL would ask for one on the terminal.
+            password = tls.key_password.get_secret_value() if tls.key_password else ""
+            context.load_cert_chain(tls.cert, tls.key, password)
+    except OSError as error:
+        files = ", ".join(str(path) for path in (tls.ca_bundle, tls.cert, tls.key) if path)
+        raise ConfigError(
+            f"the TLS files ({files}) cannot be loaded: {error}",
+            fix="Check that they exist and are PEM, and that `tls.key_password` fits the key.",
+        ) from None
+    return context
+
+
+@functools.cache
+def _default_tls_context(*_variables: str | None) -> ssl.SSLContext:
+    # Loading the certificates holds up the loop, so all clients share one context.
+    return httpx.create_ssl_context()

@@ -1,0 +1,127 @@
+"""HTTP+SSE, the transport of 2024-11-05: one stream down, and POSTs to the address that it names."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+import httpx
+
+from di_mcp.errors import (
+    ConnectError,
+    HTTPStatusError,
+    LimitError,
+    MCPError,
+    OutcomeUnknownError,
+    ProtocolError,
+)
+from di_mcp.transports import wire
+from di_mcp.transports.base import (
+    OUTCOME_UNKNOWN,
+    RETRY_ADVICE,
+    ConnectionGoneError,
+    Headers,
+    Refusal,
+    UnreachableError,
+)
+from di_mcp.transports.http.base import EVENT_STREAM, HTTPTransport
+from di_mcp.transports.http.body import media_type
+from di_mcp.transports.http.endpoint import Endpoint
+from di_mcp.transports.http.sse import Event, SSEParser
+from di_mcp.transports.wire import Message
+
+logger = logging.getLogger("di_mcp.transports")
+_EDGE = 256
+
+
+class OldSSETransport(HTTPTransport):
+    def __init__(self, endpoint: Endpoint, max_message_size: int) -> None:
+        super().__init__(endpoint, max_message_size)
+        self._post_url: asyncio.Future[httpx.URL] = self._loop.create_future()
+
+    async def open(self) -> None:
+        response = await self._endpoint.send("GET", {"accept": EVENT_STREAM})
+        if not response.is_success or media_type(response) != EVENT_STREAM:
+            try:
+                refusal = await self._read_refusal(response)
+            finally:
+                await response.aclose()
+            raise self._endpoint.refused(response, wire.encode(refusal["error"]))
+        self._tasks.spawn(self._listen(response))
+        await self._post_url
+
+    async def request(self, message: Message, headers: Headers = None) -> Message:
+        body = self._encode(message)
+        reply = self._expect(message["id"])
+        try:
+            return await self._post(body, headers) or await reply
+        finally:
+            del self._pending[message["id"]]
+            if not reply.cancel() and not reply.cancelled():
+                reply.exception()  # The POST failed too, and said so first.
+
+    async def notify(self, message: Message, headers: Headers = None) -> None:
+        if refusal := await self._post(self._encode(message), headers):
+            raise HTTPStatusError(
+                f"the server answered HTTP {refusal.status}: {refusal['error']}",
+                status=refusal.status,
+                client=self.client,
+            )
+
+    async def _release(self) -> None:
+        """Ending the stream, which a task holds, ends the session."""
+
+    async def _post(self, body: bytes, headers: Headers) -> Refusal | None:
+        own = {"content-type": "application/json"} | {
+            name.lower(): value for name, value in (headers or {}).items()
+        }
+        try:
+            response = await self._endpoint.send("POST", own, body, self._post_url.result())
+        except UnreachableError as error:
+            raise ConnectionGoneError(error.reason, client=self.client, fix=error.fix) from None
+        try:
+            if response.status_code in (404, 410):
+                raise ConnectionGoneError(
+                    f"the server does not know the session (HTTP {response.status_code}).", client=self.client
+                )
+            if not response.is_success:
+                return await self._read_refusal(response)
+            with suppress(MCPError, TimeoutError):
+                await asyncio.wait_for(self._read_body(response), 1)
+            return None
+        finally:
+            await response.aclose()
+
+    async def _listen(self, response: httpx.Response) -> None:
+        failure: MCPError = ProtocolError("the server ended the event stream.", client=self.client)
+        try:
+            await self._read_events(
+                response, SSEParser(self.max_message_size), lambda event: self._take(event, response.url)
+            )
+        except MCPError as error:
+            failure = error
+        finally:
+            await response.aclose()
+        if not self._post_url.done():
+            self._post_url.set_exception(failure)
+            return
+        self._gone = failure.reason.partition("\n")[0]
+        unknown = OutcomeUnknownError(
+            f"{self._gone}\n{OUTCOME_UNKNOWN}", client=self.client, fix=RETRY_ADVICE
+        )
+        self._fail_pending(failure if isinstance(failure, LimitError) else unknown)
+        self.on_lost(ConnectError(self._gone, client=self.client))
+
+    def _take(self, event: Event, base: httpx.URL) -> None:
+        if event.name == "endpoint" and not self._post_url.done():
+            reference = event.data.decode(errors="replace").strip()
+            self._post_url.set_result(self._endpoint.same_origin(base, reference, "directs messages"))
+        elif event.name == "message":
+            try:
+                messages = wire.decode(event.data)
+            except ValueError as cause:
+                error = self._unreadable(event.data, cause)
+                if not self._reject(event.data[:_EDGE], event.data[-_EDGE:], error):
+                    logger.warning("%s", error)
+                return
+            for message in messages:
+                self._deliver(message)

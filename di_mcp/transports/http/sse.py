@@ -1,0 +1,98 @@
+"""A parser for server-sent events."""
+
+from typing import NamedTuple
+
+_BOM = b"\xef\xbb\xbf"
+# Room for a field's name beside data of the largest size.
+_FIELD_ALLOWANCE = 16
+
+
+class EventTooLargeError(ValueError):
+    """An event, or one line of it, is past the limit."""
+
+
+class Event(NamedTuple):
+    name: str
+    data: bytes
+
+
+class SSEParser:
+    """Any chunking of the same bytes gives the same events. Lines end in CR, LF or CRLF only.
+
+    Attributes:
+        last_id: The id of the last whole event, from which a stream is resumed.
+        retry: The pause in seconds that the server asked for before reconnecting.
+    """
+
+    def __init__(self, limit: int) -> None:
+        self.last_id: bytes | None = None
+        self.retry: float | None = None
+        self._limit = limit
+        self.restart()
+
+    def restart(self) -> None:
+        """Begin a new stream: drop what is half read, and keep the id and the pause."""
+        self._parts: list[bytes] = []
+        self._line_size = self._data_size = 0
+        self._data: list[bytes] = []
+        self._name = ""
+        self._id = self.last_id
+        self._after_cr = False
+        self._at_start = True
+
+    def feed(self, chunk: bytes) -> list[Event]:
+        if not chunk:
+            return []
+        if self._after_cr:
+            chunk = chunk.removeprefix(b"\n")
+        self._after_cr = chunk.endswith(b"\r")
+        if b"\r" in chunk:
+            chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        *ended, rest = chunk.split(b"\n")
+        events = []
+        for part in ended:
+            self._add(part)
+            line, self._parts, self._line_size = b"".join(self._parts), [], 0
+            if self._at_start:
+                line, self._at_start = line.removeprefix(_BOM), False
+            if line:
+                self._read_field(line)
+            elif (event := self._end_event()) is not None:
+                events.append(event)
+        if rest:
+            self._add(rest)
+        return events
+
+    def unfinished(self) -> bytes:
+        """Return the data of an event whose closing blank line never came."""
+        last_id = self.last_id
+        events = self.feed(b"\r\n\r\n")
+        self.last_id = last_id
+        return events[0].data if events else b""
+
+    def _add(self, part: bytes) -> None:
+        self._parts.append(part)
+        self._line_size += len(part)
+        if self._line_size > self._limit + _FIELD_ALLOWANCE:
+            raise EventTooLargeError
+
+    def _read_field(self, line: bytes) -> None:
+        field, _, value = line.partition(b":")
+        value = value.removeprefix(b" ")
+        if field == b"data":
+            self._data.append(value)
+            self._data_size += len(value) + 1
+            if self._data_size > self._limit + 1:
+                raise EventTooLargeError
+        elif field == b"event":
+            self._name = value.decode(errors="replace")
+        elif field == b"id" and b"\0" not in value:
+            self._id = value or None
+        elif field == b"retry" and value.isdigit() and len(value) < 10:
+            self.retry = int(value) / 1000
+
+    def _end_event(self) -> Event | None:
+        event = Event(self._name or "message", b"\n".join(self._data))
+        self._data, self._data_size, self._name = [], 0, ""
+        self.last_id = self._id
+        return event if event.data and not event.data.isspace() else None

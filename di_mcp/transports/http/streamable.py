@@ -1,0 +1,274 @@
+"""Streamable HTTP: a POST for each message, answered with JSON or an event stream."""
+
+import asyncio
+import logging
+import re
+from collections.abc import Callable
+from contextlib import suppress
+
+import httpx
+
+from di_mcp.errors import ConnectError, HTTPStatusError, MCPError, OutcomeUnknownError, TransportError
+from di_mcp.redaction import Secrets, excerpt
+from di_mcp.transports import wire
+from di_mcp.transports.base import OUTCOME_UNKNOWN, RETRY_ADVICE, ConnectionGoneError, Headers, Refusal
+from di_mcp.transports.http.base import EVENT_STREAM, HTTPTransport
+from di_mcp.transports.http.body import media_type
+from di_mcp.transports.http.endpoint import Endpoint
+from di_mcp.transports.http.sse import Event, SSEParser
+from di_mcp.transports.wire import Message
+
+logger = logging.getLogger("di_mcp.transports")
+
+_POST_HEADERS = {"accept": f"application/json, {EVENT_STREAM}", "content-type": "application/json"}
+# A stream that is read to its end leaves the connection fit for the next request.
+_DRAIN_TIMEOUT = 1.0
+_DELETE_TIMEOUT = 2.0
+_RESUME_PAUSE = 0.2
+_RESUME_ATTEMPTS = 3
+# Many servers refuse an unknown session with 400 instead of 404, and only their words tell.
+_NO_SUCH_SESSION = re.compile(
+    r"(no valid|invalid|unknown|missing|expired) session"
+    r"|session( id)? (not found|expired|is required)|not initialized",
+    re.I,
+)
+_GENERIC_CODES = (-32000, -32001, -32600)
+
+
+class StreamableTransport(HTTPTransport):
+    """Attributes:
+    version: The agreed protocol version. None during the opening exchange.
+    resumable: Whether a broken stream is continued from its last event id.
+    """
+
+    is_duplex = False
+
+    def __init__(self, endpoint: Endpoint, max_message_size: int) -> None:
+        super().__init__(endpoint, max_message_size)
+        self.version: str | None = None
+        self.resumable = False
+        self.session_id: str | None = None
+        self._standalone_streams = 0
+
+    async def open(self) -> None:
+        """There is nothing to open before the first request."""
+
+    async def request(self, message: Message, headers: Headers = None) -> Message:
+        body = self._encode(message)
+        reply = self._expect(message["id"])
+        # In a task of its own, since the reply may come on another stream, or before this one ends.
+        exchange = self._tasks.spawn_for_caller(self._exchange(message, body, headers, reply))
+        try:
+            return await reply
+        finally:
+            del self._pending[message["id"]]
+            if reply.cancelled():
+                exchange.cancel()
+            elif not exchange.done():
+                self._loop.call_later(_DRAIN_TIMEOUT, exchange.cancel)
+
+    async def notify(self, message: Message, headers: Headers = None) -> None:
+        response = await self._post(self._encode(message), headers)
+        try:
+            if not response.is_success:
+                error = (await self._read_refusal(response))["error"]
+                raise self._endpoint.refused(response, wire.encode(error))
+            with suppress(TimeoutError, TransportError):
+                await asyncio.wait_for(self._read_body(response), _DRAIN_TIMEOUT)
+        finally:
+            await response.aclose()
+
+    def new_parser(self) -> SSEParser:
+        return SSEParser(self.max_message_size)
+
+    async def stream(
+        self,
+        message: Message | None,
+        headers: Headers,
+        *,
+        parser: SSEParser,
+        on_open: Callable[[], object],
+        take: Callable[[Message], object] | None = None,
+    ) -> Refusal | None:
+        """Read one event stream to its end: the body-less one, or the one that answers `message`.
+
+        Each message goes to `take` and then the usual way. A JSON-RPC error that comes in place of the
+        stream is returned.
+        """
+        if message is None:
+            response = await self._get(parser, headers)
+        else:
+            response = await self._post(self._encode(message), headers)
+        try:
+            if not response.is_success or media_type(response) != EVENT_STREAM:
+                return await self._read_refusal(response)
+            on_open()
+            self._standalone_streams += message is None
+            try:
+                await self._read_events(response, parser, lambda event: self._take(event, take))
+            finally:
+                self._standalone_streams -= message is None
+            return None
+        finally:
+            await response.aclose()
+
+    async def _release(self) -> None:
+        await self._tasks.cancel()
+        if self.session_id is not None:
+            with suppress(MCPError, TimeoutError):
+                async with asyncio.timeout(_DELETE_TIMEOUT):
+                    await (await self._endpoint.send("DELETE", self._headers({}, None))).aclose()
+            self.session_id = None
+
+    async def _exchange(
+        self, message: Message, body: bytes, headers: Headers, reply: asyncio.Future[Message]
+    ) -> None:
+        try:
+            response = await self._post(body, headers)
+            try:
+                if message["method"] == "initialize":
+                    self._keep_session(response)
+                await self._read_reply(response, reply)
+            finally:
+                await response.aclose()
+        except Exception as error:  # A user's hook or auth may raise anything, and the caller should see it.
+            if not reply.done():
+                reply.set_exception(error)
+
+    async def _read_reply(self, response: httpx.Response, reply: asyncio.Future[Message]) -> None:
+        if not response.is_success:
+            self._answer(reply, await self._read_refusal(response))
+        elif media_type(response) == EVENT_STREAM:
+            await self._read_reply_stream(response, reply)
+        else:
+            body = await self._read_body(response)
+            if not body and self._standalone_streams:
+                return  # Some servers accept a request, and answer it on the body-less stream.
+            try:
+                messages = wire.decode(body)
+            except ValueError as cause:
+                too_deep = isinstance(cause, wire.TooDeepError)
+                raise (
+                    self._unreadable(body, cause) if too_deep else self._endpoint.refused(response, body)
+                ) from None
+            for message in messages:
+                self._answer(reply, message)
+            if not reply.done():
+                raise self._endpoint.refused(response, body)
+
+    async def _read_reply_stream(self, response: httpx.Response, reply: asyncio.Future[Message]) -> None:
+        def take(event: Event) -> None:
+            for message in self._decode(event):
+                self._answer(reply, message)
+
+        parser = self.new_parser()
+        try:
+            await self._read_events(response, parser, take)
+            if not reply.done():
+                with suppress(MCPError, ValueError):  # The closing blank line may be all that is missing.
+                    take(Event("message", parser.unfinished()))
+        except OutcomeUnknownError:
+            if not (self.resumable and parser.last_id):
+                raise
+        if self.resumable and parser.last_id:
+            await self._resume(parser, reply, take)
+        if not reply.done():
+            raise OutcomeUnknownError(
+                f"the server ended the stream without a reply.\n{OUTCOME_UNKNOWN}",
+                client=self.client,
+                fix=RETRY_ADVICE,
+            )
+
+    async def _resume(
+        self, parser: SSEParser, reply: asyncio.Future[Message], take: Callable[[Event], None]
+    ) -> None:
+        """Poll for the rest of a stream. The request's deadline ends this, if nothing else does."""
+        failures = 0
+        while not reply.done() and failures < _RESUME_ATTEMPTS:
+            await asyncio.sleep(_RESUME_PAUSE if parser.retry is None else parser.retry)
+            try:
+                response = await self._get(parser, None)
+                try:
+                    if not response.is_success or media_type(response) != EVENT_STREAM:
+                        return
+                    await self._read_events(response, parser, take)
+                    failures = 0
+                finally:
+                    await response.aclose()
+            except (ConnectError, OutcomeUnknownError):
+                failures += 1
+
+    def _answer(self, reply: asyncio.Future[Message], message: Message) -> None:
+        """Whatever its id, a reply on a request's own response is that request's, unless it is another's."""
+        if "method" in message or (self._awaited_reply(message.get("id")) or reply) is not reply:
+            self._deliver(message)
+        elif not reply.done():
+            reply.set_result(message)
+
+    def _take(self, event: Event, take: Callable[[Message], object] | None) -> None:
+        try:
+            messages = self._decode(event)
+        except MCPError as error:
+            if take is not None:
+                raise
+            logger.warning("%s", error)
+            return
+        for message in messages:
+            if take is not None:
+                take(message)
+            self._deliver(message)
+
+    def _decode(self, event: Event) -> list[Message]:
+        try:
+            return wire.decode(event.data)
+        except ValueError as cause:
+            if event.name == "message":
+                raise self._unreadable(event.data, cause) from None
+            return []  # A keep-alive under a name of its own.
+
+    async def _read_refusal(self, response: httpx.Response) -> Refusal:
+        try:
+            refusal = await super()._read_refusal(response)
+        except HTTPStatusError as error:
+            self._check_session(response, error.reason, may_be_about_it=True)
+            raise
+        code, words = refusal["error"]["code"], str(refusal["error"].get("message"))
+        if code not in (-32601, -32602):
+            self._check_session(response, words, may_be_about_it=code in _GENERIC_CODES)
+        return refusal
+
+    def _check_session(self, response: httpx.Response, words: str, *, may_be_about_it: bool) -> None:
+        status = response.status_code
+        expired = status == 404 and "mcp-session-id" in response.request.headers
+        unknown = status == 400 and may_be_about_it and _NO_SUCH_SESSION.search(words)
+        if self.version is not None and (expired or unknown):
+            raise ConnectionGoneError(
+                f"the server does not know the session (HTTP {status}: {excerpt(words)}).",
+                client=self.client,
+                fix="If the server has several replicas, route each session to one of them.",
+            ) from None
+
+    def _keep_session(self, response: httpx.Response) -> None:
+        if response.is_success:
+            self.session_id = response.headers.get("mcp-session-id")
+            self._session_secret = Secrets([self.session_id] if len(self.session_id or "") > 8 else [])
+
+    async def _post(self, body: bytes, headers: Headers) -> httpx.Response:
+        return await self._endpoint.send("POST", self._headers(_POST_HEADERS, headers), body)
+
+    async def _get(self, parser: SSEParser, headers: Headers) -> httpx.Response:
+        parser.restart()
+        own = {"accept": EVENT_STREAM}
+        if parser.last_id:
+            own["last-event-id"] = parser.last_id.decode(errors="replace")
+        return await self._endpoint.send("GET", self._headers(own, headers))
+
+    def _headers(self, own: dict[str, str], extra: Headers) -> dict[str, str]:
+        headers = own.copy()
+        if self.version is not None:
+            headers["mcp-protocol-version"] = self.version
+        if self.session_id is not None:
+            headers["mcp-session-id"] = self.session_id
+        if extra:
+            headers.update((name.lower(), value) for name, value in extra.items())
+        return headers

@@ -1,0 +1,144 @@
+"""A child in a process group of its own, on non-blocking pipes."""
+
+import asyncio
+import fcntl
+import os
+import signal
+import struct
+import subprocess
+import termios
+from collections.abc import Callable
+from contextlib import suppress
+
+from di_mcp.runtime import in_empty_context
+from di_mcp.runtime.fork import reset_after_fork
+from di_mcp.transports.stdio.child import Child, Reader
+from di_mcp.transports.stdio.launch import Launch
+from di_mcp.transports.stdio.watchdog import watchdog
+
+# The size of a pipe's buffer.
+_CHUNK = 65_536
+_READS_TO_DRAIN = 32
+
+
+class PosixChild(Child):
+    def __init__(
+        self, launch: Launch, on_stdout: Reader, on_stderr: Reader, on_input_closed: Callable[[], None]
+    ) -> None:
+        (child_in, our_in), (our_out, child_out), (our_err, child_err) = os.pipe(), os.pipe(), os.pipe()
+        self._loop = asyncio.get_running_loop()
+        self._input: int | None = our_in
+        self._readers = {our_out: on_stdout, our_err: on_stderr}
+        self._on_input_closed = on_input_closed
+        self._queued = bytearray()
+        self._written = 0
+        self._killed = False
+        reset_after_fork(self)
+        try:
+            self.process = subprocess.Popen(
+                launch.argv,
+                env=launch.env,
+                cwd=launch.cwd,
+                stdin=child_in,
+                stdout=child_out,
+                stderr=child_err,
+                start_new_session=True,
+            )
+        except BaseException:
+            self._after_fork()
+            raise
+        finally:
+            for fd in (child_in, child_out, child_err):
+                os.close(fd)
+        watchdog.watch(self.process.pid)
+        os.set_blocking(our_in, False)
+        for fd in self._readers:
+            os.set_blocking(fd, False)
+            in_empty_context(self._loop.add_reader, fd, self._read, fd)
+
+    def write(self, data: bytes) -> None:
+        if not self._queued:  # One system call for all that is sent in this turn of the loop.
+            self._loop.call_soon(self._flush, False)
+        self._queued += data
+
+    @property
+    def backlog(self) -> int:
+        return len(self._queued)
+
+    def bytes_taken(self) -> int:
+        unread = 0
+        if self._input is not None:
+            with suppress(OSError):  # Linux answers on the writing end too; elsewhere this stays 0.
+                (unread,) = struct.unpack("i", fcntl.ioctl(self._input, termios.FIONREAD, bytes(4)))
+        return self._written - unread
+
+    async def drain(self) -> None:
+        for fd in list(self._readers):
+            for _ in range(_READS_TO_DRAIN):
+                if fd not in self._readers or not self._read(fd):
+                    break
+
+    def release(self) -> None:
+        self._close_input()
+        for fd in list(self._readers):
+            self._close_reader(fd)
+        watchdog.forget(self.process.pid)
+
+    def _read(self, fd: int) -> bool:
+        try:
+            chunk = os.read(fd, _CHUNK)
+        except BlockingIOError:
+            return False
+        (self._readers[fd] if chunk else self._close_reader(fd))(chunk)
+        return bool(chunk)
+
+    def _flush(self, as_writer: bool) -> None:
+        if self._input is None or self._killed:
+            return
+        try:
+            count = os.write(self._input, self._queued)
+        except BlockingIOError:
+            count = 0
+        except OSError:
+            self._loop.remove_writer(self._input)
+            self._on_input_closed()
+            return
+        self._written += count
+        del self._queued[:count]
+        if self._queued and not as_writer:
+            self._loop.add_writer(self._input, self._flush, True)
+        elif as_writer and not self._queued:
+            self._loop.remove_writer(self._input)
+
+    def _close_reader(self, fd: int) -> Reader:
+        reader = self._readers.pop(fd)
+        self._loop.remove_reader(fd)
+        os.close(fd)
+        return reader
+
+    def _close_input(self) -> None:
+        if self._input is not None:
+            fd, self._input = self._input, None
+            self._loop.remove_writer(fd)
+            os.close(fd)
+
+    def _end_group(self, *, force: bool) -> None:
+        if not self._killed:  # Afterwards the id may be another group's.
+            self._killed = force
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.process.pid, signal.SIGKILL if force else signal.SIGTERM)
+
+    def _group_is_gone(self) -> bool:
+        self.process.poll()  # Until it is reaped, the leader counts as a member.
+        try:
+            os.killpg(self.process.pid, 0)
+        except (ProcessLookupError, PermissionError):
+            return True
+        return False
+
+    def _after_fork(self) -> None:
+        # A copy of the input in another process would keep the server from ever seeing its end.
+        for fd in (*self._readers, self._input):
+            if fd is not None:
+                os.close(fd)
+        self._readers, self._input, self._killed = {}, None, True
