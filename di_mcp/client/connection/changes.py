@@ -1,0 +1,68 @@
+"""Keeps a session's change stream open."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+
+from di_mcp.client.protocol.notifications import announce_missed_changes
+from di_mcp.client.protocol.session import Session
+from di_mcp.errors import AuthError, ConnectError, MCPError
+from di_mcp.runtime import Backoff
+
+logger = logging.getLogger("di_mcp.client")
+
+# Some servers send no headers until they have an event. The first listing does not wait long for those.
+_SUBSCRIBE_TIMEOUT = 2.0
+# A stream that lasted this long was healthy, and is opened again at once.
+HEALTHY_LIFETIME = 5.0
+
+
+class ChangeStream:
+    """Attributes:
+    was_open: Whether the server has ever granted it.
+    """
+
+    def __init__(self, session: Session, on_lost: Callable[[MCPError], None]) -> None:
+        self.was_open = False
+        self._session = session
+        self._on_lost = on_lost
+        self._settled = asyncio.Event()
+
+    async def wait_until_subscribed(self) -> None:
+        timer = asyncio.get_running_loop().call_later(_SUBSCRIBE_TIMEOUT, self._settled.set)
+        await self._settled.wait()
+        timer.cancel()
+
+    async def keep_open(self) -> None:
+        backoff = Backoff()
+        while True:
+            started = time.monotonic()
+            try:
+                if not await self._follow():
+                    return
+            finally:
+                self._settled.set()
+            if time.monotonic() - started > HEALTHY_LIFETIME:
+                backoff.reset()
+            await asyncio.sleep(backoff.fail())
+
+    async def _follow(self) -> bool:
+        """Return whether to open the stream again."""
+        session = self._session
+        try:
+            return await session.follow_changes(self._on_open)
+        except ConnectError as error:
+            self._on_lost(error)
+            return False
+        except MCPError as error:
+            logger.debug("The change stream ended: %s", error)
+            # One caller's token does not get better, whereas a shared one is renewed.
+            hopeless = isinstance(error, AuthError) and bool(session.scope.settings.context_keys)
+            return session.transport.is_alive and not hopeless
+
+    def _on_open(self) -> None:
+        if self._settled.is_set():
+            announce_missed_changes(self._session.scope)
+        self.was_open = True
+        self._settled.set()

@@ -1,0 +1,277 @@
+"""One caller's connection to a server, through every crash and restart."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from di_mcp.client.connection.changes import HEALTHY_LIFETIME, ChangeStream
+from di_mcp.client.connection.dialer import Dialer
+from di_mcp.client.connection.slots import Slots
+from di_mcp.client.protocol.notifications import announce_missed_changes
+from di_mcp.client.protocol.session import Deliver, Session
+from di_mcp.errors import (
+    AuthError,
+    ClientClosedError,
+    HTTPStatusError,
+    MCPError,
+    OutcomeUnknownError,
+    RequestTimeoutError,
+    ServerError,
+)
+from di_mcp.redaction import Secrets
+from di_mcp.runtime import Backoff, TaskSet
+from di_mcp.transports.base import ConnectionGoneError, Headers, UnreachableError
+from di_mcp.transports.wire import Message
+
+if TYPE_CHECKING:
+    from di_mcp.client.connection.pool import LinkPool
+    from di_mcp.client.operations.tools import ToolNeeds
+
+logger = logging.getLogger("di_mcp.client")
+T = TypeVar("T")
+
+# For a request that is safe to repeat, the pauses before its second and third attempt.
+_RETRY_PAUSES = (0.0, 0.25)
+_PASSING_STATUSES = (502, 503, 504)
+
+
+class Link:
+    """Made on any thread, and used on the I/O loop.
+
+    Attributes:
+        session: The current one, if there is one.
+        failure: Why there is none.
+        tool_needs: What calls must add for each tool, from the last listing.
+        cache: The tools layer's entry, which lives and dies with this caller.
+    """
+
+    def __init__(
+        self, pool: "LinkPool", dialer: Dialer, headers: dict[str, str], secrets: Secrets | None = None
+    ) -> None:
+        self.scope = pool.scope
+        self.session: Session | None = None
+        self.failure: MCPError | None = None
+        self.backoff = Backoff()
+        self.tool_needs: dict[str, ToolNeeds] | None = None
+        self.learning = asyncio.Lock()
+        self.cache: Any = None
+        self.retired = False
+        self._pool = pool
+        self._dialer = dialer
+        self._headers = headers
+        self._secrets = secrets
+        self._users = 0
+        self._parked: Session | None = None
+        self._connecting: asyncio.Task[Session] | None = None
+        self._changes: ChangeStream | None = None
+        self._following: asyncio.Task[None] | None = None
+        self._healing: asyncio.Task[None] | None = None
+        self._healing_backoff = Backoff()
+        self._connected_at = 0.0
+        self._closing: asyncio.Task[None] | None = None
+        self.tasks = TaskSet()
+        self._cleanup = TaskSet()
+        self._draining: set[Session] = set()
+
+    @property
+    def slots(self) -> Slots:
+        return self._pool.slots
+
+    @property
+    def is_alive(self) -> bool:
+        session = self.session
+        return session is not None and session.transport.is_alive
+
+    async def run(
+        self, what: str, timeout: float | None, operation: Callable[..., Awaitable[T]], *args: Any
+    ) -> T:
+        """Connect within `startup_timeout`, then run `operation(self, *args)` within `timeout`."""
+        self._users += 1
+        try:
+            if self.session is None:
+                await self.connect()
+            seconds = self.scope.settings.timeout if timeout is None else timeout
+            deadline = asyncio.timeout(seconds)
+            try:
+                async with deadline:
+                    return await operation(self, *args)
+            except TimeoutError:
+                if not deadline.expired():
+                    raise
+                raise RequestTimeoutError(
+                    f"{what} timed out after {seconds:g} s and was cancelled. "
+                    "The outcome is unknown: it may have run.",
+                    client=self.scope.name,
+                    fix="If it needs longer, raise `timeout` in the config or for this call.",
+                ) from None
+        finally:
+            self._users -= 1
+            if self.retired:
+                self.close_when_idle()
+
+    async def request(
+        self,
+        method: str,
+        params: Message,
+        repeatable: bool,
+        headers: Headers = None,
+        on_progress: Deliver | None = None,
+    ) -> Message:
+        """Send a request. It goes out again only if it provably did not run, or is `repeatable`."""
+        attempts, was_refused = 0, False
+        while True:
+            session = self.session or await self.connect()
+            try:
+                return await session.request(method, params, headers, on_progress)
+            except (ConnectionGoneError, UnreachableError) as error:
+                self.lose(session, error)
+                if was_refused:
+                    raise
+                was_refused = True
+            except (OutcomeUnknownError, HTTPStatusError) as error:
+                passing = not isinstance(error, HTTPStatusError) or error.status in _PASSING_STATUSES
+                if not (repeatable and passing and attempts < len(_RETRY_PAUSES)):
+                    raise
+                await asyncio.sleep(_RETRY_PAUSES[attempts])
+                attempts += 1
+
+    async def connect(self, *, in_background: bool = False) -> Session:
+        """Return the session, opening one for all who wait. Repeated failures fail fast for a while."""
+        while self._closing is not None:
+            await asyncio.wait([self._closing])
+        if self.session is not None:
+            return self.session
+        if self._connecting is None:
+            self._pool.enrol(self)
+            if self.failure is not None and not in_background and (pause := self.backoff.remaining):
+                refusal = self.failure.copy()
+                refusal.add_note(f"This is the last attempt's error. The next attempt is in {pause:.1f} s.")
+                raise refusal
+            self._connecting = self.tasks.spawn_for_caller(self._open(counts=not in_background))
+        connecting = self._connecting
+        await asyncio.wait([connecting])
+        if connecting.cancelled():
+            raise ClientClosedError("the client was closed while it was connecting.", client=self.scope.name)
+        if isinstance(error := connecting.exception(), MCPError):
+            raise error.copy() from error.__cause__
+        return connecting.result()
+
+    def lose(self, session: Session, error: MCPError) -> None:
+        """Give a session up, so that the next request opens another."""
+        if session is not self.session:
+            return
+        self.session, self.failure = None, error.copy()
+        if self._following is not None:
+            self._following.cancel()
+        if isinstance(error, UnreachableError) and session.http is not None and session.http.session_id:
+            self._parked = session
+        else:
+            self._discard(session)
+        logger.warning("Connection lost: %s", error)
+        self.scope.events.tools_changed.send(self.scope.name)
+        self.scope.events.disconnected.send(self.scope.name, error=error)
+        # A local process is started again by the next call. A remote server may be back before that.
+        had_stream = self.scope.settings.url and (
+            session.transport.is_duplex or (self._changes and self._changes.was_open)
+        )
+        if had_stream and (self._healing is None or self._healing.done()):
+            self._healing = self.tasks.spawn(self._heal())
+
+    def close_when_idle(self) -> None:
+        """Close now, or when the last call that is under way ends."""
+        self.retired = True
+        if not self._users:
+            self.close()
+
+    def close(self) -> asyncio.Task[None]:
+        self.retired = True
+        self._closing = self._closing or self._pool.tasks.spawn(self._close())
+        return self._closing
+
+    async def _open(self, *, counts: bool) -> Session:
+        try:
+            session = await self._resume() or await self._dialer.open(self, self._headers, self._cleanup)
+            self._draining.add(session)  # So that a close during the next wait finds it.
+            changes = self._changes = ChangeStream(session, lambda error: self.lose(session, error))
+            self._following = self.tasks.spawn(changes.keep_open())
+            await changes.wait_until_subscribed()
+        except MCPError as error:
+            self.failure = error.copy()
+            if counts:  # Background attempts keep their own pace, and never make a caller fail fast.
+                self.backoff.fail()
+            raise
+        finally:
+            self._connecting = None
+        self._draining.remove(session)
+        session.transport.on_lost = lambda error: self.lose(session, error)
+        had_failed, self.failure, self.session, self.tool_needs = self.failure, None, session, None
+        self.backoff.reset()
+        self._connected_at = time.monotonic()
+        if not self.retired:
+            self._pool.info = session.info
+        logger.info("Client %r connected with protocol %s", self.scope.name, session.version)
+        if had_failed:
+            announce_missed_changes(self.scope)
+        self.scope.events.connected.send(self.scope.name, info=session.info)
+        return session
+
+    async def _resume(self) -> Session | None:
+        """After a gap in the network, go on with the old session if the server still has it."""
+        session = self._parked
+        if session is None:
+            return None
+        try:
+            await asyncio.wait_for(session.request("ping", {}), self.scope.settings.startup_timeout)
+        except UnreachableError:
+            raise
+        except (MCPError, TimeoutError) as error:
+            if not isinstance(error, ServerError) or error.status is not None:
+                self._parked = None
+                self._discard(session)
+                return None
+        self._parked = None
+        return session
+
+    async def _heal(self) -> None:
+        if time.monotonic() - self._connected_at > HEALTHY_LIFETIME:
+            self._healing_backoff.reset()
+        while True:
+            await asyncio.sleep(self._healing_backoff.fail())
+            try:
+                await self.connect(in_background=True)
+            except (ClientClosedError, AuthError):
+                return
+            except MCPError:
+                continue
+            if self.session is not None:
+                return
+
+    def _discard(self, session: Session) -> None:
+        async def close_after_its_requests() -> None:
+            await session.transport.settle()
+            self._draining.discard(session)
+            await session.close()
+
+        session.ended.set()
+        self._draining.add(session)
+        self._cleanup.spawn(close_after_its_requests())
+
+    async def _close(self) -> None:
+        try:
+            current, self.session, self.cache = self.session, None, None
+            await self.tasks.cancel()
+            self._connecting = None
+            sessions = {*self._draining, *filter(None, (current, self._parked))}
+            self._draining, self._parked = set(), None
+            await asyncio.gather(*(session.close() for session in sessions))
+            await self._cleanup.wait()
+            with suppress(Exception):  # A user's client that fails to close must not stop the rest.
+                await self._dialer.release(self)
+            if current is not None:
+                self.scope.events.disconnected.send(self.scope.name, error=None)
+        finally:
+            self._closing = None
+            self._pool.strike_off(self)

@@ -1,0 +1,122 @@
+"""Answers what a server asks of the client: input from a person, a model's reply, folders."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import mcp_types as types
+from pydantic import BaseModel, ValidationError
+
+from di_mcp.client.info import ConnectionInfo
+from di_mcp.errors import ProtocolError, UsageError
+from di_mcp.runtime import call_user
+
+
+class NotOfferedError(ProtocolError):
+    """The server asked for something that we did not advertise."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Handlers:
+    """Functions, sync or async, that answer a server. Only those that are set are advertised.
+
+    Attributes:
+        elicitation: `(info, params) -> ElicitResult`, or the same as a dict. The defaults of the form's
+            schema fill the fields that an accepted answer leaves out.
+        sampling: `(info, params) -> CreateMessageResult`, or the same as a dict.
+        roots: Paths or `Root` objects, or `(info) ->` such a list.
+        url_elicitation: The elicitation handler also takes requests to open a URL.
+        sampling_tools: The sampling handler also takes requests that carry tools.
+    """
+
+    elicitation: Callable[[ConnectionInfo, Any], Any] | None = None
+    sampling: Callable[[ConnectionInfo, types.CreateMessageRequestParams], Any] | None = None
+    roots: Sequence[types.Root | Path | str] | Callable[[ConnectionInfo], Any] | None = None
+    url_elicitation: bool = False
+    sampling_tools: bool = False
+
+
+def capabilities_of(handlers: Handlers) -> dict[str, Any]:
+    offered: dict[str, Any] = {}
+    if handlers.elicitation is not None:
+        offered["elicitation"] = {"form": {}, "url": {}} if handlers.url_elicitation else {"form": {}}
+    if handlers.sampling is not None:
+        offered["sampling"] = {"tools": {}} if handlers.sampling_tools else {}
+    if handlers.roots is not None:
+        offered["roots"] = {}
+    return offered
+
+
+async def answer(handlers: Handlers, info: ConnectionInfo, method: object, params: Any) -> dict[str, Any]:
+    """Return the result of a server's request in wire form. What a handler raises is passed on."""
+    params = params if isinstance(params, dict) else {}
+    wants_url = params.get("mode") == "url"
+    if (
+        method == "elicitation/create"
+        and handlers.elicitation
+        and (handlers.url_elicitation or not wants_url)
+    ):
+        model = types.ElicitRequestURLParams if wants_url else types.ElicitRequestFormParams
+        reply = await call_user(handlers.elicitation, info, _parse(model, params, info))
+        return _with_defaults(_dump(types.ElicitResult, reply, info), params.get("requestedSchema"))
+    if (
+        method == "sampling/createMessage"
+        and handlers.sampling
+        and (handlers.sampling_tools or not params.get("tools"))
+    ):
+        reply = await call_user(
+            handlers.sampling, info, _parse(types.CreateMessageRequestParams, params, info)
+        )
+        return _dump(types.CreateMessageResultWithTools, reply, info)
+    if method == "roots/list" and handlers.roots is not None:
+        roots = await call_user(handlers.roots, info) if callable(handlers.roots) else handlers.roots
+        listed = (
+            roots if isinstance(roots, types.ListRootsResult) else {"roots": [_root(root) for root in roots]}
+        )
+        return _dump(types.ListRootsResult, listed, info)
+    raise NotOfferedError(
+        f"the server asked for {method!r}, which no handler takes.",
+        client=info.name,
+        fix="Set one with the container's `handlers` provider.",
+    )
+
+
+def _parse(model: type[BaseModel], params: dict[str, Any], info: ConnectionInfo) -> Any:
+    try:
+        return model.model_validate(params)
+    except ValidationError as error:
+        raise ProtocolError(f"the server's request is malformed: {_first(error)}", client=info.name) from None
+
+
+def _dump(model: type[BaseModel], reply: Any, info: ConnectionInfo) -> dict[str, Any]:
+    try:
+        checked = model.model_validate(reply.model_dump() if isinstance(reply, BaseModel) else reply)
+    except ValidationError as error:
+        raise UsageError(
+            f"a handler's answer is no {model.__name__}: {_first(error)}", client=info.name
+        ) from None
+    return checked.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+
+def _first(error: ValidationError) -> str:
+    problem = error.errors(include_input=False)[0]
+    return f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}".lstrip(": ")
+
+
+def _with_defaults(result: dict[str, Any], schema: Any) -> dict[str, Any]:
+    fields = schema.get("properties") if isinstance(schema, dict) else None
+    if result["action"] == "accept" and isinstance(fields, dict):
+        defaults = {
+            name: spec["default"]
+            for name, spec in fields.items()
+            if isinstance(spec, dict) and "default" in spec
+        }
+        result["content"] = defaults | result.get("content", {})
+    return result
+
+
+def _root(root: Any) -> Any:
+    if isinstance(root, Path | str):
+        return {"uri": root if str(root).startswith("file://") else Path(root).resolve().as_uri()}
+    return root

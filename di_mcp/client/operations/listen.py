@@ -1,0 +1,72 @@
+"""A subscription that outlives the connections it runs on."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+
+from di_mcp.client.connection.changes import HEALTHY_LIFETIME
+from di_mcp.client.connection.link import Link
+from di_mcp.client.connection.pool import LinkPool
+from di_mcp.client.protocol.notifications import LIST_CHANGES, RESOURCE_UPDATED
+from di_mcp.client.protocol.session import Deliver
+from di_mcp.context import CallContext
+from di_mcp.errors import ClientClosedError, ConnectError, TransportError
+from di_mcp.runtime import Backoff
+from di_mcp.transports.wire import Message
+
+
+async def listen(
+    pool: LinkPool, context: CallContext, uris: Sequence[str], deliver: Deliver, on_open: Callable[[], object]
+) -> None:
+    """Deliver list changes and these resources' updates until the client is closed."""
+    was_open = False
+
+    def opened() -> None:
+        nonlocal was_open
+        if not was_open:
+            was_open = True
+            on_open()
+            return
+        # Nothing is replayed after a gap, so anything may have changed.
+        for method, params in [
+            *((name, {}) for name in LIST_CHANGES),
+            *((RESOURCE_UPDATED, {"uri": uri}) for uri in uris),
+        ]:
+            deliver({"jsonrpc": "2.0", "method": method, "params": params})
+
+    backoff = Backoff()
+    while True:
+        started = time.monotonic()
+        try:
+            await _listen_once(pool.link_for(context), uris, deliver, opened, in_background=was_open)
+        except ClientClosedError:
+            if pool.closed or pool.runtime.closed:
+                return
+        except TransportError:
+            if not was_open:
+                raise
+        if time.monotonic() - started > HEALTHY_LIFETIME:
+            backoff.reset()
+        await asyncio.sleep(backoff.fail())
+
+
+async def _listen_once(
+    link: Link, uris: Sequence[str], deliver: Deliver, on_open: Callable[[], object], *, in_background: bool
+) -> None:
+    def tap(message: Message) -> None:
+        if message["method"] in LIST_CHANGES:
+            deliver(message)
+
+    session = await link.connect(in_background=in_background)
+    session.taps.add(tap)
+    try:
+        if uris:
+            await session.subscribe(uris, deliver, on_open)
+        else:
+            on_open()
+            await session.ended.wait()
+    except ConnectError as error:
+        link.lose(session, error)
+        raise
+    finally:
+        session.taps.discard(tap)

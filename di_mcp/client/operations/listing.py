@@ -1,0 +1,72 @@
+"""Follows a listing's cursors."""
+
+import logging
+from typing import Any, NamedTuple
+
+from di_mcp.client.connection.link import Link
+from di_mcp.client.protocol.session import METHOD_NOT_FOUND
+from di_mcp.errors import LimitError, ProtocolError, ServerError
+
+logger = logging.getLogger("di_mcp.client")
+
+MAX_PAGES = 2_000
+MAX_ITEMS = 200_000
+
+# The member that holds each method's items, and the one that identifies an item.
+_SHAPES = {
+    "tools/list": ("tools", "name"),
+    "prompts/list": ("prompts", "name"),
+    "resources/list": ("resources", "uri"),
+    "resources/templates/list": ("resourceTemplates", "uriTemplate"),
+}
+
+
+class Pages(NamedTuple):
+    items: list[Any]
+    ttl: float | None
+
+
+async def list_all(link: Link, method: str) -> Pages:
+    member, identifier = _SHAPES[method]
+    client = link.scope.name
+    items: dict[object, Any] = {}
+    ttls = []
+    cursors: set[str] = set()
+    params: dict[str, Any] = {}
+    while len(cursors) < MAX_PAGES and len(items) <= MAX_ITEMS:
+        page = await _fetch(link, method, params)
+        found = page.get(member) or []
+        if not isinstance(found, list):
+            raise ProtocolError(f"the answer to {method} holds no list of {member}.", client=client)
+        for item in found:
+            key = item.get(identifier) if isinstance(item, dict) else None
+            items.setdefault(key if isinstance(key, str) else object(), item)
+        if isinstance(ttl := page.get("ttlMs"), int | float) and ttl > 0:
+            ttls.append(ttl / 1000)
+        cursor = page.get("nextCursor")
+        if cursor is None or repr(cursor) in cursors:
+            if cursor:  # An empty cursor that repeats is how some servers say "no more".
+                logger.warning(
+                    "Client %r: %s repeats a cursor, so the list may be incomplete", client, method
+                )
+            return Pages(list(items.values()), min(ttls, default=None))
+        cursors.add(repr(cursor))
+        params = {"cursor": cursor}
+    raise LimitError(
+        f"{method} goes on past {MAX_PAGES} pages or {MAX_ITEMS} items.",
+        client=client,
+        fix="The server's paging probably never ends; report it to its maintainers.",
+    )
+
+
+async def _fetch(link: Link, method: str, params: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return await link.request(method, params, True)
+    except ServerError as error:
+        # Some servers list what they never declared, so we ask even then. Many have no templates.
+        declared = link.session and getattr(link.session.info.capabilities, method.partition("/")[0])
+        if error.code == METHOD_NOT_FOUND and (not declared or "templates" in method):
+            return {}
+        if params.get("cursor") == "":  # It meant "no more", and is no cursor to this server.
+            return {}
+        raise

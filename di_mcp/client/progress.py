@@ -1,0 +1,31 @@
+"""Reports a call's progress where its caller runs, in order and before the call returns."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from di_mcp.runtime import Channel, Runtime, call_user
+from di_mcp.transports.wire import Message
+
+logger = logging.getLogger("di_mcp.client")
+ProgressCallback = Callable[[float, float | None, str | None], Any]
+
+# Reports past this are dropped until the callback catches up.
+_QUEUED_REPORTS = 1000
+
+
+async def with_progress(
+    runtime: Runtime, callback: ProgressCallback, function: Callable[..., Awaitable[Message]], *args: Any
+) -> Message:
+    """Run `function(*args, report)` on the I/O loop."""
+    reports: Channel[Message] = Channel(_QUEUED_REPORTS)
+    job = runtime.submit(function, *args, reports.put, on_done=reports.close)
+    try:
+        async for report in reports:
+            try:
+                await call_user(callback, report.get("progress"), report.get("total"), report.get("message"))
+            except Exception:  # The tool is running, and its result must not be lost to this.
+                logger.exception("The progress callback failed")
+    finally:
+        job.cancel()
+    return job.result()

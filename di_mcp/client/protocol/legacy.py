@@ -1,0 +1,179 @@
+"""The handshake era, up to 2025-11-25: a session, in which the server may ask things of us too."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextvars import Context, copy_context
+
+from di_mcp.client import handlers
+from di_mcp.client.protocol.notifications import is_update_of
+from di_mcp.client.protocol.session import INVALID_PARAMS, METHOD_NOT_FOUND, Deliver, Session
+from di_mcp.client.scope import Scope
+from di_mcp.errors import HTTPStatusError, ProtocolError, ServerError
+from di_mcp.runtime import has_caller
+from di_mcp.transports.base import ConnectionGoneError, Headers, Transport
+from di_mcp.transports.wire import Message, RequestId
+
+logger = logging.getLogger("di_mcp.client")
+
+LEGACY_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+MAX_SERVER_REQUESTS = 1000
+# A person may be answering, and the call that caused the question has its own deadline.
+_HANDLER_TIMEOUT = 3600.0
+# Statuses of the body-less GET that mean "not now" rather than "not here".
+_PASSING = frozenset({401, 408, 409, 429, 500, 502, 503, 504})
+
+
+class LegacySession(Session):
+    def __init__(self, scope: Scope, transport: Transport, version: str) -> None:
+        super().__init__(scope, transport, version)
+        self._answering: dict[str, asyncio.Task[None]] = {}
+        self._callers: dict[object, Context] = {}
+        self._abandoned_until = 0.0
+        self._subscriptions: Counter[str] = Counter()
+        self._changes = self.http.new_parser() if self.http else None
+        self._had_change_stream = False
+        self.taps.add(self._on_cancellation)
+
+    async def initialize(self) -> None:
+        offer = {
+            "protocolVersion": self.version,
+            "capabilities": handlers.capabilities_of(self.scope.handlers),
+            "clientInfo": self.scope.client_info,
+        }
+        result = await self.request("initialize", offer)
+        self.version = result.get("protocolVersion", self.version)
+        if self.version not in LEGACY_VERSIONS:
+            raise no_shared_version(self.scope, [self.version])
+        self._describe(result, result.get("serverInfo"))
+        if self.http is not None:
+            self.http.resumable = True
+        try:
+            await self.transport.notify({"jsonrpc": "2.0", "method": "notifications/initialized"})
+            if (level := self.log_level()) and self.info.capabilities.logging is not None:
+                await self.request("logging/setLevel", {"level": level})
+        except (HTTPStatusError, ServerError) as error:
+            logger.warning("Going on after a refusal during the handshake: %s", error)
+
+    async def request(
+        self, method: str, params: Message, headers: Headers = None, on_progress: Deliver | None = None
+    ) -> Message:
+        if not (self.scope.handlers.elicitation or self.scope.handlers.sampling or self.scope.handlers.roots):
+            return await super().request(method, params, headers, on_progress)
+        key = object()
+        self._callers[key] = copy_context()
+        try:
+            return await super().request(method, params, headers, on_progress)
+        finally:
+            del self._callers[key]
+
+    def dress(self, method: str, params: Message) -> tuple[Message, dict[str, str] | None]:
+        return params, None
+
+    def abandon(self, request_id: RequestId, method: str) -> None:
+        self._abandoned_until = time.monotonic() + self.scope.settings.timeout
+        if method != "initialize":
+            self._send_cancellation(request_id)
+
+    async def follow_changes(self, on_open: Callable[[], object]) -> bool:
+        if self.http is None or self._changes is None:
+            return False  # Notifications come unasked on the one channel.
+
+        def opened() -> None:
+            self._had_change_stream = True
+            on_open()
+
+        try:
+            refusal = await self.http.stream(None, None, parser=self._changes, on_open=opened)
+            status = refusal and refusal.status
+        except HTTPStatusError as error:
+            status = error.status
+        except (ConnectionGoneError, ProtocolError):
+            if self._had_change_stream:
+                raise
+            return False  # The 404 or the page of a server with no route for GET.
+        if status is None:
+            await asyncio.sleep(self._changes.retry or 0)
+            return True
+        resumed, self._changes.last_id = self._changes.last_id, None  # It may be the id that was refused.
+        return status in _PASSING or resumed is not None
+
+    async def subscribe(self, uris: Sequence[str], deliver: Deliver, on_open: Callable[[], object]) -> None:
+        def tap(message: Message) -> None:
+            if is_update_of(message, uris):
+                deliver(message)
+
+        self._subscriptions.update(uris)
+        self.taps.add(tap)
+        try:
+            for uri in uris:
+                await self.request("resources/subscribe", {"uri": uri})
+            on_open()
+            await self.ended.wait()
+        finally:
+            self.taps.discard(tap)
+            self._subscriptions -= Counter(uris)
+            for uri in () if self.ended.is_set() else set(uris).difference(self._subscriptions):
+                self.in_background("unsubscribe", self.request, "resources/unsubscribe", {"uri": uri})
+
+    def _on_request(self, request: Message) -> None:
+        key = repr(request["id"])
+        if len(self._tasks) >= MAX_SERVER_REQUESTS:
+            logger.warning("Client %r: dropped a request; the server has too many open", self.scope.name)
+            return
+        task = self._answering[key] = self._tasks.spawn_for_caller(
+            self._answer(request), self._context_of_cause()
+        )
+        task.add_done_callback(lambda _: self._answering.pop(key, None))
+
+    def _context_of_cause(self) -> Context:
+        """Return the context of the call that made the server ask, if that is certain.
+
+        The protocol does not say which it is, unless the request comes on that call's own stream.
+        A guess could show one tenant's question to another.
+        """
+        if has_caller():
+            return copy_context()
+        if len(self._callers) == 1 and time.monotonic() > self._abandoned_until:
+            return next(iter(self._callers.values())).copy()
+        return Context()
+
+    async def _answer(self, request: Message) -> None:
+        method = request["method"]
+        try:
+            result = {} if method == "ping" else await self._ask_handler(method, request.get("params"))
+            outcome: Message = {"result": result}
+        except ProtocolError as error:
+            unknown = isinstance(error, handlers.NotOfferedError) and not self._offers(method)
+            outcome = {
+                "error": {"code": METHOD_NOT_FOUND if unknown else INVALID_PARAMS, "message": error.reason}
+            }
+        except Exception:
+            logger.exception("Client %r: the handler of %s failed", self.scope.name, method)
+            outcome = {"error": {"code": -32603, "message": "The client's handler failed."}}
+        self.in_background(
+            "answer the server", self.transport.notify, {"jsonrpc": "2.0", "id": request["id"], **outcome}
+        )
+
+    async def _ask_handler(self, method: str, params: object) -> Message:
+        async with asyncio.timeout(max(_HANDLER_TIMEOUT, self.scope.settings.timeout)):
+            return await handlers.answer(self.scope.handlers, self.info, method, params)
+
+    def _offers(self, method: str) -> bool:
+        return method.partition("/")[0] in handlers.capabilities_of(self.scope.handlers)
+
+    def _on_cancellation(self, message: Message) -> None:
+        if message["method"] == "notifications/cancelled":
+            task = self._answering.get(repr(message["params"].get("requestId")))
+            if task is not None:
+                task.cancel()
+
+
+def no_shared_version(scope: Scope, offered: Sequence[object]) -> ProtocolError:
+    return ProtocolError(
+        f"the server speaks protocol {', '.join(map(str, offered))}, and this client does not.",
+        client=scope.name,
+        fix="Set `protocol: auto`, or upgrade di-mcp or the server.",
+    )

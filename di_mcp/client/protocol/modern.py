@@ -1,0 +1,130 @@
+"""The stateless era, from 2026-07-28: every request says who asks and what it can do."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+
+from di_mcp.client.handlers import capabilities_of
+from di_mcp.client.protocol.headers import routing_headers
+from di_mcp.client.protocol.notifications import RESOURCE_UPDATED
+from di_mcp.client.protocol.session import INVALID_PARAMS, METHOD_NOT_FOUND, Deliver, Session, next_id
+from di_mcp.client.scope import Scope
+from di_mcp.errors import ServerError
+from di_mcp.transports.base import Transport
+from di_mcp.transports.wire import Message, RequestId
+
+logger = logging.getLogger("di_mcp.client")
+
+MODERN_VERSION = "2026-07-28"
+UNSUPPORTED_VERSION = -32022
+_PREFIX = "io.modelcontextprotocol/"
+
+
+class ModernSession(Session):
+    def __init__(self, scope: Scope, transport: Transport) -> None:
+        super().__init__(scope, transport, MODERN_VERSION)
+        self._meta: Message = {
+            _PREFIX + "protocolVersion": self.version,
+            _PREFIX + "clientCapabilities": {
+                **capabilities_of(scope.handlers),
+                "extensions": {_PREFIX + "tasks": {}},
+            },
+            _PREFIX + "clientInfo": scope.client_info,
+        }
+
+    async def discover(self) -> list[str]:
+        """Return the versions that the server speaks. If ours is among them, the session is ready."""
+        try:
+            result = await self.request("server/discover", {})
+        except ServerError as error:
+            if self.version not in versions_in(error):
+                raise
+            result = await self.request("server/discover", {})  # It asks for the version that it refused.
+        versions = result.get("supportedVersions")
+        if not isinstance(versions, list):
+            return []
+        if self.version in versions:
+            meta = result.get("_meta")
+            identity = meta.get(_PREFIX + "serverInfo") if isinstance(meta, dict) else None
+            self._describe(result, identity or result.get("serverInfo"))
+        return versions
+
+    def dress(self, method: str, params: Message) -> tuple[Message, dict[str, str] | None]:
+        meta = self._meta
+        if level := self.log_level():
+            meta = {**meta, _PREFIX + "logLevel": level}
+        if "_meta" in params:
+            meta = {**params["_meta"], **meta}
+        return {**params, "_meta": meta}, routing_headers(self.version, method, params) if self.http else None
+
+    def abandon(self, request_id: RequestId, method: str) -> None:
+        # Over HTTP, closing the response is the cancellation. A probe may have met an older server.
+        if self.http is None and method != "server/discover":
+            self._send_cancellation(request_id)
+
+    async def follow_changes(self, on_open: Callable[[], object]) -> bool:
+        offered = {kind: getattr(self.info.capabilities, kind) for kind in ("tools", "prompts", "resources")}
+        wanted = {
+            f"{kind}ListChanged": True for kind, offer in offered.items() if offer and offer.list_changed
+        }
+        if not wanted:
+            return False
+        try:
+            await self._listen(wanted, lambda notification: None, lambda granted: on_open())
+        except ServerError as error:
+            if error.code in (METHOD_NOT_FOUND, INVALID_PARAMS):
+                return False
+            raise
+        return True
+
+    async def subscribe(self, uris: Sequence[str], deliver: Deliver, on_open: Callable[[], object]) -> None:
+        def check(granted: Message) -> None:
+            if refused := set(uris).difference(granted.get("resourceSubscriptions") or ()):
+                logger.warning(
+                    "Client %r: the server will not report on %s", self.scope.name, sorted(refused)
+                )
+            on_open()
+
+        await self._listen({"resourceSubscriptions": list(uris)}, deliver, check)
+
+    async def _listen(self, wanted: Message, deliver: Deliver, on_granted: Deliver) -> None:
+        request_id = next_id()
+        params, headers = self.dress("subscriptions/listen", {"notifications": wanted})
+        request = {"jsonrpc": "2.0", "id": request_id, "method": "subscriptions/listen", "params": params}
+        held = asyncio.ensure_future(self.transport.request(request, headers))
+
+        def tap(message: Message) -> None:
+            method, params = message["method"], message["params"]
+            meta = params.get("_meta")
+            owner = meta.get(_PREFIX + "subscriptionId", request_id) if isinstance(meta, dict) else request_id
+            if method == "notifications/cancelled" and params.get("requestId") == request_id:
+                held.cancel()
+            elif str(owner) != str(request_id):
+                return
+            elif method == "notifications/subscriptions/acknowledged":
+                granted = params.get("notifications")
+                on_granted(granted if isinstance(granted, dict) else wanted)
+            elif method == RESOURCE_UPDATED:
+                deliver(message)
+
+        self.taps.add(tap)
+        try:
+            await asyncio.wait([held])
+        finally:
+            self.taps.discard(tap)
+            if held.cancel():
+                self.abandon(request_id, "subscriptions/listen")
+            held.add_done_callback(lambda done: done.cancelled() or done.exception())
+        if not held.cancelled():
+            self.unwrap(held.result())
+
+    def _on_request(self, request: Message) -> None:
+        logger.debug(
+            "Client %r: ignored a request from the server, which this revision forbids", self.scope.name
+        )
+
+
+def versions_in(error: ServerError) -> list[str]:
+    """Return the versions that a refusal of ours offers instead."""
+    supported = error.data.get("supported") if isinstance(error.data, dict) else None
+    return supported if error.code == UNSUPPORTED_VERSION and isinstance(supported, list) else []

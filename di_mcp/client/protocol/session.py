@@ -1,0 +1,210 @@
+"""A conversation with a server over one transport. The two eras differ in its subclasses."""
+
+import asyncio
+import itertools
+import logging
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, cast
+
+from mcp_types import Implementation, ServerCapabilities
+
+from di_mcp.client.info import ConnectionInfo
+from di_mcp.client.protocol.notifications import announce
+from di_mcp.client.results import parse_leniently
+from di_mcp.client.scope import Scope
+from di_mcp.errors import AuthError, MCPError, ProtocolError, ServerError
+from di_mcp.redaction import excerpt
+from di_mcp.runtime import TaskSet
+from di_mcp.transports.base import Headers, Refusal, Transport
+from di_mcp.transports.wire import Message, RequestId
+
+if TYPE_CHECKING:
+    from di_mcp.transports.http.streamable import StreamableTransport
+
+logger = logging.getLogger("di_mcp.client")
+Deliver = Callable[[Message], object]
+
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+# Far above the ids that people pick for raw requests, so that theirs can go out as they are.
+FIRST_ID = 1_000_000
+_BACKGROUND_TIMEOUT = 10.0
+# A cancellation or an answer that is on its way gets this long when the session closes.
+_FAREWELL_TIMEOUT = 0.5
+_ids = itertools.count(FIRST_ID)
+
+
+def next_id() -> int:
+    return next(_ids)
+
+
+class Session(ABC):
+    """Attributes:
+    taps: Get every notification.
+    ended: Set when the session is lost or closed.
+    """
+
+    def __init__(self, scope: Scope, transport: Transport, version: str) -> None:
+        self.scope = scope
+        self.transport = transport
+        self.version = version
+        self.info = ConnectionInfo(scope.name, settings=scope.settings)
+        self.http = None if transport.is_duplex else cast("StreamableTransport", transport)
+        self.taps: set[Deliver] = set()
+        self.raw_ids: set[RequestId] = set()
+        self.ended = asyncio.Event()
+        self._progress: dict[object, Deliver] = {}
+        self._tasks = TaskSet()
+        transport.on_message = self._on_message
+
+    @abstractmethod
+    def dress(self, method: str, params: Message) -> tuple[Message, dict[str, str] | None]:
+        """Return the parameters and the headers that a request needs in this era."""
+
+    @abstractmethod
+    async def follow_changes(self, on_open: Callable[[], object]) -> bool:
+        """Hold the change stream until it ends. Return False if there is none to open."""
+
+    @abstractmethod
+    async def subscribe(self, uris: Sequence[str], deliver: Deliver, on_open: Callable[[], object]) -> None:
+        """Deliver the updates of these resources until the subscription ends."""
+
+    @abstractmethod
+    def abandon(self, request_id: RequestId, method: str) -> None:
+        """Tell the server that nobody waits for the request any more."""
+
+    @abstractmethod
+    def _on_request(self, request: Message) -> None: ...
+
+    async def request(
+        self, method: str, params: Message, headers: Headers = None, on_progress: Deliver | None = None
+    ) -> Message:
+        """Return the request's result, or raise its error."""
+        request_id = next(_ids)
+        if on_progress is not None:
+            self._progress[request_id] = on_progress
+        if on_progress is not None or self.scope.events.progress.receivers:
+            params = {**params, "_meta": {**params.get("_meta", {}), "progressToken": request_id}}
+        params, own_headers = self.dress(method, params)
+        headers = {**own_headers, **headers} if own_headers and headers else own_headers or headers
+        request = {"jsonrpc": "2.0", "id": request_id, "method": method, "params": params}
+        try:
+            if _opentelemetry_is_set_up() and self.scope.settings.telemetry.enabled:
+                return await self._observed(request, headers)
+            return self.unwrap(await self.transport.request(request, headers))
+        except asyncio.CancelledError:
+            self.abandon(request_id, method)
+            raise
+        finally:
+            if on_progress is not None:
+                del self._progress[request_id]
+
+    def unwrap(self, reply: Message) -> Message:
+        result = reply.get("result")
+        if reply.get("error") is not None:
+            raise self._as_error(reply)
+        if type(result) is dict:
+            return result
+        if "result" in reply and result in (None, [], ""):
+            return {}
+        raise ProtocolError(
+            f"the server's reply holds no result object: {excerpt(str(reply))}", client=self.scope.name
+        )
+
+    def in_background(self, what: str, send: Callable[..., Any], *args: Any) -> None:
+        """Send something whose failure matters to no caller."""
+
+        async def attempt() -> None:
+            try:
+                await asyncio.wait_for(send(*args), _BACKGROUND_TIMEOUT)
+            except (MCPError, TimeoutError) as error:
+                logger.debug("Client %r: could not %s: %s", self.scope.name, what, error)
+
+        if self.transport.is_alive:
+            self._tasks.spawn(attempt())
+
+    async def close(self) -> None:
+        self.ended.set()
+        try:
+            await self._tasks.wait(_FAREWELL_TIMEOUT)
+            await self._tasks.cancel()
+        finally:
+            await self.transport.close()
+
+    def log_level(self) -> str | None:
+        """Servers log only when asked, so ask when the settings say so or somebody listens."""
+        return self.scope.settings.log_level or ("debug" if self.scope.events.log.receivers else None)
+
+    def _describe(self, result: Message, identity: Any) -> None:
+        instructions = result.get("instructions")
+        self.info = ConnectionInfo(
+            name=self.scope.name,
+            server_info=parse_leniently(Implementation, {"version": "", **identity})
+            if isinstance(identity, dict)
+            else None,
+            capabilities=parse_leniently(ServerCapabilities, result.get("capabilities"))
+            or ServerCapabilities(),
+            instructions=instructions if isinstance(instructions, str) else None,
+            protocol_version=self.version,
+            settings=self.scope.settings,
+        )
+        if self.http is not None:
+            self.http.version = self.version
+
+    def _send_cancellation(self, request_id: RequestId) -> None:
+        params = {"requestId": request_id, "reason": "The client stopped waiting."}
+        notification = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params}
+        self.in_background("cancel a request", self.transport.notify, notification)
+
+    async def _observed(self, request: Message, headers: Headers) -> Message:
+        from di_mcp.client.telemetry import observe
+
+        async def send() -> Message:
+            return self.unwrap(await self.transport.request(request, headers))
+
+        return await observe(self.scope, self.version, request, send)
+
+    def _as_error(self, reply: Message) -> MCPError:
+        error = server_error(reply, self.scope.name)
+        if error.status != 401:
+            return error
+        fix = "Check the client's credentials (`auth` or `headers`)."
+        return AuthError(error.reason, status=error.status, client=self.scope.name, fix=fix)
+
+    def _on_message(self, message: Message) -> None:
+        if message.get("id") is not None:
+            self._on_request(message)
+            return
+        if not isinstance(message.get("params"), dict):
+            message = {**message, "params": {}}
+        params = message["params"]
+        if message["method"] == "notifications/progress":
+            token = params.get("progressToken")
+            if isinstance(token, int) and token in self._progress:
+                self._progress[token](params)
+        announce(self.scope, message["method"], params)
+        for tap in list(self.taps):
+            tap(message)
+
+
+def server_error(reply: Message, client: str) -> ServerError:
+    error = reply["error"] if isinstance(reply["error"], dict) else {"message": reply["error"]}
+    code = error.get("code")
+    return ServerError(
+        str(error.get("message", "")),
+        code=code if isinstance(code, int) else -32603,
+        data=error.get("data"),
+        status=reply.status if isinstance(reply, Refusal) else None,
+        client=client,
+    )
+
+
+def _opentelemetry_is_set_up() -> bool:
+    # Never imported by us: an application that has set it up has imported it.
+    trace = sys.modules.get("opentelemetry.trace")
+    if trace is None or not hasattr(trace, "get_tracer_provider"):
+        return False
+    unset = (trace.ProxyTracerProvider, trace.NoOpTracerProvider)
+    return "opentelemetry.sdk.metrics" in sys.modules or type(trace.get_tracer_provider()) not in unset

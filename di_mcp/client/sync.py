@@ -1,0 +1,90 @@
+"""The blocking client."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+from pydantic import BaseModel
+
+from di_mcp.client.client import ClientState, MCPClient
+from di_mcp.client.info import ConnectionInfo
+from di_mcp.client.streams import SyncEventStream
+from di_mcp.config import ClientSettings
+from di_mcp.context import CallContext
+from di_mcp.events import MCPEvents
+from di_mcp.runtime import blocking, run_blocking
+
+
+class SyncMCPClient:
+    """The blocking twin of `MCPClient`, with the same methods. It also works inside a running loop.
+
+    Args:
+        client: The async client to share a connection with. Or give the arguments of `MCPClient`.
+    """
+
+    def __init__(self, client: MCPClient | str | None = None, *args: Any, **kwargs: Any) -> None:
+        if not isinstance(client, MCPClient):
+            client = MCPClient(*args, **kwargs) if client is None else MCPClient(client, *args, **kwargs)
+        self._async = client
+
+    def __repr__(self) -> str:
+        return repr(self._async).replace("MCPClient", "SyncMCPClient", 1)
+
+    @property
+    def name(self) -> str:
+        return self._async.name
+
+    @property
+    def settings(self) -> ClientSettings:
+        return self._async.settings
+
+    @property
+    def events(self) -> MCPEvents:
+        return self._async.events
+
+    @property
+    def state(self) -> ClientState:
+        return self._async.state
+
+    @property
+    def is_alive(self) -> bool:
+        return self._async.is_alive
+
+    @property
+    def info(self) -> ConnectionInfo | None:
+        return self._async.info
+
+    start = blocking(MCPClient.start)
+    close = blocking(MCPClient.close)
+    list_tools = blocking(MCPClient.list_tools)
+    call_tool = blocking(MCPClient.call_tool)
+    list_resources = blocking(MCPClient.list_resources)
+    list_resource_templates = blocking(MCPClient.list_resource_templates)
+    read_resource = blocking(MCPClient.read_resource)
+    list_prompts = blocking(MCPClient.list_prompts)
+    get_prompt = blocking(MCPClient.get_prompt)
+    complete = blocking(MCPClient.complete)
+    ping = blocking(MCPClient.ping)
+    send = blocking(MCPClient.send)
+
+    def listen(
+        self, resources: Iterable[str] | str = (), *, context: CallContext | None = None
+    ) -> SyncEventStream:
+        """See `MCPClient.listen`. The stream is open when this returns."""
+        return SyncEventStream(self._async.listen(resources, context=context)).__enter__()
+
+    def open_event_stream(
+        self,
+        request: Mapping[str, Any] | BaseModel | None = None,
+        headers: Mapping[str, str] | None = None,
+        *,
+        context: CallContext | None = None,
+    ) -> SyncEventStream:
+        """See `MCPClient.open_event_stream`. The stream is open when this returns."""
+        return SyncEventStream(self._async.open_event_stream(request, headers, context=context)).__enter__()
+
+    def __enter__(self) -> Self:
+        run_blocking(self._async.__aenter__())
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        run_blocking(self._async.__aexit__())
