@@ -1,0 +1,1 @@
+"""Servers' tools as a service sees them: named, filtered, cached and intercepted."""

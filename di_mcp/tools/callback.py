@@ -1,0 +1,106 @@
+"""One exposed tool."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from mcp_types import Tool
+
+from di_mcp.client import ConnectionInfo, ToolResult
+from di_mcp.client.arguments import Arguments
+from di_mcp.client.progress import ProgressCallback
+from di_mcp.context import CallContext, current_context
+from di_mcp.runtime import blocking
+from di_mcp.tools.policies.interceptors import Interceptor
+from di_mcp.tools.sources.base import Source
+
+if TYPE_CHECKING:
+    from di_mcp.tools.provider import ToolCallbackProvider
+
+
+class _Described:
+    """Attributes:
+    name: The exposed name.
+    client_name: The client that offers the tool, or "local".
+    tool: The server's definition, unchanged.
+    """
+
+    name: str
+    client_name: str
+    tool: Tool
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}>"
+
+    @property
+    def original_name(self) -> str:
+        """The tool's name on its server."""
+        return self.tool.name
+
+    @property
+    def description(self) -> str:
+        """The tool's description, or else its title, or else ""."""
+        return self.tool.description or self.tool.title or ""
+
+    @cached_property
+    def input_schema(self) -> dict[str, Any]:
+        """The whole schema, with the `type` and `properties` that model APIs insist on. Do not change it."""
+        schema = self.tool.input_schema
+        return {
+            **schema,
+            "type": schema.get("type") or "object",
+            "properties": schema.get("properties") or {},
+        }
+
+
+class ToolCallback(_Described):
+    """A tool of a `ToolCallbackProvider`. It keeps working across restarts and reloads.
+
+    It never keeps the context that listed it, and each call is checked against the provider's current rules.
+    """
+
+    def __init__(
+        self, provider: "ToolCallbackProvider", source: Source, info: ConnectionInfo, tool: Tool, name: str
+    ) -> None:
+        self.name = name
+        self.client_name = source.name
+        self.tool = tool
+        self._provider = provider
+        self._source = source
+        self._info = info
+
+    async def call(
+        self,
+        arguments: Arguments = None,
+        *,
+        context: CallContext | None = None,
+        meta: Mapping[str, Any] | None = None,
+        timeout: float | None = None,
+        on_progress: ProgressCallback | None = None,
+    ) -> ToolResult:
+        """Call the tool. The arguments and errors are those of `ToolCallbackProvider.call`."""
+        catalog, context = self._provider._catalog, current_context(context)
+        current = await catalog.find_again(self, context)
+        return await catalog.pipeline.run(current, arguments, context, meta, timeout, on_progress)
+
+    @cached_property
+    def _sync(self) -> "SyncToolCallback":
+        return SyncToolCallback(self)
+
+    @cached_property
+    def _validation(self) -> Interceptor:
+        from di_mcp.tools.policies.validation import SchemaValidation
+
+        return SchemaValidation()
+
+
+class SyncToolCallback(_Described):
+    """The blocking twin of `ToolCallback`."""
+
+    def __init__(self, callback: ToolCallback) -> None:
+        self.name = callback.name
+        self.client_name = callback.client_name
+        self.tool = callback.tool
+        self._async = callback
+
+    call = blocking(ToolCallback.call)

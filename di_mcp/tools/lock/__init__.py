@@ -1,0 +1,1 @@
+"""Pins servers' tools, as a lock file pins packages."""

@@ -1,0 +1,119 @@
+"""The lock file: sorted JSON with a format version. docs/lock.md describes it."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from mcp_types import Tool
+
+from di_mcp.errors import ConfigError
+from di_mcp.redaction import redact_json
+
+FORMAT_VERSION = 1
+PINNED = ("title", "description", "input_schema", "output_schema", "annotations")
+
+Entry = dict[str, Any]
+# Client name, then the tool's original name.
+Pins = dict[str, dict[str, Entry]]
+
+
+class NewerLockError(ConfigError):
+    """A later di-mcp wrote the file, so writing over it could lose something."""
+
+
+def _definition_of(tool: Tool) -> Entry:
+    annotations = tool.annotations and tool.annotations.model_dump(
+        mode="json", by_alias=True, exclude_none=True
+    )
+    values = (tool.title, tool.description, tool.input_schema, tool.output_schema, annotations or None)
+    return {key: value for key, value in zip(PINNED, values, strict=True) if value is not None}
+
+
+def entry_for(tool: Tool, exposed_name: str) -> Entry:
+    definition = _definition_of(tool)
+    masked = redact_json(definition)
+    entry = {"name": exposed_name, **masked}
+    if masked != definition:
+        # Another deployment knows other secrets and masks other words, yet must recognise the tool.
+        entry["digest"] = _digest(definition)
+    return entry
+
+
+def same_definition(old: Entry, new: Entry) -> bool:
+    """Compare two entries, whatever secrets were known when each was made."""
+    return not _digests(old).isdisjoint(_digests(new))
+
+
+def is_same(old: Any, new: Any, key: str = "") -> bool:
+    return json.dumps(_canonical(old, key), sort_keys=True) == json.dumps(
+        _canonical(new, key), sort_keys=True
+    )
+
+
+def as_tool(original_name: str, entry: Entry) -> Tool:
+    return Tool.model_validate({**entry, "name": original_name})
+
+
+def read_pins(path: Path) -> Pins:
+    fix = "Restore it from version control, or write it again with `di-mcp lock`."
+    try:
+        document = json.loads(path.read_bytes())
+    except FileNotFoundError:
+        raise ConfigError(
+            f"The lock file {path} does not exist.", fix="Write it with `di-mcp lock`."
+        ) from None
+    except (OSError, ValueError, RecursionError) as error:
+        raise ConfigError(f"The lock file {path} cannot be read: {error}", fix=fix) from None
+    version = document.get("version") if isinstance(document, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise NewerLockError(f"The lock file {path} has the newer format {version}.", fix="Upgrade di-mcp.")
+    try:
+        if version != FORMAT_VERSION:
+            raise ValueError
+        pins: Pins = {client: section["tools"] for client, section in document["clients"].items()}
+        for name, entry in (item for tools in pins.values() for item in tools.items()):
+            as_tool(entry["name"] + name, entry)
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise ConfigError(f"{path} is not a lock file of di-mcp, or is damaged.", fix=fix) from None
+    return pins
+
+
+def write_pins(path: Path, pins: Pins) -> None:
+    document = {
+        "version": FORMAT_VERSION,
+        "clients": {client: {"tools": tools} for client, tools in pins.items()},
+    }
+    text = json.dumps(document, indent=2, sort_keys=True, ensure_ascii=False)
+    # Characters that a reviewer cannot see are written out, since descriptions instruct a model.
+    text = "".join(char if char.isprintable() or char == "\n" else json.dumps(char)[1:-1] for char in text)
+    target = path.resolve()
+    draft = target.with_name(f".{target.name}.{os.getpid()}")
+    try:
+        draft.write_text(text + "\n", encoding="utf-8", newline="\n")
+        draft.replace(target)
+    except OSError as error:
+        draft.unlink(missing_ok=True)
+        raise ConfigError(
+            f"The lock file {path} cannot be written: {error.strerror}.", fix="Correct `lock.path`."
+        ) from None
+
+
+def _digests(entry: Entry) -> set[str]:
+    shown = _digest({key: entry[key] for key in PINNED if key in entry})
+    return {shown, entry.get("digest", shown)}
+
+
+def _digest(definition: Entry) -> str:
+    return hashlib.sha256(json.dumps(_canonical(definition), sort_keys=True).encode()).hexdigest()
+
+
+def _canonical(value: Any, key: str = "") -> Any:
+    """Some servers build `required` and `enum` from sets, whose order changes with each start."""
+    if isinstance(value, dict):
+        return {name: _canonical(item, name) for name, item in value.items()}
+    if isinstance(value, list):
+        items = [_canonical(item) for item in value]
+        return sorted(items, key=repr) if key in ("required", "enum", "type") else items
+    return value

@@ -1,0 +1,114 @@
+"""The way of one call: interceptors, validation, metadata, the source, and back."""
+
+import inspect
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from di_mcp.client import ToolResult
+from di_mcp.client.arguments import Arguments, parse_arguments
+from di_mcp.client.progress import ProgressCallback
+from di_mcp.context import CallContext
+from di_mcp.errors import ToolError, UsageError
+from di_mcp.events import MCPEvents
+from di_mcp.redaction import redact
+from di_mcp.runtime import call_user
+from di_mcp.tools.callback import ToolCallback
+from di_mcp.tools.policies.interceptors import CallNext, Interceptor, ToolCall
+from di_mcp.tools.policies.meta import MetaConverter
+
+_QUOTED_CHARACTERS = 2000
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    interceptors: Sequence[Interceptor]
+    meta_converter: MetaConverter
+    events: MCPEvents
+
+    async def run(
+        self,
+        callback: ToolCallback,
+        arguments: Arguments,
+        context: CallContext,
+        meta: Mapping[str, Any] | None,
+        timeout: float | None,
+        on_progress: ProgressCallback | None,
+    ) -> ToolResult:
+        call = ToolCall(
+            name=callback.name,
+            client_name=callback.client_name,
+            tool=callback.tool,
+            arguments=parse_arguments(arguments, callback.name, callback.client_name),
+            context=dict(context) if context else {},
+            meta=dict(meta) if meta else {},
+            timeout=timeout,
+        )
+        settings = callback._info.settings
+        validates = settings is not None and settings.tools.validate_
+        started = time.perf_counter()
+        result = None
+        try:
+            if self.interceptors or validates:
+                result = await self._intercepted(callback, call, on_progress, validates=validates)
+            else:
+                result = await self._send(callback, on_progress, call)
+            if result.is_error:
+                raise _tool_error(call, result)
+        except BaseException as error:
+            self._announce(call, result, error, started)
+            raise
+        if self.events.tool_called.receivers:
+            self._announce(call, result, None, started)
+        return result
+
+    async def _intercepted(
+        self, callback: ToolCallback, call: ToolCall, on_progress: ProgressCallback | None, *, validates: bool
+    ) -> ToolResult:
+        step: CallNext = partial(self._send, callback, on_progress)
+        if validates:  # Innermost, so that it sees the arguments that are really sent.
+            step = partial(_pass_through, callback._validation, step)
+        for interceptor in reversed(self.interceptors):
+            step = partial(_pass_through, interceptor, step)
+        result: ToolResult = await (call_user(step, call) if self.interceptors else step(call))
+        return result
+
+    async def _send(
+        self, callback: ToolCallback, on_progress: ProgressCallback | None, call: ToolCall
+    ) -> ToolResult:
+        info, meta = callback._info, call.meta
+        if info.settings is not None:
+            converted: Any = self.meta_converter(info, call.tool, call.context)
+            if type(converted) is not dict and inspect.isawaitable(converted):
+                converted = await call_user(lambda: converted)
+            if converted or info.settings.meta.static:
+                meta = {**info.settings.meta.static, **(converted or {}), **meta}
+        return await callback._source.call(call, meta, on_progress)
+
+    def _announce(
+        self, call: ToolCall, result: ToolResult | None, error: BaseException | None, started: float
+    ) -> None:
+        duration = time.perf_counter() - started
+        self.events.tool_called.send(
+            call.client_name, call=call, result=result, error=error, duration=duration
+        )
+
+
+async def _pass_through(interceptor: Interceptor, call_next: CallNext, call: ToolCall) -> ToolResult:
+    outcome: Any = interceptor(call, call_next)
+    result = await outcome if inspect.isawaitable(outcome) else outcome
+    if not isinstance(result, ToolResult):
+        raise UsageError(
+            f"the interceptor {interceptor!r} returned {type(result).__name__}, not a ToolResult.",
+            client=call.client_name,
+            fix="End it with `return await call_next(call)`.",
+        )
+    return result
+
+
+def _tool_error(call: ToolCall, result: ToolResult) -> ToolError:
+    text = redact(result.text) or "it gave no reason."
+    quote = text if len(text) <= _QUOTED_CHARACTERS else text[:_QUOTED_CHARACTERS] + "..."
+    return ToolError(f"the tool {call.name!r} failed: {quote}", result=result, client=call.client_name)

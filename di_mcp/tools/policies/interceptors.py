@@ -1,0 +1,107 @@
+"""Code that wraps every call of a provider."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import mcp_types as types
+from pydantic_core import to_json
+
+from di_mcp.client import ToolResult
+from di_mcp.errors import ConfigError, ToolRefusedError
+from di_mcp.runtime import call_user_off_loop
+from di_mcp.tools.policies.filters import is_read_only
+
+
+@dataclass(slots=True, kw_only=True)
+class ToolCall:
+    """One call on its way. An interceptor may change the last four, in place or with `dataclasses.replace`.
+
+    Attributes:
+        name: The exposed name.
+        client_name: The client that offers the tool.
+        tool: The server's definition.
+        arguments: A copy of the caller's.
+        context: The ambient context with the call's own laid over it.
+        meta: The entries that the caller gave for `_meta`.
+        timeout: Seconds, or None for the client's setting.
+    """
+
+    name: str
+    client_name: str
+    tool: types.Tool = field(repr=False)
+    arguments: dict[str, Any] = field(repr=False)
+    context: dict[str, Any] = field(default_factory=dict, repr=False)
+    meta: dict[str, Any] = field(default_factory=dict, repr=False)
+    timeout: float | None = None
+
+    @property
+    def original_name(self) -> str:
+        return self.tool.name
+
+
+CallNext = Callable[[ToolCall], Awaitable[ToolResult]]
+Interceptor = Callable[[ToolCall, CallNext], Awaitable[ToolResult]]
+
+
+def require_approval(approve: Callable[[ToolCall], bool | Awaitable[bool]]) -> Interceptor:
+    """Ask `approve` before each tool that is not annotated read-only, and refuse unless it returns True.
+
+    It may be async, or block: a plain function does not hold up the caller's loop.
+    """
+
+    async def approval(call: ToolCall, call_next: CallNext) -> ToolResult:
+        if not is_read_only(call.tool) and await call_user_off_loop(approve, call) is not True:
+            raise ToolRefusedError(f"the call of {call.name!r} was not approved.", client=call.client_name)
+        return await call_next(call)
+
+    return approval
+
+
+def limit_result_size(max_characters: int) -> Interceptor:
+    """Cut a result's content down to `max_characters`, and add a block that says what was cut.
+
+    Text is cut short. Other blocks, and structured content, are left out whole if their JSON does not fit.
+    """
+    if max_characters < 1:
+        raise ConfigError("limit_result_size needs a positive number of characters.")
+
+    async def size_limit(call: ToolCall, call_next: CallNext) -> ToolResult:
+        return _cut(await call_next(call), max_characters)
+
+    return size_limit
+
+
+def _cut(result: ToolResult, limit: int) -> ToolResult:
+    room, lost = limit, []
+    kept: list[Any] = []
+    unknown: list[Any] = []
+    for block, target in [
+        *((b, kept) for b in result.content),
+        *((b, unknown) for b in result.unknown_content),
+    ]:
+        size = (
+            len(block.text)
+            if isinstance(block, types.TextContent)
+            else len(to_json(block, exclude_none=True))
+        )
+        if size <= room:
+            target.append(block)
+            room -= size
+        elif isinstance(block, types.TextContent):
+            kept += [block.model_copy(update={"text": block.text[:room]})] if room else []
+            lost.append(f"{size - room} characters of text")
+            room = 0
+        else:
+            lost.append(f"one {getattr(block, 'type', 'unknown')} block")
+    data = result.structured_content
+    if (
+        data is not None and len(to_json(data).decode()) > limit
+    ):  # It repeats the text, so it is measured alone.
+        data = None
+        lost.append("the structured content")
+    if not lost:
+        return result
+    summary = ", ".join(lost[:5]) + (f" and {len(lost) - 5} more parts" if len(lost) > 5 else "")
+    kept.append(types.TextContent(text=f"[truncated to {limit} characters; cut: {summary}]"))
+    return result.model_copy(update={"content": kept, "unknown_content": unknown, "structured_content": data})

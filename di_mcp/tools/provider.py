@@ -1,0 +1,158 @@
+"""The async provider."""
+
+import functools
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
+from contextlib import aclosing
+from typing import Any
+
+from di_mcp.client import MCPClient, SyncMCPClient, ToolResult
+from di_mcp.client.arguments import Arguments
+from di_mcp.client.progress import ProgressCallback
+from di_mcp.config import ToolsetSettings
+from di_mcp.context import CallContext, current_context
+from di_mcp.errors import MCPError, UnknownNameError, did_you_mean, list_names
+from di_mcp.events import MCPEvents
+from di_mcp.tools.callback import ToolCallback
+from di_mcp.tools.catalog import Catalog, usable
+from di_mcp.tools.pipeline import Pipeline
+from di_mcp.tools.policies.filters import ToolFilter, allow_all
+from di_mcp.tools.policies.interceptors import Interceptor
+from di_mcp.tools.policies.meta import MetaConverter, forward_allowed
+from di_mcp.tools.policies.names import NamePrefixGenerator, prefixed_name
+from di_mcp.tools.sources.base import Source
+from di_mcp.tools.sources.local import LocalSource, LocalTool
+from di_mcp.tools.sources.server import ServerSource
+from di_mcp.tools.view import Rules, check_unique
+
+AnyClient = MCPClient | SyncMCPClient
+
+
+class ToolCallbackProvider:
+    """The tools of some clients under their exposed names, usable from any task, loop or thread.
+
+    Args:
+        clients: Whose tools to offer. Their owner closes them.
+        include: Globs on original or exposed names; only those tools are offered. This is on top of
+            each client's own `tools` settings.
+        exclude: Globs of tools not to offer. Exclusion wins.
+        tool_filter: `(info, tool) -> bool`, asked once for each listing.
+        name_prefix_generator: `(info, tool) ->` the whole exposed name.
+        meta_converter: `(info, tool, context) ->` entries for the request's `_meta`.
+        interceptors: Wrap each call, the first outermost.
+        local_tools: Functions to offer after the servers' tools.
+        events: Where `tool_called` is sent. By default the first client's.
+    """
+
+    def __init__(
+        self,
+        clients: Iterable[AnyClient] | Mapping[str, AnyClient] = (),
+        *,
+        include: Sequence[str] | None = None,
+        exclude: Sequence[str] = (),
+        tool_filter: ToolFilter = allow_all,
+        name_prefix_generator: NamePrefixGenerator = prefixed_name,
+        meta_converter: MetaConverter = forward_allowed,
+        interceptors: Iterable[Interceptor] = (),
+        local_tools: Iterable[Callable[..., Any] | LocalTool] = (),
+        events: MCPEvents | None = None,
+    ) -> None:
+        given = clients.values() if isinstance(clients, Mapping) else clients
+        unwrapped = [client._async if isinstance(client, SyncMCPClient) else client for client in given]
+        enabled = [client for client in unwrapped if client.settings.enabled]
+        sources: list[Source] = [ServerSource(client) for client in enabled]
+        if functions := list(local_tools):
+            sources.append(LocalSource(functions))
+        rules = Rules(
+            tool_filter=tool_filter,
+            name_prefix_generator=name_prefix_generator,
+            toolset=ToolsetSettings.model_validate({"include": include, "exclude": exclude}),
+            header_keys=frozenset(key for client in unwrapped for key in client.settings.context_keys),
+        )
+        events = events or (enabled[0].events if enabled else MCPEvents())
+        self._broadcast: Callable[[list[str]], None] | None = None
+        self._arrange(sources, rules, Pipeline(tuple(interceptors), meta_converter, events), lambda: None)
+
+    def __repr__(self) -> str:
+        return f"<ToolCallbackProvider of {list_names(source.name for source in self._catalog.sources)}>"
+
+    @property
+    def failures(self) -> dict[str, MCPError]:
+        """Why a client's tools are missing or stale, by client name.
+
+        For a per-caller client it is the failure of the caller that `tool_context` names, and nobody else's.
+        """
+        return self._catalog.failures(current_context())
+
+    async def get_tool_callbacks(self, *, context: CallContext | None = None) -> list[ToolCallback]:
+        """Return the tools in config order, then each server's own, from the cache where it is fresh.
+
+        Raises:
+            MCPError: The failure of a `required` client. Others' are logged and kept in `failures`.
+            DuplicateToolNameError: Two tools have one name.
+        """
+        callbacks: list[ToolCallback] = []
+        for view in await self._catalog.views(current_context(context)):
+            callbacks += view.callbacks
+        return callbacks
+
+    async def stream_tool_callbacks(
+        self, *, context: CallContext | None = None
+    ) -> AsyncGenerator[ToolCallback, None]:
+        """Yield the tools one by one, each server's as soon as it has answered."""
+        catalog = self._catalog
+        seen: dict[str, ToolCallback] = {}
+        async with aclosing(catalog.discover(catalog.sources, current_context(context))) as arrivals:
+            async for found in arrivals:
+                callbacks = usable(found).callbacks
+                check_unique(callbacks, seen)
+                for callback in callbacks:
+                    yield callback
+
+    async def call(
+        self,
+        name: str,
+        arguments: Arguments = None,
+        *,
+        context: CallContext | None = None,
+        meta: Mapping[str, Any] | None = None,
+        timeout: float | None = None,
+        on_progress: ProgressCallback | None = None,
+    ) -> ToolResult:
+        """Call a tool by its exposed name.
+
+        Args:
+            name: The exposed name.
+            arguments: A mapping or JSON text. Blank means none.
+            context: Adds to the `tool_context`.
+            meta: Entries for the request's `_meta`, sent as they are.
+            timeout: Seconds, in place of the client's setting.
+            on_progress: Called with `(progress, total, message)`.
+
+        Raises:
+            ToolNotFoundError: There is no such tool, or a rule hides it.
+            ToolArgumentsError: The arguments are malformed.
+            ToolError: The tool ran and failed.
+        """
+        catalog, context = self._catalog, current_context(context)
+        callback = catalog.find_cached(name, context) or await catalog.find(name, context)
+        return await catalog.pipeline.run(callback, arguments, context, meta, timeout, on_progress)
+
+    def invalidate_cache(self, client: str | None = None) -> None:
+        """Send `tools_changed` for one client or for all, so that the next lookup lists again."""
+        clients = [source.client for source in self._catalog.sources if isinstance(source, ServerSource)]
+        chosen = [each for each in clients if client in (None, each.name)]
+        if client is not None and not chosen:
+            names = [each.name for each in clients]
+            raise UnknownNameError(
+                f"This provider has no client {client!r}.{did_you_mean(client, names)} "
+                f"It has: {list_names(names)}."
+            )
+        for each in chosen:
+            each.events.tools_changed.send(each.name)
+        if self._broadcast is not None:
+            self._broadcast([each.name for each in chosen])
+
+    def _arrange(
+        self, sources: Sequence[Source], rules: Rules, pipeline: Pipeline, on_use: Callable[[], None]
+    ) -> None:
+        self._catalog = Catalog(sources, rules, pipeline, functools.partial(ToolCallback, self), on_use)

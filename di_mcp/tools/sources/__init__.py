@@ -1,0 +1,1 @@
+"""Where tools come from: a client, through its cache, or plain functions."""

@@ -1,0 +1,212 @@
+"""Plain Python functions as tools."""
+
+import asyncio
+import functools
+import inspect
+import json
+import logging
+import typing
+from collections.abc import Callable, Iterable, Mapping
+from typing import Annotated, Any
+
+import mcp_types as types
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+from pydantic.fields import FieldInfo
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import to_jsonable_python
+
+from di_mcp.client import ConnectionInfo, ToolResult
+from di_mcp.client.progress import ProgressCallback
+from di_mcp.client.results import parse_tool_result, wire_form
+from di_mcp.context import CallContext, tool_context
+from di_mcp.errors import ConfigError, DuplicateToolNameError, RequestTimeoutError, ToolArgumentsError
+from di_mcp.redaction import redact
+from di_mcp.runtime import Job, call_user, call_user_off_loop
+from di_mcp.tools.policies.interceptors import ToolCall
+from di_mcp.tools.sources.base import Fetched, Listing
+
+logger = logging.getLogger("di_mcp.tools")
+
+LOCAL = "local"
+_DEFAULT_TIMEOUT = 60.0
+
+
+class LocalTool:
+    """A function, sync or async, as a tool. The signature gives the schema, the docstring the descriptions.
+
+    A plain function does as well wherever local tools are taken; wrap it to set these.
+
+    Args:
+        function: Takes the arguments. Returns text, content blocks, a result, or any JSON value.
+        name: By default the function's.
+        description: By default the docstring, without its sections.
+        read_only: Annotates the tool as changing nothing.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        read_only: bool = False,
+    ) -> None:
+        import docstring_parser
+
+        original = function.func if isinstance(function, functools.partial) else function
+        name = name or getattr(original, "__name__", type(original).__name__)
+        docstring = docstring_parser.parse(inspect.getdoc(original) or "")
+        try:
+            self._signature = inspect.signature(function, eval_str=True)
+            self._parameters = _exposed_parameters(function, self._signature)
+            self._model = _arguments_model(
+                self._parameters, {doc.arg_name: doc.description for doc in docstring.params}
+            )
+            schema = self._model.model_json_schema(schema_generator=_WithoutTitles)
+        except Exception as error:
+            raise ConfigError(
+                f"the local tool {name!r} has no JSON schema: {error}",
+                fix="Give a function whose parameters are named, with types that pydantic knows at run time.",
+            ) from error
+        schema.pop("title", None)
+        self._function = function
+        self.tool = types.Tool(
+            name=name,
+            description=description or (docstring.description or "").strip() or None,
+            input_schema=schema,
+            annotations=types.ToolAnnotations(read_only_hint=True) if read_only else None,
+        )
+
+    async def _run(self, arguments: Mapping[str, Any]) -> ToolResult:
+        function = self._bind(arguments)
+        try:
+            return _as_result(await call_user_off_loop(function))
+        except Exception as error:  # As on a server, a tool's failure is a result that the model gets to see.
+            logger.info("The local tool %r failed", self.tool.name, exc_info=True)
+            return ToolResult(
+                content=[types.TextContent(text=redact(f"{type(error).__name__}: {error}"))], is_error=True
+            )
+
+    def _bind(self, arguments: Mapping[str, Any]) -> Callable[[], Any]:
+        try:
+            checked = self._model.model_validate(arguments)
+        except ValidationError as error:
+            found = error.errors(include_input=False)
+        else:
+            values = {
+                parameter.name: value
+                for parameter, (_, value) in zip(self._parameters, checked, strict=False)
+            }
+            positional = [values.pop(p.name) for p in self._parameters if p.kind is p.POSITIONAL_ONLY]
+            return functools.partial(self._function, *positional, **values)
+        problems = "".join(f"\n- {'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in found)
+        raise ToolArgumentsError(
+            f"the arguments of {self.tool.name!r} do not fit its schema:{problems}",
+            client=LOCAL,
+            fix="Correct them and call again.",
+        )
+
+
+class LocalSource:
+    name = LOCAL
+    settings = None
+
+    def __init__(self, functions: Iterable[Callable[..., Any] | LocalTool]) -> None:
+        self._tools: dict[str, LocalTool] = {}
+        for function in functions:
+            local = function if isinstance(function, LocalTool) else LocalTool(function)
+            if self._tools.setdefault(local.tool.name, local) is not local:
+                raise DuplicateToolNameError(
+                    f"Two local tools are named {local.tool.name!r}.",
+                    fix="Rename one with LocalTool(function, name=...).",
+                )
+        self._listing = Listing(ConnectionInfo(LOCAL), [local.tool for local in self._tools.values()])
+
+    def cached(self, context: CallContext) -> Listing:
+        return self._listing
+
+    last_listing = cached
+
+    def fetch(
+        self, context: CallContext, on_done: Callable[[Job[Fetched]], object], *, patient: bool
+    ) -> Job[Fetched]:
+        raise AssertionError("Local tools are always fresh.")
+
+    def failure(self, context: CallContext) -> None:
+        return None
+
+    async def call(
+        self, call: ToolCall, meta: Mapping[str, Any], on_progress: ProgressCallback | None
+    ) -> ToolResult:
+        with tool_context(**call.context):
+            result: ToolResult = await call_user(self._call_in_time, call)  # A deadline needs a loop.
+            return result
+
+    async def _call_in_time(self, call: ToolCall) -> ToolResult:
+        seconds = _DEFAULT_TIMEOUT if call.timeout is None else call.timeout
+        try:
+            async with asyncio.timeout(seconds):
+                return await self._tools[call.tool.name]._run(call.arguments)
+        except TimeoutError:
+            raise RequestTimeoutError(
+                f"the call of {call.name!r} timed out after {seconds:g} s. A sync function runs on.",
+                client=LOCAL,
+                fix="If it needs longer, pass `timeout`.",
+            ) from None
+
+
+class _WithoutTitles(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def as_json(value: Any) -> Any:
+    return to_jsonable_python(
+        value, fallback=lambda other: dict(other) if isinstance(other, Mapping) else str(other)
+    )
+
+
+def _exposed_parameters(
+    function: Callable[..., Any], signature: inspect.Signature
+) -> list[inspect.Parameter]:
+    # What a partial has bound is the application's choice, and a model must not override it.
+    bound = function.keywords if isinstance(function, functools.partial) else {}
+    variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+    return [p for p in signature.parameters.values() if p.name not in bound and p.kind not in variadic]
+
+
+def _arguments_model(
+    parameters: list[inspect.Parameter], descriptions: Mapping[str, str | None]
+) -> type[BaseModel]:
+    # Fields go by number, since a parameter may be named like a member of BaseModel.
+    fields: dict[str, Any] = {}
+    for index, parameter in enumerate(parameters):
+        annotation = Any if parameter.annotation is parameter.empty else parameter.annotation
+        own = [
+            item for item in (*typing.get_args(annotation), parameter.default) if isinstance(item, FieldInfo)
+        ]
+        described = any(item.description for item in own) or not descriptions.get(parameter.name)
+        naming = (
+            Field(alias=parameter.name)
+            if described
+            else Field(alias=parameter.name, description=descriptions[parameter.name])
+        )
+        fields[f"p{index}"] = (
+            Annotated[annotation, naming],
+            ... if parameter.default is parameter.empty else parameter.default,
+        )
+    return create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
+
+
+def _as_result(value: Any) -> ToolResult:
+    if isinstance(value, types.CallToolResult):
+        return parse_tool_result(wire_form(value))
+    if value is None or isinstance(value, str):
+        return ToolResult(content=[] if value is None else [types.TextContent(text=value)])
+    blocks = value if isinstance(value, list) else [value]
+    if blocks and all(isinstance(block, types.ContentBlock) for block in blocks):
+        return ToolResult(content=blocks)
+    data = as_json(value)
+    return ToolResult(
+        content=[types.TextContent(text=json.dumps(data, ensure_ascii=False))], structured_content=data
+    )

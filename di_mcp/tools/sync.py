@@ -1,0 +1,52 @@
+"""The blocking provider."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from di_mcp.context import CallContext, current_context
+from di_mcp.errors import MCPError
+from di_mcp.runtime import blocking, iterate_blocking, run_blocking
+from di_mcp.tools.callback import SyncToolCallback
+from di_mcp.tools.provider import ToolCallbackProvider
+
+
+class SyncToolCallbackProvider:
+    """The blocking twin of `ToolCallbackProvider`, with the same methods. It works inside a loop too.
+
+    Args:
+        clients: The async provider to delegate to. Or give the arguments of `ToolCallbackProvider`.
+    """
+
+    def __init__(self, clients: Any = (), **policies: Any) -> None:
+        is_provider = isinstance(clients, ToolCallbackProvider) and not policies
+        self._async: ToolCallbackProvider = (
+            clients if is_provider else ToolCallbackProvider(clients, **policies)
+        )
+
+    def __repr__(self) -> str:
+        return repr(self._async).replace("<", "<Sync", 1)
+
+    @property
+    def failures(self) -> dict[str, MCPError]:
+        """See `ToolCallbackProvider.failures`."""
+        return self._async.failures
+
+    def get_tool_callbacks(self, *, context: CallContext | None = None) -> list[SyncToolCallback]:
+        """See `ToolCallbackProvider.get_tool_callbacks`."""
+        callbacks: list[SyncToolCallback] = []
+        for view in run_blocking(self._async._catalog.views(current_context(context))):
+            callbacks += view.sync_callbacks
+        return callbacks
+
+    def stream_tool_callbacks(self, *, context: CallContext | None = None) -> Iterator[SyncToolCallback]:
+        """See `ToolCallbackProvider.stream_tool_callbacks`."""
+        return (
+            callback._sync
+            for callback in iterate_blocking(self._async.stream_tool_callbacks(context=context))
+        )
+
+    call = blocking(ToolCallbackProvider.call)
+
+    def invalidate_cache(self, client: str | None = None) -> None:
+        """See `ToolCallbackProvider.invalidate_cache`."""
+        self._async.invalidate_cache(client)
