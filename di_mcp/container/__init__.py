@@ -1,0 +1,15 @@
+"""Turns settings into objects."""
+
+from di_mcp.container.container import MCPContainer, reload
+from di_mcp.container.health import ClientHealth, Health, health
+from di_mcp.container.managed import ManagedResource, ManagedResources
+
+__all__ = [
+    "ClientHealth",
+    "Health",
+    "MCPContainer",
+    "ManagedResource",
+    "ManagedResources",
+    "health",
+    "reload",
+]

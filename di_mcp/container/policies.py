@@ -1,0 +1,108 @@
+"""The policies that the settings name, or the defaults."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from di_mcp.client import Handlers
+from di_mcp.client.http_client import default_http_client
+from di_mcp.client.scope import HTTPClientFactory
+from di_mcp.config import MCPSettings
+from di_mcp.errors import ConfigError
+from di_mcp.extras import import_object
+from di_mcp.tools.policies.filters import ToolFilter, allow_all
+from di_mcp.tools.policies.interceptors import Interceptor
+from di_mcp.tools.policies.meta import MetaConverter, forward_all, forward_allowed, forward_nothing
+from di_mcp.tools.policies.names import NamePrefixGenerator, prefixed_name, unprefixed_name
+from di_mcp.tools.sources.local import LocalTool
+
+
+@dataclass(kw_only=True)
+class Policies:
+    """What the container's policy providers gave, whether from the settings or from an override."""
+
+    tool_filter: ToolFilter
+    name_prefix_generator: NamePrefixGenerator
+    meta_converter: MetaConverter
+    http_client_factory: HTTPClientFactory
+    interceptors: Sequence[Interceptor]
+    local_tools: Sequence[Callable[..., Any] | LocalTool]
+    handlers: Handlers
+
+    def __post_init__(self) -> None:
+        for key in ("tool_filter", "name_prefix_generator", "meta_converter", "http_client_factory"):
+            _check(key, getattr(self, key), callable, "a callable")
+        for key in ("interceptors", "local_tools"):
+            _check(key, getattr(self, key), lambda value: isinstance(value, list | tuple), "a list")
+        for interceptor in self.interceptors:
+            _check("interceptors", interceptor, callable, "a list of callables")
+        if (
+            isinstance(self.handlers, Mapping)
+            and self.handlers.keys() <= Handlers.__dataclass_fields__.keys()
+        ):
+            self.handlers = Handlers(**self.handlers)
+        _check("handlers", self.handlers, lambda value: isinstance(value, Handlers), "a di_mcp.Handlers")
+
+
+def tool_filter(settings: MCPSettings) -> ToolFilter:
+    return _named(settings, "tool_filter") or allow_all
+
+
+def name_prefix_generator(settings: MCPSettings) -> NamePrefixGenerator:
+    return (
+        _named(settings, "name_prefix_generator", default=prefixed_name, none=unprefixed_name)
+        or prefixed_name
+    )
+
+
+def meta_converter(settings: MCPSettings) -> MetaConverter:
+    words = {"allow_list": forward_allowed, "all": forward_all, "none": forward_nothing}
+    return _named(settings, "meta_converter", **words) or forward_allowed
+
+
+def http_client_factory(settings: MCPSettings) -> HTTPClientFactory:
+    return _named(settings, "http_client_factory") or default_http_client
+
+
+def handlers(settings: MCPSettings) -> Handlers:
+    return _named(settings, "handlers") or Handlers()
+
+
+def interceptors(settings: MCPSettings) -> list[Interceptor]:
+    return [_instance(found) for found in _listed(settings, "interceptors")]
+
+
+def local_tools(settings: MCPSettings) -> list[Callable[..., Any] | LocalTool]:
+    return _listed(settings, "local_tools")
+
+
+def _named(settings: MCPSettings, key: str, **words: Any) -> Any:
+    value = getattr(settings, key)
+    return (
+        words[value]
+        if isinstance(value, str) and value in words
+        else _instance(import_object(value, key=key))
+    )
+
+
+def _listed(settings: MCPSettings, key: str) -> list[Any]:
+    found = [import_object(item, key=key) for item in getattr(settings, key)]
+    return [item for each in found for item in (each if isinstance(each, list | tuple) else [each])]
+
+
+def _instance(policy: Any) -> Any:
+    try:
+        return policy() if isinstance(policy, type) else policy
+    except TypeError as error:
+        raise ConfigError(
+            f"The policy class {policy.__name__} cannot be built: {error}",
+            fix="Name an instance of it instead.",
+        ) from error
+
+
+def _check(key: str, value: object, is_valid: Callable[[object], bool], wanted: str) -> None:
+    if not is_valid(value):
+        raise ConfigError(
+            f"{key} must be {wanted}, not {type(value).__name__}.",
+            fix="Correct the setting, or the provider's override.",
+        )
