@@ -1,0 +1,85 @@
+"""The commands, and what they share: exit codes and `--verbose`."""
+
+import functools
+import inspect
+import logging
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from di_mcp.cli import check, configure, content, output, pinning, tools
+from di_mcp.cli.demo import server, story
+from di_mcp.errors import ConfigError, MCPError, ToolArgumentsError, ToolNotFoundError, UsageError
+from di_mcp.version import __version__
+
+_WRONG_USAGE = (ConfigError, ToolArgumentsError, ToolNotFoundError, UsageError)
+_VERBOSE = inspect.Parameter(
+    "verbose",
+    inspect.Parameter.KEYWORD_ONLY,
+    default=False,
+    annotation=Annotated[bool, typer.Option("--verbose", "-v", help="Show the debug log, and tracebacks.")],
+)
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        output.text(f"di-mcp {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Use the MCP servers that your config declares."""
+
+
+def _register(panel: str, *commands: Callable[..., None]) -> None:
+    for command in commands:
+        app.command(rich_help_panel=panel)(_guarded(command))
+
+
+def _guarded(command: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(command)
+    def run(verbose: bool, **arguments: Any) -> None:
+        output.show_log(logging.DEBUG if verbose else logging.WARNING)
+        sys.path.append(str(Path.cwd()))  # For the modules that the config names.
+        try:
+            command(**arguments)
+        except (typer.Exit, typer.Abort, typer.BadParameter, BrokenPipeError):
+            raise
+        except Exception as error:
+            output.error(
+                error if isinstance(error, MCPError) else f"{error!r}\nAdd --verbose for the traceback."
+            )
+            if verbose:
+                output.traceback(error)
+            raise typer.Exit(2 if isinstance(error, _WRONG_USAGE) else 1) from None
+
+    signature = inspect.signature(command)
+    run.__signature__ = signature.replace(parameters=[*signature.parameters.values(), _VERBOSE])  # type: ignore[attr-defined]
+    run.__annotations__ = {**command.__annotations__, "verbose": _VERBOSE.annotation}
+    return run
+
+
+_register("Get started", story.demo, configure.init)
+_register("Settings", configure.config, configure.schema)
+_register(
+    "Servers",
+    tools.tools,
+    tools.call,
+    check.check,
+    content.resources,
+    content.read,
+    content.prompts,
+    content.prompt,
+)
+_register("Deployment", pinning.lock, pinning.invalidate)
+app.command("demo-server", hidden=True)(server.serve)

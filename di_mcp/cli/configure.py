@@ -1,0 +1,96 @@
+"""`config`, `init` and `schema`."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from di_mcp.cli import output
+from di_mcp.cli.options import AsJSON, ConfigFiles, Profile, load_settings
+from di_mcp.config.explain import explain as explain_settings
+from di_mcp.config.schema import schema_text
+from di_mcp.config.starter import other_hosts_files, write_starter
+from di_mcp.errors import UsageError
+
+_ALWAYS_SHOWN = (".transport", ".timeout")
+
+
+def config(
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Add each value's source, and the variable that overrides it.")
+    ] = False,
+    show_all: Annotated[
+        bool, typer.Option("--all", help="Add the keys that have their default value.")
+    ] = False,
+    config: ConfigFiles = None,
+    profile: Profile = None,
+    as_json: AsJSON = False,
+) -> None:
+    """Show the settings in force, with secrets masked."""
+    settings = load_settings(config, profile)
+    values = [
+        (".".join(map(str, path)), value, source, variable)
+        for path, value, source, variable in explain_settings(settings)
+    ]
+    if as_json:
+        document = settings.model_dump(mode="json", by_alias=True)
+        if explain:
+            document["sources"] = {
+                path: {"source": source, "variable": variable} for path, _, source, variable in values
+            }
+        output.data(document)
+        return
+    shown = [
+        [path, _as_text(value), *([source, variable or ""] if explain else [])]
+        for path, value, source, variable in values
+        if show_all or source != "default" or path.endswith(_ALWAYS_SHOWN)
+    ]
+    output.table(["Key", "Value", *(["Source", "Override with"] if explain else [])], shown)
+
+
+def init(
+    imports: Annotated[
+        bool | None,
+        typer.Option(
+            "--import/--no-import", help="Import the other hosts' files in this project. By default, ask."
+        ),
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+    config: ConfigFiles = None,
+    profile: Profile = None,
+) -> None:
+    """Write a starter config: mcp.yaml, or the file that --config names."""
+    if profile or len(config or ()) > 1:
+        raise UsageError(
+            "init writes one starter file.", fix="Name it with one --config, and leave out --profile."
+        )
+    found = other_hosts_files(Path.cwd())
+    if imports is None and sys.stdin.isatty():
+        chosen = [
+            file for file in found if typer.confirm(output.safe(f"Import {_near(file)}?").plain, default=True)
+        ]
+    else:
+        chosen = list(found) if imports else []
+        for file in found if imports is None else ():
+            output.text(
+                f"Found {_near(file)}. To use its servers, list it under `import:`, or add --import --force."
+            )
+    for file in write_starter((config or [Path("mcp.yaml")])[0], chosen, overwrite=force):
+        output.text(f"Wrote {_near(file)}")
+    output.text("Next: di-mcp check")
+
+
+def schema(config: ConfigFiles = None, profile: Profile = None, as_json: AsJSON = False) -> None:
+    """Print the JSON Schema of config files, for editors. It is the same for every config."""
+    output.text(schema_text())
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _near(file: Path) -> str:
+    return os.path.relpath(file)

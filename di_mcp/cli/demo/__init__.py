@@ -1,0 +1,1 @@
+"""`di-mcp demo`, and the small server that it runs."""

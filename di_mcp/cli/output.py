@@ -1,0 +1,118 @@
+"""Printing: Rich on a terminal, plain text in a pipe. Foreign text is masked, and never markup or escapes."""
+
+import json
+import logging
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from traceback import format_exception
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from di_mcp.client import MCPClient
+from di_mcp.events import MCPEvents
+from di_mcp.redaction import printable, redact, redact_json
+
+out = Console(soft_wrap=True, highlight=False, markup=False, emoji=False)
+err = Console(stderr=True, soft_wrap=True, highlight=False, markup=False, emoji=False)
+
+
+def safe(value: object, style: str = "") -> Text:
+    return Text(printable(redact(str(value)).replace("\r\n", "\n")), style)
+
+
+def text(value: object, style: str = "") -> None:
+    if out.is_terminal:
+        out.print(safe(value, style))
+    else:  # Rich would expand tabs, which a file that is piped on must keep.
+        _write(printable(redact(str(value)).replace("\r\n", "\n")).removesuffix("\n"))
+
+
+def data(value: Any) -> None:
+    """Print JSON. It is ASCII, so no control character of a server's reaches the terminal."""
+    document = json.dumps(redact_json(value), indent=2, default=str).replace("\x7f", "\\u007f")
+    out.print_json(document, ensure_ascii=True) if out.is_terminal else _write(document)
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a table, or in a pipe one line of tab-separated cells for each row."""
+    if not out.is_terminal:
+        for row in rows:
+            _write("\t".join(" ".join(safe(cell).plain.split()) for cell in row))
+        return
+    grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for index, header in enumerate(headers):
+        grid.add_column(header, style="" if index else "cyan", overflow="fold", no_wrap=not index)
+    for row in rows:
+        grid.add_row(*(cell if isinstance(cell, Text) else safe(cell) for cell in row))
+    out.print(grid, soft_wrap=False)
+
+
+def summary(description: str | None) -> str:
+    return (description or "").strip().partition("\n")[0]
+
+
+def note(message: object) -> None:
+    err.print(safe(message, "dim"))
+
+
+def error(message: object) -> None:
+    err.print(Text.assemble(("Error: ", "bold red"), safe(message)))
+
+
+def traceback(cause: BaseException) -> None:
+    err.print(safe("".join(format_exception(cause))))
+
+
+@contextmanager
+def starting(clients: Iterable[MCPClient], events: MCPEvents) -> Iterator[None]:
+    """Show which servers are still starting, on a terminal."""
+    waiting = dict.fromkeys(client.name for client in clients)
+    if not (err.is_terminal and waiting):
+        yield
+        return
+
+    def on_connected(name: str, **_: object) -> None:
+        waiting.pop(name, None)
+        status.update(safe(f"Waiting for {', '.join(waiting)}" if waiting else "Waiting for the answer"))
+
+    with (
+        err.status(safe(f"Starting {', '.join(waiting)}")) as status,
+        events.connected.connected_to(on_connected),
+    ):
+        yield
+
+
+def show_log(level: int) -> None:
+    handler = _StderrLog()
+    if level > logging.DEBUG:
+        # The commands report these failures themselves.
+        handler.addFilter(
+            lambda record: not str(record.msg).startswith(("Listing tools failed", "Connection lost"))
+        )
+    logger = logging.getLogger("di_mcp")
+    logger.handlers = [handler]
+    logger.setLevel(level)
+
+
+class _StderrLog(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        label = record.name if record.levelno < logging.WARNING else record.levelname.capitalize()
+        style = "dim" if record.levelno < logging.WARNING else "yellow"
+        verbose = logging.getLogger("di_mcp").isEnabledFor(logging.DEBUG)
+        err.print(
+            Text.assemble(
+                (f"{printable(label)}: ", style),
+                safe(self.format(record) if verbose else record.getMessage()),
+            )
+        )
+
+
+def _write(line: str) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    sys.stdout.write(line.encode(encoding, "backslashreplace").decode(encoding) + "\n")
+    sys.stdout.flush()

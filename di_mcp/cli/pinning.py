@@ -1,0 +1,118 @@
+"""`lock` and `invalidate`."""
+
+import asyncio
+from typing import Annotated
+
+import typer
+
+from di_mcp.cli import output
+from di_mcp.cli.options import AsJSON, ConfigFiles, ContextPairs, Profile, load_settings, open_container
+from di_mcp.cli.survey import report_failures, survey
+from di_mcp.container import MCPContainer
+from di_mcp.errors import ConfigError, MCPError, UnknownNameError, did_you_mean, list_names
+from di_mcp.events import MCPEvents
+from di_mcp.runtime import Runtime
+from di_mcp.tools.lock.diff import Change, compare
+from di_mcp.tools.lock.file import NewerLockError, Pins, entry_for, read_pins, write_pins
+from di_mcp.tools.view import check_unique
+
+
+def lock(
+    check: Annotated[
+        bool, typer.Option("--check", help="Write nothing, and exit 1 if the servers differ from the file.")
+    ] = False,
+    config: ConfigFiles = None,
+    profile: Profile = None,
+    context: ContextPairs = None,
+    as_json: AsJSON = False,
+) -> None:
+    """Pin the exposed tools in mcp.lock."""
+    with open_container(config, profile, context, lock={"mode": "off"}) as container:
+        settings = container.settings()
+        path = settings.lock.path
+        try:
+            old = read_pins(path)
+        except NewerLockError:
+            raise
+        except ConfigError as error:
+            if check:
+                output.error(error)
+                raise typer.Exit(1) from None
+            old = None
+        # A client that is switched off here may be on in production, so it keeps its pins.
+        kept = {
+            name: tools
+            for name, tools in (old or {}).items()
+            if name in settings.clients and not settings.clients[name].enabled
+        }
+        new = kept | live_pins(container)
+        changes = [] if old is None else compare(old, new)
+        if not check:
+            write_pins(path, new)
+        if as_json:
+            output.data({"path": str(path), "changes": [change._asdict() for change in changes]})
+        else:
+            _print_changes(changes)
+            output.text(
+                _verdict(changes, path.name)
+                if check
+                else f"Pinned {sum(map(len, new.values()))} tools in {path}"
+            )
+    if check and changes:
+        raise typer.Exit(1)
+
+
+def invalidate(
+    client: Annotated[
+        str | None, typer.Argument(metavar="[CLIENT]", help="By default, every client.")
+    ] = None,
+    config: ConfigFiles = None,
+    profile: Profile = None,
+) -> None:
+    """Drop the tool cache of every worker, through Redis."""
+    settings = load_settings(config, profile)
+    if not settings.redis_url:
+        raise ConfigError("There is no way to reach the workers.", fix="Set `redis_url`, for them and here.")
+    if client is not None and client not in settings.clients:
+        hint = did_you_mean(client, settings.clients)
+        raise UnknownNameError(
+            f"There is no client {client!r}.{hint} The clients are: {list_names(settings.clients)}."
+        )
+    from di_mcp.container.bus import InvalidationBus
+
+    bus = InvalidationBus(settings.redis_url.get_secret_value(), Runtime(), MCPEvents(), ())
+    heard = asyncio.run(bus.publish(None if client is None else [client]))
+    output.text(f"Told {heard} {'process' if heard == 1 else 'processes'}.")
+
+
+def live_pins(container: MCPContainer) -> Pins:
+    """Return the pins of the tools that the servers expose now. Every server must answer."""
+    results = [result for result in survey(container) if not result.is_local]
+    if report_failures(results):
+        raise MCPError("Not every server could be listed, so nothing was written.")
+    check_unique(callback for result in results for callback in result.view.callbacks)
+    return {
+        result.name: {
+            callback.original_name: entry_for(callback.tool, callback.name)
+            for callback in result.view.callbacks
+        }
+        for result in results
+    }
+
+
+def _print_changes(changes: list[Change]) -> None:
+    for change in sorted(changes, key=lambda change: not change.breaking):
+        label, style = ("BREAKING", "red") if change.breaking else ("changed ", "yellow")
+        output.text(f"{label} {change.client}/{change.tool}: {change.what}", style)
+
+
+def _verdict(changes: list[Change], name: str) -> str:
+    if not changes:
+        return f"The servers match {name}."
+    breaking = sum(change.breaking for change in changes)
+    counts = (
+        f"{breaking} breaking, {len(changes) - breaking} other"
+        if breaking
+        else f"{len(changes)}, all compatible"
+    )
+    return f"Differences from {name}: {counts}. Accept them with `di-mcp lock`."

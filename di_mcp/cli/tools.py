@@ -1,0 +1,179 @@
+"""`tools` and `call`."""
+
+import enum
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+import typer
+from rich.progress import (
+    BarColumn,
+    Progress,
+    SpinnerColumn,
+    TaskProgressColumn,
+    TextColumn,
+    TimeElapsedColumn,
+)
+
+from di_mcp.cli import output
+from di_mcp.cli.convert import convert_arguments
+from di_mcp.cli.options import AsJSON, ConfigFiles, ContextPairs, Profile, open_container, parse_pairs
+from di_mcp.cli.survey import report_failures, survey
+from di_mcp.client import ToolResult
+from di_mcp.client.progress import ProgressCallback
+from di_mcp.client.results import wire_form
+from di_mcp.context import current_context
+from di_mcp.errors import ToolError, UsageError
+from di_mcp.runtime import run_blocking
+from di_mcp.tools.callback import ToolCallback
+from di_mcp.tools.view import check_unique
+
+Toolset = Annotated[str | None, typer.Option("--toolset", metavar="NAME", help="Use only this toolset.")]
+
+
+class ModelAPI(enum.StrEnum):
+    OPENAI = "openai"
+    OPENAI_RESPONSES = "openai-responses"
+    ANTHROPIC = "anthropic"
+    GEMINI = "gemini"
+    BEDROCK = "bedrock"
+
+
+def tools(
+    show_all: Annotated[
+        bool, typer.Option("--all", help="Add the hidden tools, and the rule that hid each.")
+    ] = False,
+    api: Annotated[
+        ModelAPI | None, typer.Option("--format", help="Print a model API's tool definitions.")
+    ] = None,
+    toolset: Toolset = None,
+    config: ConfigFiles = None,
+    profile: Profile = None,
+    context: ContextPairs = None,
+    as_json: AsJSON = False,
+) -> None:
+    """List the exposed tools."""
+    if api and show_all:
+        raise UsageError(
+            "--format prints what a model gets, which excludes hidden tools.", fix="Leave out --all."
+        )
+    with open_container(config, profile, context) as container:
+        results = survey(container, container.toolsets()[toolset] if toolset else None)
+        exposed = [callback for result in results for callback in result.view.callbacks]
+        check_unique(exposed)
+        rows: list[tuple[ToolCallback, str | None]] = [(callback, None) for callback in exposed]
+        if show_all:
+            rows += [hidden for result in results for hidden in result.view.hidden]
+        if api:
+            from di_mcp.integrations.model_apis import definitions_for
+
+            output.data(definitions_for(api.value, exposed))
+        elif as_json:
+            output.data(
+                [_describe(callback) | ({"hidden_by": rule} if show_all else {}) for callback, rule in rows]
+            )
+        else:
+            _print_table(rows, show_all)
+        if report_failures(results):
+            raise typer.Exit(1)
+
+
+def call(
+    name: Annotated[str, typer.Argument(help="The tool's exposed name.")],
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[JSON | KEY=VALUE...]", help="The arguments. - reads JSON from stdin."),
+    ] = None,
+    timeout: Annotated[
+        float | None, typer.Option(min=0.001, metavar="SECONDS", help="In place of the setting.")
+    ] = None,
+    toolset: Toolset = None,
+    config: ConfigFiles = None,
+    profile: Profile = None,
+    context: ContextPairs = None,
+    as_json: AsJSON = False,
+) -> None:
+    """Call a tool. Values of key=value are converted by the tool's schema."""
+    with open_container(config, profile, context) as container:
+        provider = container.toolsets()[toolset] if toolset else container.tools()
+        with _progress(name) as on_progress:
+            callback = run_blocking(provider._catalog.find(name, current_context()))
+            values = _read_arguments(arguments or [], callback)
+            try:
+                result = callback._sync.call(values, timeout=timeout, on_progress=on_progress)
+            except ToolError as error:
+                if not as_json:
+                    raise
+                result = error.result
+        _print_result(result, as_json)
+        if result.is_error:
+            raise typer.Exit(1)
+
+
+def _describe(callback: ToolCallback) -> dict[str, Any]:
+    return {
+        "name": callback.name,
+        "client": callback.client_name,
+        "original_name": callback.original_name,
+        "description": callback.description,
+        "input_schema": callback.input_schema,
+    }
+
+
+def _print_table(rows: list[tuple[ToolCallback, str | None]], show_all: bool) -> None:
+    if not rows:
+        output.note(
+            "No tools are exposed. --all shows the hidden ones." if not show_all else "There are no tools."
+        )
+        return
+    output.table(
+        ["Tool", "Client", "Description", *(["Hidden by"] if show_all else [])],
+        [
+            [
+                callback.name,
+                callback.client_name,
+                output.summary(callback.description),
+                *([rule or ""] if show_all else []),
+            ]
+            for callback, rule in rows
+        ],
+    )
+
+
+def _read_arguments(words: list[str], callback: ToolCallback) -> str | dict[str, Any]:
+    if words == ["-"]:
+        return sys.stdin.read()
+    if len(words) == 1 and ("=" not in words[0] or words[0].lstrip().startswith(("{", "["))):
+        return words[0]
+    return convert_arguments(parse_pairs(words, "the arguments"), callback)
+
+
+def _print_result(result: ToolResult, as_json: bool) -> None:
+    if as_json:
+        output.data(wire_form(result))
+    elif result.text:
+        output.text(result.text)
+
+
+@contextmanager
+def _progress(name: str) -> Iterator[ProgressCallback | None]:
+    if not output.err.is_terminal:
+        yield None
+        return
+    columns = (
+        SpinnerColumn(),
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeElapsedColumn(),
+    )
+    with Progress(*columns, console=output.err, transient=True) as bar:
+        task = bar.add_task(output.safe(name).plain, total=None)
+
+        def advance(done: object, total: object, message: object) -> None:
+            bar.update(task, description=output.safe(f"{name}: {message}" if message else name).plain)
+            if isinstance(done, int | float) and isinstance(total, int | float):
+                bar.update(task, completed=done, total=total)
+
+        yield advance

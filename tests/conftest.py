@@ -1,0 +1,95 @@
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from di_mcp import MCPContainer, MCPSettings
+from tests.support.helpers import accepts, eventually, free_port, stdio
+from tests.support.web import WebServer
+
+WAYS = ["stdio-modern", "stdio-legacy", "http-modern", "http-legacy", "sse-legacy"]
+
+
+@pytest.fixture(autouse=True)
+def _own_folder_and_variables(tmp_path, monkeypatch):
+    """No test sees the developer's config, overrides or proxy."""
+    monkeypatch.chdir(tmp_path)
+    for name in list(os.environ):
+        if name.upper().startswith("DI_MCP_") or name.upper().endswith("_PROXY"):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture
+def web():
+    """Starts `WebServer`s, and stops them after the containers have closed."""
+    started = []
+
+    def start(era="modern", **options):
+        started.append(WebServer(era, **options))
+        return started[-1]
+
+    yield start
+    for server in started:
+        server.stop()
+
+
+@pytest.fixture
+def make(web):
+    """Builds containers from `clients` and other top-level settings, and shuts them down."""
+    built = []
+
+    def build(clients=None, *, settings=None, **keys):
+        built.append(MCPContainer(settings=settings or MCPSettings(clients=clients or {}, **keys)))
+        return built[-1]
+
+    yield build
+    for container in built:
+        container.shutdown_resources()
+
+
+@pytest.fixture
+def connect(make):
+    """Gives the sync client of a container with one client, named "srv"."""
+    return lambda settings, **keys: make({"srv": settings | keys}).sync_clients()["srv"]
+
+
+@pytest.fixture(params=WAYS)
+def way(request, web):
+    """The settings of a client on the scriptable server, over each transport and era in turn."""
+    transport, era = request.param.split("-")
+    if transport == "stdio":
+        return stdio(era)
+    server = web(era)
+    return {"url": server.url if transport == "http" else f"{server.origin}/sse"}
+
+
+class RedisServer:
+    def __init__(self, folder):
+        self.port, self.folder = free_port(), folder
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+
+    def start(self):
+        program = shutil.which("redis-server")
+        assert program, "redis-server is not installed"
+        options = ["--bind", "127.0.0.1", "--port", str(self.port), "--save", "", "--dir", str(self.folder)]
+        self._process = subprocess.Popen([program, *options], stdout=subprocess.DEVNULL)
+        eventually(lambda: accepts(self.port))
+
+    def stop(self):
+        self._process.kill()
+        self._process.wait()
+
+
+@pytest.fixture
+def redis_server(tmp_path):
+    """A real Redis on loopback, for tests marked `interop`."""
+    server = RedisServer(tmp_path)
+    server.start()
+    yield server
+    server.stop()

@@ -1,0 +1,107 @@
+"""Small tools that many tests share."""
+
+import json
+import queue
+import socket
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).parents[2]
+SERVER = Path(__file__).with_name("server.py")
+PATIENCE = 30
+
+
+def stdio(era="modern", **options):
+    """Return a client's settings for the scriptable server. `serve_stdio` and `Server` have the options."""
+    return {
+        "command": sys.executable,
+        "args": ["-S", str(SERVER), json.dumps({"era": era, **options}, default=str)],
+    }
+
+
+def journal(path, method=None):
+    """Return what the server processes with `journal=path` have received."""
+    lines = Path(path).read_text().splitlines() if Path(path).exists() else []
+    return [entry for entry in map(json.loads, lines) if method in (None, entry.get("method"))]
+
+
+def names(provider, **options):
+    return [callback.name for callback in provider.get_tool_callbacks(**options)]
+
+
+class Heard:
+    """Records a signal. `next()` waits for the next sending, and returns its sender and keywords."""
+
+    def __init__(self, signal):
+        self.all = []
+        self._queue = queue.SimpleQueue()
+        signal.connect(self._receive, weak=False)
+
+    def _receive(self, sender, **keywords):
+        self.all.append((sender, keywords))
+        self._queue.put((sender, keywords))
+
+    def next(self):
+        return self._queue.get(timeout=PATIENCE)
+
+
+def eventually(check):
+    """Return the first true value of `check()`. Only for states that no event announces."""
+    deadline = time.monotonic() + PATIENCE
+    while not (value := check()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+    return value
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def accepts(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def run_python(code, *args, **options):
+    """Run a script in a new interpreter, and return its output. It must exit with 0."""
+    done = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(code), *map(str, args)],
+        capture_output=True,
+        text=True,
+        timeout=100,
+        **options,
+    )
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def cli(*args, **options):
+    """Run the command line in the current folder."""
+    return subprocess.run(
+        [sys.executable, "-m", "di_mcp", *map(str, args)],
+        capture_output=True,
+        text=True,
+        timeout=100,
+        **({} if "input" in options else {"stdin": subprocess.DEVNULL}) | options,
+    )
+
+
+def write_config(path="mcp.yaml", **settings):
+    """Write settings as JSON, which is YAML too."""
+    Path(path).write_text(json.dumps(settings, default=str))
+    return Path(path).absolute()
