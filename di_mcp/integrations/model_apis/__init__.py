@@ -1,0 +1,121 @@
+"""Tools for a model API that you call yourself. No vendor's SDK is needed."""
+
+import asyncio
+import inspect
+from collections.abc import Iterable
+from copy import deepcopy
+from functools import partial
+from typing import Any, Literal
+
+from di_mcp.context import CallContext
+from di_mcp.errors import UsageError, did_you_mean, list_names
+from di_mcp.integrations.model_apis.shapes import SHAPES, Call, Shape
+from di_mcp.integrations.providers import AnyProvider, as_async
+from di_mcp.integrations.replies import reply_to
+from di_mcp.runtime import blocking, call_user, run_blocking
+from di_mcp.tools.callback import SyncToolCallback, ToolCallback
+
+__all__ = ["ModelAPI", "ModelTools", "SyncModelTools", "definitions_for"]
+
+ModelAPI = Literal["openai", "openai-responses", "anthropic", "gemini", "bedrock"]
+
+
+# The lists hold Any, so that they fit the SDKs' TypedDict parameters without a cast.
+def definitions_for(api: str, callbacks: Iterable[ToolCallback | SyncToolCallback]) -> list[Any]:
+    """Return the `tools` of a request to that API, with copies of the schemas."""
+    shape = _shape_of(api)
+    return shape.tools(
+        [shape.definition(each.name, each.description, deepcopy(each.input_schema)) for each in callbacks]
+    )
+
+
+class ModelTools:
+    """A provider's tools in one API's shapes: definitions out, the model's calls in, results out.
+
+    Args:
+        provider: An async or a sync provider.
+        api: `openai` is Chat Completions, and `bedrock` is Converse.
+    """
+
+    def __init__(self, provider: AnyProvider, api: ModelAPI) -> None:
+        self._provider = as_async(provider)
+        self._api = api
+        self._shape = _shape_of(api)
+
+    async def definitions(self, *, context: CallContext | None = None) -> list[Any]:
+        """Return the `tools` of a request. Ask before each one: the list is cached, and follows changes."""
+        return definitions_for(self._api, await self._provider.get_tool_callbacks(context=context))
+
+    async def run(
+        self, response: Any, *, context: CallContext | None = None, timeout: float | None = None
+    ) -> list[Any]:
+        """Run the model's tool calls concurrently, and return the messages to add to the conversation.
+
+        The list is empty if the model called nothing. A failure that the model can work around becomes
+        a failed result. Any other is raised, once all the calls have ended.
+
+        Args:
+            response: The response, its message, or a list of its calls: dicts or the SDK's objects.
+            context: Adds to the `tool_context`.
+            timeout: Seconds for each call, in place of its client's setting.
+        """
+        calls = self._calls_in(response)
+        outcomes = await asyncio.gather(
+            *(self._answer(call, context, timeout) for call in calls), return_exceptions=True
+        )
+        results = []
+        for outcome in outcomes:
+            if isinstance(outcome, BaseException):
+                raise outcome
+            results.append(outcome)
+        return self._shape.messages(results) if results else []
+
+    async def _answer(self, call: Call, context: CallContext | None, timeout: float | None) -> dict[str, Any]:
+        reply = await reply_to(
+            self._provider.call(call.name, call.arguments, context=context, timeout=timeout)
+        )
+        return self._shape.result(call, reply)
+
+    def _calls_in(self, response: Any) -> list[Call]:
+        # "No calls" ends the user's loop, so a mistake must not look like it.
+        is_stream = hasattr(response, "__next__") or hasattr(response, "__aiter__")
+        if is_stream or isinstance(response, str | bytes) or inspect.isawaitable(response):
+            raise UsageError(
+                f"Expected a model's finished response, not {type(response).__name__}.",
+                fix="Await the request, collect a stream into its final message, or parse the JSON.",
+            )
+        calls = self._shape.calls_in(response)
+        for api, shape in () if calls else SHAPES.items():
+            if shape.calls_in(response):
+                raise UsageError(
+                    f"This response holds tool calls of {api!r}, not of {self._api!r}.",
+                    fix=f"Pass {api!r} as the API.",
+                )
+        return calls
+
+
+class SyncModelTools:
+    """The blocking twin of `ModelTools`. Its calls run concurrently too."""
+
+    def __init__(self, provider: AnyProvider, api: ModelAPI) -> None:
+        self._async = ModelTools(provider, api)
+
+    definitions = blocking(ModelTools.definitions)
+
+    def run(
+        self, response: Any, *, context: CallContext | None = None, timeout: float | None = None
+    ) -> list[Any]:
+        """See `ModelTools.run`."""
+        # Calls side by side need a loop, which `call_user` lends.
+        run = partial(self._async.run, response, context=context, timeout=timeout)
+        messages: list[Any] = run_blocking(call_user(run))
+        return messages
+
+
+def _shape_of(api: str) -> Shape:
+    if api not in SHAPES:
+        raise UsageError(
+            f"There is no model API {api!r}.{did_you_mean(str(api), SHAPES)}",
+            fix=f"Use one of: {list_names(SHAPES)}.",
+        )
+    return SHAPES[api]

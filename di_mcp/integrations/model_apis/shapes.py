@@ -1,0 +1,190 @@
+"""Each model API's JSON for a tool, a call and a result."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from di_mcp.integrations.replies import Image, Reply
+
+JSON = dict[str, Any]
+
+
+class Call(NamedTuple):
+    id: str | None
+    name: str
+    arguments: Any
+
+
+class Shape(ABC):
+    """Attributes:
+    path: The members that lead from a whole response to its calls. A caller may start anywhere on it.
+    """
+
+    path: tuple[str, ...]
+
+    @abstractmethod
+    def definition(self, name: str, description: str, schema: JSON) -> JSON: ...
+
+    @abstractmethod
+    def read_call(self, item: Any) -> Call | None: ...
+
+    @abstractmethod
+    def result(self, call: Call, reply: Reply) -> JSON: ...
+
+    def tools(self, definitions: list[JSON]) -> list[JSON]:
+        return definitions
+
+    def messages(self, results: list[JSON]) -> list[JSON]:
+        return results
+
+    def calls_in(self, value: Any) -> list[Call]:
+        for key in self.path:
+            if (inner := member(value, key)) is not None:
+                value = inner[0] if inner and key in ("choices", "candidates") else inner
+        items = value if isinstance(value, list | tuple) else [value]
+        return [call for item in items if (call := self.read_call(item)) is not None]
+
+
+class OpenAIChat(Shape):
+    path = ("choices", "message", "tool_calls")
+
+    def definition(self, name: str, description: str, schema: JSON) -> JSON:
+        function = {"name": name, "description": description, "parameters": schema}
+        return {"type": "function", "function": function}
+
+    def read_call(self, item: Any) -> Call | None:
+        return _call(member(item, "id"), member(item, "function"), "arguments")
+
+    def result(self, call: Call, reply: Reply) -> JSON:
+        return {"role": "tool", "tool_call_id": call.id, "content": reply.flagged_text}
+
+
+class OpenAIResponses(Shape):
+    path = ("output",)
+
+    def definition(self, name: str, description: str, schema: JSON) -> JSON:
+        # Strict mode would make every optional argument required.
+        return {
+            "type": "function",
+            "name": name,
+            "description": description,
+            "parameters": schema,
+            "strict": False,
+        }
+
+    def read_call(self, item: Any) -> Call | None:
+        is_call = member(item, "type") == "function_call"
+        return _call(member(item, "call_id"), item, "arguments") if is_call else None
+
+    def result(self, call: Call, reply: Reply) -> JSON:
+        output = list(map(self._block, reply.parts)) if reply.images else reply.flagged_text
+        return {"type": "function_call_output", "call_id": call.id, "output": output}
+
+    def _block(self, part: str | Image) -> JSON:
+        if isinstance(part, str):
+            return {"type": "input_text", "text": part}
+        return {"type": "input_image", "image_url": part.data_url}
+
+
+class Anthropic(Shape):
+    path = ("content",)
+
+    def definition(self, name: str, description: str, schema: JSON) -> JSON:
+        return {"name": name, "description": description, "input_schema": schema}
+
+    def read_call(self, item: Any) -> Call | None:
+        return _call(member(item, "id"), item, "input") if member(item, "type") == "tool_use" else None
+
+    def result(self, call: Call, reply: Reply) -> JSON:
+        content = [self._block(part) for part in _not_blank(reply)] if reply.images else reply.text
+        flag = {"is_error": True} if reply.failed else {}
+        return {"type": "tool_result", "tool_use_id": call.id, "content": content, **flag}
+
+    def messages(self, results: list[JSON]) -> list[JSON]:
+        return [{"role": "user", "content": results}]
+
+    def _block(self, part: str | Image) -> JSON:
+        if isinstance(part, str):
+            return {"type": "text", "text": part}
+        source = {"type": "base64", "media_type": part.media_type, "data": part.base64}
+        return {"type": "image", "source": source}
+
+
+class Gemini(Shape):
+    path = ("candidates", "content", "parts")
+
+    def definition(self, name: str, description: str, schema: JSON) -> JSON:
+        # `parameters` takes only a subset of JSON Schema, which most real tools exceed.
+        return {"name": name, "description": description, "parameters_json_schema": schema}
+
+    def tools(self, definitions: list[JSON]) -> list[JSON]:
+        return [{"function_declarations": definitions}] if definitions else []
+
+    def read_call(self, item: Any) -> Call | None:
+        is_bare = member(item, "type") is None  # As in the SDK's `response.function_calls`.
+        call = member(item, "function_call") or member(item, "functionCall") or (is_bare and item)
+        return _call(member(call, "id"), call, "args")
+
+    def result(self, call: Call, reply: Reply) -> JSON:
+        response: JSON = {"name": call.name, "response": {"error" if reply.failed else "output": reply.text}}
+        if call.id:
+            response["id"] = call.id
+        if reply.images:
+            response["parts"] = [
+                {"inline_data": {"mime_type": image.media_type, "data": image.base64}}
+                for image in reply.images
+            ]
+        return {"function_response": response}
+
+    def messages(self, results: list[JSON]) -> list[JSON]:
+        return [{"role": "user", "parts": results}]
+
+
+class Bedrock(Shape):
+    path = ("output", "message", "content")
+
+    def definition(self, name: str, description: str, schema: JSON) -> JSON:
+        described = {"description": description} if description else {}  # An empty one is refused.
+        return {"toolSpec": {"name": name, **described, "inputSchema": {"json": schema}}}
+
+    def read_call(self, item: Any) -> Call | None:
+        use = member(item, "toolUse")
+        is_ours = member(use, "type") != "server_tool_use"
+        return _call(member(use, "toolUseId"), use, "input") if is_ours else None
+
+    def result(self, call: Call, reply: Reply) -> JSON:
+        content = [self._block(part) for part in _not_blank(reply) or ["(no output)"]]
+        flag = {"status": "error"} if reply.failed else {}
+        return {"toolResult": {"toolUseId": call.id, "content": content, **flag}}
+
+    def messages(self, results: list[JSON]) -> list[JSON]:
+        return [{"role": "user", "content": results}]
+
+    def _block(self, part: str | Image) -> JSON:
+        if isinstance(part, str):
+            return {"text": part}
+        return {"image": {"format": part.media_type.removeprefix("image/"), "source": {"bytes": part.data}}}
+
+
+SHAPES: dict[str, Shape] = {
+    "openai": OpenAIChat(),
+    "openai-responses": OpenAIResponses(),
+    "anthropic": Anthropic(),
+    "gemini": Gemini(),
+    "bedrock": Bedrock(),
+}
+
+
+def member(value: Any, name: str) -> Any:
+    """Read a member of a dict or of an SDK's object."""
+    return value.get(name) if isinstance(value, Mapping) else getattr(value, name, None)
+
+
+def _call(call_id: str | None, function: Any, arguments_key: str) -> Call | None:
+    name = member(function, "name")
+    return Call(call_id, name, member(function, arguments_key)) if isinstance(name, str) else None
+
+
+def _not_blank(reply: Reply) -> list[str | Image]:
+    """Anthropic and Bedrock refuse a text block that is only white space."""
+    return [part for part in reply.parts if str(part).strip()]

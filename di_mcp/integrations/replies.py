@@ -1,0 +1,130 @@
+"""What a model is told about a call: the content that it can take, and the failures that it survives."""
+
+import base64
+import json
+import logging
+from collections.abc import Awaitable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import mcp_types as types
+
+from di_mcp.client import ToolResult
+from di_mcp.client.results import block_text
+from di_mcp.errors import (
+    ConnectError,
+    LimitError,
+    RequestTimeoutError,
+    ServerError,
+    ToolArgumentsError,
+    ToolError,
+    ToolNotFoundError,
+    ToolRefusedError,
+    TransportError,
+)
+from di_mcp.redaction import redact
+
+logger = logging.getLogger("di_mcp.integrations")
+
+# Any other type makes a model API refuse the whole request.
+_IMAGE_TYPES = frozenset({"image/gif", "image/jpeg", "image/png", "image/webp"})
+
+
+@dataclass(frozen=True)
+class Image:
+    media_type: str
+    data: bytes
+
+    def __str__(self) -> str:
+        return f"[image: {self.media_type}]"
+
+    @property
+    def base64(self) -> str:
+        return base64.b64encode(self.data).decode()
+
+    @property
+    def data_url(self) -> str:
+        return f"data:{self.media_type};base64,{self.base64}"
+
+
+@dataclass(frozen=True)
+class Reply:
+    """Attributes:
+    parts: Text and images in the tool's order. No text is empty, and a failure has no images.
+    data: The structured content, for the application.
+    """
+
+    parts: tuple[str | Image, ...]
+    failed: bool = False
+    data: Any = None
+
+    @property
+    def images(self) -> list[Image]:
+        return [part for part in self.parts if isinstance(part, Image)]
+
+    @property
+    def text(self) -> str:
+        return "\n".join(map(str, self.parts))
+
+    @property
+    def flagged_text(self) -> str:
+        """The text for an API that has no error flag."""
+        return f"Error: {self.text}" if self.failed else self.text
+
+
+async def reply_to(call: Awaitable[ToolResult]) -> Reply:
+    """Await a call, and turn a failure that the model can work around into its reply.
+
+    What only the application can repair is raised: settings, credentials, the lock, a missing context
+    value, a closed container, and any bug in a policy.
+    """
+    try:
+        result = await call
+    except ToolError as error:
+        return _failure(error.result.text or "The tool failed and gave no reason.")
+    except (ToolArgumentsError, ToolNotFoundError, ToolRefusedError) as error:
+        return _failure(" ".join(filter(None, (error.reason[:1].upper() + error.reason[1:], error.fix))))
+    except ServerError as error:
+        return _failure(f"The server answered with error {error.code}: {error.message}")
+    except TransportError as error:
+        # Its text is for the operator: it holds addresses, paths and the server's stderr.
+        logger.warning("The model is told that a tool call failed. %s", error)
+        return _failure(_explain(error))
+    return Reply(tuple(filter(None, _parts(result))), data=result.data)
+
+
+def _failure(text: str) -> Reply:
+    return Reply((redact(text),), failed=True)
+
+
+def _explain(error: TransportError) -> str:
+    if isinstance(error, ConnectError):
+        return "The tool's server is unavailable. The call did not run."
+    if isinstance(error, RequestTimeoutError):
+        return "The call timed out. It may have run, so check before repeating it."
+    if isinstance(error, LimitError):
+        return "The result was too large. The call may have run."
+    return "The tool's server gave no usable answer. The call may have run, so check before repeating it."
+
+
+def _parts(result: ToolResult) -> Iterator[str | Image]:
+    for block in result.content:
+        yield _image(block) or block_text(block)
+    yield ToolResult(content=[], unknown_content=result.unknown_content).text
+    has_text = any(isinstance(block, types.TextContent) and block.text for block in result.content)
+    if result.data is not None and not has_text:
+        yield json.dumps(result.data, ensure_ascii=False)
+
+
+def _image(block: types.ContentBlock) -> Image | None:
+    match block:
+        case (
+            types.ImageContent(mime_type=media_type, data=encoded)
+            | types.EmbeddedResource(resource=types.BlobResourceContents(mime_type=media_type, blob=encoded))
+        ) if media_type and media_type.lower() in _IMAGE_TYPES:
+            try:
+                data = base64.b64decode("".join(encoded.split()), validate=True)
+            except ValueError:
+                return None
+            return Image(media_type.lower(), data) if data else None
+    return None
