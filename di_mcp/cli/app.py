@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from di_mcp.cli import check, configure, content, output, pinning, tools
+from di_mcp.cli import check, configure, content, generate, login, output, pinning, tools
 from di_mcp.cli.demo import server, story
 from di_mcp.errors import ConfigError, MCPError, ToolArgumentsError, ToolNotFoundError, UsageError
 from di_mcp.version import __version__
@@ -81,5 +81,6 @@ _register(
     content.prompts,
     content.prompt,
 )
-_register("Deployment", pinning.lock, pinning.invalidate)
+_register("OAuth", login.login, login.logout)
+_register("Deployment", pinning.lock, generate.generate, pinning.invalidate)
 app.command("demo-server", hidden=True)(server.serve)

@@ -1,0 +1,49 @@
+"""`generate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from di_mcp.cli import output
+from di_mcp.cli.options import ConfigFiles, ContextPairs, Profile, open_container
+from di_mcp.cli.pinning import live_pins
+from di_mcp.codegen import is_current, refuse_foreign_file, render_module, write_module
+from di_mcp.errors import ConfigError, MCPError
+from di_mcp.tools.lock.file import read_pins
+
+
+def generate(
+    path: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The Python file to write.")],
+    check: Annotated[
+        bool, typer.Option("--check", help="Write nothing, and exit 1 if the file is stale or missing.")
+    ] = False,
+    config: ConfigFiles = None,
+    profile: Profile = None,
+    context: ContextPairs = None,
+) -> None:
+    """Write typed classes for the tools in mcp.lock, or else for those of the live servers."""
+    if not check:
+        refuse_foreign_file(path)  # Before any server is started.
+    with open_container(config, profile, context, lock={"mode": "off"}) as container:
+        lock = container.settings().lock.path
+        pins, origin = (
+            (read_pins(lock), lock.name) if lock.exists() else (live_pins(container), "the servers")
+        )
+    if not pins:
+        raise ConfigError(
+            "There is no client to write a class for.",
+            fix="Declare or enable one in the config. If there is a lock file, run `di-mcp lock` then.",
+        )
+    source = render_module(pins)
+    if not check:
+        write_module(path, source)
+        count = sum(map(len, pins.values()))
+        output.text(f"Wrote {path} from {origin}: {count} {'tool' if count == 1 else 'tools'}.")
+    elif is_current(path, source):
+        output.text(f"{path} matches {origin}.")
+    else:
+        raise MCPError(
+            f"{path} does not match {origin}." if path.exists() else f"{path} does not exist.",
+            fix="Run this command without --check.",
+        )

@@ -1,0 +1,55 @@
+"""The generated file on disk."""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from di_mcp.errors import UsageError
+
+# Users keep files that begin with this line, so it can never change.
+MARK = "# Written by `di-mcp generate`. Do not edit."
+
+
+def is_current(path: Path, source: str) -> bool:
+    return _read(path) == source
+
+
+def refuse_foreign_file(path: Path) -> None:
+    if path.exists() and not _read(path).startswith(MARK):
+        raise UsageError(
+            f"{path} was not written by `di-mcp generate`, so it is left alone.",
+            fix="Name another file with --output, or delete this one.",
+        )
+
+
+def write_module(path: Path, source: str) -> None:
+    """Replace the file in one step, so that a reloading server never imports half of it."""
+    refuse_foreign_file(path)
+    if is_current(path, source):
+        return
+    target = path.resolve()
+    draft = target.with_name(f".{target.name}.{os.getpid()}")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_text(source, encoding="utf-8", newline="\n")
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    except OSError as error:
+        raise _unusable(path, "written", error) from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def _read(path: Path) -> str:
+    """Return the text, whichever line ends a checkout gave it, or "" if there is no such file."""
+    try:
+        return path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else ""
+    except OSError as error:
+        raise _unusable(path, "read", error) from None
+
+
+def _unusable(path: Path, verb: str, error: OSError) -> UsageError:
+    return UsageError(f"{path} cannot be {verb}: {error.strerror}.", fix="Name another file with --output.")

@@ -1,0 +1,159 @@
+"""Turns schemas into annotations. What Python's types cannot say becomes `Any`."""
+
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from di_mcp.codegen.names import Names
+from di_mcp.codegen.schema import Document, Property, Schema, invites_more, json_types, members, variants
+from di_mcp.codegen.text import describe, is_encodable, literal
+from di_mcp.redaction import MASK
+
+# References can make a small schema unfold into an annotation that Python cannot parse.
+_DEEPEST = 30
+_MOST_BRACKETS = 80
+_MOST_CHOICES = 200
+
+_SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool"}
+_ANY = ("Any",)
+
+# The members of a union.
+Choices = tuple[str, ...]
+
+
+class Member(NamedTuple):
+    """An argument of a tool, or a field of an object."""
+
+    key: str
+    choices: Choices
+    required: bool
+    description: str
+
+
+@dataclass
+class Shape:
+    """An object that needs a class."""
+
+    name: str
+    description: str
+    members: list[Member] = field(default_factory=list)
+
+
+class Shapes:
+    """The types in one input or output schema.
+
+    Args:
+        stem: Begins the name of each class.
+
+    Attributes:
+        classes: The objects met so far, outermost first.
+    """
+
+    def __init__(self, root: Any, stem: str, names: Names, *, is_input: bool) -> None:
+        self.classes: list[Shape] = []
+        self._document = Document(root)
+        self._stem = stem
+        self._names = names
+        self._is_input = is_input
+        # By id. The schema is kept too, so that no other can get its id.
+        self._known: dict[int, tuple[Any, Choices]] = {}
+        # A class is named at once and filled later, which is how it can contain itself.
+        self._unfilled: deque[tuple[Shape, list[Property], int]] = deque()
+
+    def arguments(self) -> tuple[list[Member], bool]:
+        """Return the root's properties, and whether it expects others too."""
+        flat = self._document.flatten(self._document.root)
+        arguments = self._members(self._document.properties(flat), self._stem, 0)
+        self._fill_classes()
+        return arguments, invites_more(flat)
+
+    def whole(self) -> str:
+        """Return the root's annotation."""
+        choices = self._choices(self._document.root, self._stem, 0)
+        self._fill_classes()
+        return " | ".join(choices)
+
+    def _fill_classes(self) -> None:
+        while self._unfilled:
+            shape, properties, depth = self._unfilled.popleft()
+            shape.members = self._members(properties, shape.name, depth)
+
+    def _members(self, properties: list[Property], owner: str, depth: int) -> list[Member]:
+        return [
+            Member(
+                key,
+                self._choices(schema, f"{owner} {key}", depth + 1),
+                required,
+                describe(self._document.flatten(schema)),
+            )
+            for key, schema, required in properties
+        ]
+
+    def _choices(self, schema: Any, hint: str, depth: int) -> Choices:
+        schema, definition = self._document.follow(schema)
+        if not isinstance(schema, dict) or depth > _DEEPEST:
+            return _ANY
+        if id(schema) not in self._known:
+            self._known[id(schema)] = schema, _ANY  # For a list or a union that contains itself.
+            flat = self._document.flatten(schema)
+            hint = f"{self._stem} {definition}" if definition and depth else hint
+            choices = self._translate(flat, hint, depth)
+            nullable = ("None",) if flat.get("nullable") is True else ()
+            self._known[id(schema)] = schema, union(choices + nullable)
+        return self._known[id(schema)][1]
+
+    def _translate(self, flat: Schema, hint: str, depth: int) -> Choices:
+        if values := ([flat["const"]] if "const" in flat else members(flat, "enum")):
+            return self._values(values)
+        if variants(flat) and not flat.get("properties"):
+            possible = (variant for variant in variants(flat) if variant is not False)
+            choices = union(each for one in possible for each in self._choices(one, hint, depth + 1))
+            if choices != _ANY:
+                return choices
+        return union(each for kind in json_types(flat) for each in self._of_type(kind, flat, hint, depth))
+
+    def _values(self, values: list[Any]) -> Choices:
+        exact, others = set(), set()
+        for value in values:
+            if isinstance(value, str) and MASK not in value and is_encodable(value):
+                exact.add(literal(value))
+            elif isinstance(value, int):
+                exact.add(repr(value))
+            elif isinstance(value, str | float):
+                others.add(self._names.builtin(type(value).__name__))
+            else:
+                others.add("None" if value is None else "Any")
+        # Sorted, because some servers build `enum` from a set.
+        return (*([f"Literal[{', '.join(sorted(exact))}]"] if exact else []), *sorted(others))
+
+    def _of_type(self, kind: str, flat: Schema, hint: str, depth: int) -> Choices:
+        if kind in _SCALARS:
+            return (self._names.builtin(_SCALARS[kind]),)
+        if kind == "array":
+            items = None if "prefixItems" in flat else flat.get("items")
+            item = " | ".join(self._choices(items, f"{hint} item", depth + 1))
+            return (f"{self._names.builtin('list')}[{item}]",)
+        if kind == "object":
+            return self._object(flat, hint, depth)
+        return ("None",) if kind == "null" else _ANY
+
+    def _object(self, flat: Schema, hint: str, depth: int) -> Choices:
+        properties = [each for each in self._document.properties(flat) if is_encodable(each.key)]
+        if not properties:
+            values = None if flat.get("patternProperties") else flat.get("additionalProperties")
+            return (self._dict_of(self._choices(values, f"{hint} value", depth + 1)),)
+        shape = Shape(self._names.new_type(hint), describe(flat))
+        self.classes.append(shape)
+        self._unfilled.append((shape, properties, depth))
+        # A TypedDict would refuse the further keys.
+        return (shape.name, self._dict_of(_ANY)) if self._is_input and invites_more(flat) else (shape.name,)
+
+    def _dict_of(self, values: Choices) -> str:
+        return f"{self._names.builtin('dict')}[{self._names.builtin('str')}, {' | '.join(values)}]"
+
+
+def union(choices: Iterable[str]) -> Choices:
+    unique = sorted(dict.fromkeys(choices), key=lambda choice: choice == "None")
+    too_large = len(unique) > _MOST_CHOICES or sum(choice.count("[") for choice in unique) > _MOST_BRACKETS
+    return _ANY if too_large or not unique or "Any" in unique else tuple(unique)
