@@ -16,6 +16,8 @@ def is_current(path: Path, source: str) -> bool:
 
 
 def refuse_foreign_file(path: Path) -> None:
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder.", fix=f"Name a file: --output {path / 'mcp_tools.py'}")
     if path.exists() and not _read(path).startswith(MARK):
         raise UsageError(
             f"{path} was not written by `di-mcp generate`, so it is left alone.",
