@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     import httpx
 
 HTTPClientFactory = Callable[[ClientSettings], "httpx.AsyncClient"]
+StandIn = Callable[["Scope", dict[str, str]], Transport]
 
 
 @dataclass
@@ -21,7 +22,7 @@ class Scope:
 
     Attributes:
         client_info: How we introduce ourselves, in wire form.
-        stand_in: Makes the transport in place of the settings, for `di_mcp.testing`.
+        stand_in: Makes the transport from this scope and the caller's headers, for `di_mcp.testing`.
     """
 
     name: str
@@ -31,4 +32,4 @@ class Scope:
     client_info: dict[str, str]
     http_client_factory: HTTPClientFactory | None = None
     redis_url: str | None = field(default=None, repr=False)
-    stand_in: Callable[[], Transport] | None = None
+    stand_in: StandIn | None = None

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +26,7 @@ class LoadRequest(NamedTuple):
     prefix: str | None
     overrides: Mapping[str, Any]
     folder: Path
+    faked: Collection[str] = ()
 
 
 class Stack(NamedTuple):

@@ -2,11 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
 from di_mcp.config.client import NO_SERVER, SERVER_KEYS
+from di_mcp.config.faked import do_without
 from di_mcp.config.problems import InvalidError, KeyPath, Problem
 from di_mcp.config.shapes import Shape
 from di_mcp.config.switching import effective_client, server_kind
@@ -30,7 +31,10 @@ class Resolver:
         problems: What is wrong so far.
     """
 
-    def __init__(self, root: Shape, variables: Variables, problems: Iterable[Problem] = ()) -> None:
+    def __init__(
+        self, root: Shape, variables: Variables, problems: Iterable[Problem] = (), faked: Collection[str] = ()
+    ) -> None:
+        self._faked = faked
         self._root = root
         self._variables = variables
         self.origins: dict[KeyPath, Origin] = {}
@@ -100,7 +104,10 @@ class Resolver:
             if kind and kind not in values:
                 values.setdefault("transport", "http" if kind == "url" else "stdio")
             return values
+        before = len(self.problems)
         values = self._table(client, path, self._root.at(path))
+        if kind and path[1] in self._faked:
+            self.problems[before:] = do_without(values, kind, self.problems[before:])
         if kind == "command":
             _anchor_command(values, client.origins["command"])
         return values

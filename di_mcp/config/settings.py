@@ -9,6 +9,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from di_mcp.config.base import Settings
 from di_mcp.config.client import ClientDefaults, ClientSettings
+from di_mcp.config.faked import faked_clients
 from di_mcp.config.fields import IMPORT_STRING_SCHEMA, ONE_OR_MANY, Importable, Name, Secret, importable
 from di_mcp.config.loader import LoadRequest, code_layer, stack_layers
 from di_mcp.config.problems import KeyPath, config_error, problems_in
@@ -91,7 +92,8 @@ class MCPSettings(Settings, BaseSettings):
         if env_prefix is not None and not env_prefix.strip("_"):
             raise ConfigError("env_prefix is blank.", fix="Pass a prefix, or None to read no overrides.")
         prefix = env_prefix and env_prefix.upper().removesuffix("_") + "_"
-        return cls._load(LoadRequest(tuple(map(Path, paths)), profile, prefix, overrides, Path.cwd()))
+        files = tuple(map(Path, paths))
+        return cls._load(LoadRequest(files, profile, prefix, overrides, Path.cwd(), faked_clients.get()))
 
     def reloaded(self) -> Self:
         """Load again with the same arguments. Settings that were built in code return themselves."""
@@ -106,7 +108,7 @@ class MCPSettings(Settings, BaseSettings):
     def _load(cls, request: LoadRequest) -> Self:
         stack = stack_layers(request, shape_of(cls))
         settings = cls.__new__(cls)
-        settings._fill(stack.tree, Resolver(shape_of(cls), stack.variables, stack.problems))
+        settings._fill(stack.tree, Resolver(shape_of(cls), stack.variables, stack.problems, request.faked))
         settings._request = request
         settings._source_files = tuple(dict.fromkeys([*stack.files, *stack.variables.files]))
         return settings

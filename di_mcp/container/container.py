@@ -12,6 +12,7 @@ from di_mcp.container import policies
 from di_mcp.container.hub import Hub
 from di_mcp.container.lifetime import Lifetime
 from di_mcp.container.managed import ManagedResources
+from di_mcp.container.stand_ins import StandIns
 from di_mcp.errors import UsageError
 from di_mcp.events import MCPEvents
 from di_mcp.runtime import Runtime
@@ -66,6 +67,7 @@ class MCPContainer(containers.DeclarativeContainer):
     _lifetime = providers.Resource(Lifetime, Singleton(Runtime), Singleton(ManagedResources))
     # Resolving a Resource reopens it after a shutdown, so everything else goes through this one singleton.
     _opened = Singleton(lambda lifetime: lifetime, _lifetime)
+    _stand_ins = Singleton(StandIns)
     _hub = Singleton(
         Hub,
         settings,
@@ -73,6 +75,7 @@ class MCPContainer(containers.DeclarativeContainer):
         _opened,
         _policies.provider,
         providers.Callable(_publish, settings.provider).provider,
+        _stand_ins,
     )
     _startup = providers.Resource(_start, _hub, _lifetime)
 
@@ -102,9 +105,9 @@ def reload(container: Any) -> MCPSettings:
     return only_hub(container).reload()
 
 
-def hubs_in(container: Any) -> list[Hub]:
-    """Return the hub of an `MCPContainer`, or those of all that a container nests."""
-    found = _hubs_in(container)
+def mcp_containers_in(container: Any) -> list[containers.Container]:
+    """Return an `MCPContainer` itself, or all that a container nests. No provider is resolved."""
+    found = _mcp_containers_in(container)
     if not found:
         raise UsageError(
             f"{container!r} is no MCPContainer and holds none.", fix="Pass an instance of the container."
@@ -112,21 +115,26 @@ def hubs_in(container: Any) -> list[Hub]:
     return found
 
 
-def only_hub(container: Any) -> Hub:
-    hub, *others = hubs_in(container)
+def only_mcp_container(container: Any) -> containers.Container:
+    found, *others = mcp_containers_in(container)
     if others:
         raise UsageError(
             "This container holds several MCPContainers.", fix="Pass the one you mean, such as app.mcp."
         )
+    return found
+
+
+def only_hub(container: Any) -> Hub:
+    hub: Hub = only_mcp_container(container).providers["_hub"]()
     return hub
 
 
-def _hubs_in(container: Any) -> list[Hub]:
+def _mcp_containers_in(container: Any) -> list[containers.Container]:
     if isinstance(container, providers.Container):
         container = container.container
     if not isinstance(container, containers.Container):
         return []
     if "_hub" in container.providers:
-        return [container.providers["_hub"]()]
+        return [container]
     nested = [each for each in container.providers.values() if isinstance(each, providers.Container)]
-    return [hub for each in nested for hub in _hubs_in(each)]
+    return [found for each in nested for found in _mcp_containers_in(each)]

@@ -6,10 +6,12 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from di_mcp.client import MCPClient, SyncMCPClient
+from di_mcp.client.scope import StandIn
 from di_mcp.config import MCPSettings, ToolsetSettings
 from di_mcp.container.lifetime import Lifetime
 from di_mcp.container.policies import Policies
 from di_mcp.container.registry import Registry
+from di_mcp.container.stand_ins import StandIns, check_configured
 from di_mcp.errors import ClientClosedError, ConfigError
 from di_mcp.events import MCPEvents
 from di_mcp.runtime import Channel, Job, run_blocking
@@ -43,12 +45,16 @@ class Hub:
         lifetime: Lifetime,
         resolve_policies: Callable[[], Policies],
         publish_settings: Callable[[MCPSettings], None],
+        stand_ins: StandIns,
     ) -> None:
         if not isinstance(settings, MCPSettings):
             raise ConfigError(
                 f"settings must be an MCPSettings, not {type(settings).__name__}.",
                 fix="Use MCPSettings.load().",
             )
+        for name in stand_ins.by_client:
+            check_configured(name, settings.clients)
+        self._stand_ins = stand_ins
         self.settings = settings
         self.events = events
         self.runtime = lifetime.runtime
@@ -68,6 +74,7 @@ class Hub:
         self._broadcast = self._add_services(settings)
         self._apply(settings)
         self.runtime.on_reopen.append(self._reset_clients)
+        stand_ins.on_add = self._replace_server
 
     def start_required(self) -> None:
         """Connect the required clients side by side, and raise the first failure among them."""
@@ -147,6 +154,7 @@ class Hub:
                     http_client_factory=policies.http_client_factory,
                     client_info=client_info,
                     redis_url=redis_url or None,
+                    stand_in=self._stand_ins.by_client.get(name),
                 )
             )
         disabled = frozenset(settings.clients.keys() - enabled.keys())
@@ -180,6 +188,13 @@ class Hub:
                 for name in wanted
             }
         )
+
+    def _replace_server(self, name: str, stand_in: StandIn) -> None:
+        check_configured(name, self.settings.clients)
+        if (client := self._every_client.get(name)) is not None:
+            client._scope.stand_in = stand_in
+            client._pool.renew()
+            self.events.tools_changed.send(name)
 
     def _reset_clients(self) -> None:
         for client in self.clients.values():

@@ -3,6 +3,7 @@
 import asyncio
 from typing import TYPE_CHECKING
 
+from di_mcp.auth import build_auth, close_auth
 from di_mcp.client.http_client import default_http_client
 from di_mcp.client.presets import command_line
 from di_mcp.client.protocol.negotiation import Negotiator
@@ -78,12 +79,13 @@ class Dialer:
         self._users.discard(user)
         if not self._users and self._http is not None:
             http, self._http = self._http, None
+            await close_auth(self._auth)
             await http.aclose()
 
     def _new_transport(self, headers: dict[str, str], old_sse: bool) -> Transport:
         name, settings = self._scope.name, self._settings
         if self._scope.stand_in is not None:
-            return self._scope.stand_in()
+            return self._scope.stand_in(self._scope, headers)
         if settings.url is None:
             env = child_environment(self._child_variables())
             return StdioTransport(
@@ -104,7 +106,6 @@ class Dialer:
             raise ConfigError(error.reason, client=self._scope.name, fix=error.fix) from None
 
     def _endpoint(self, url: str, headers: dict[str, str]) -> "Endpoint":
-        from di_mcp.auth import build_auth
         from di_mcp.transports.http.endpoint import Endpoint
 
         scope, settings = self._scope, self._settings
