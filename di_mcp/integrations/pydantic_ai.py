@@ -1,0 +1,92 @@
+"""A provider as a Pydantic AI toolset."""
+
+from copy import deepcopy
+from typing import Any
+
+from pydantic_core import SchemaValidator, core_schema
+
+from di_mcp.extras import needs_extra
+from di_mcp.integrations.providers import AnyProvider, ContextReader, as_async, call_context
+from di_mcp.integrations.replies import Image, reply_to
+from di_mcp.tools.callback import ToolCallback
+
+with needs_extra("pydantic-ai", "di_mcp.integrations.pydantic_ai"):
+    from pydantic_ai import BinaryContent, RunContext, ToolFailed, ToolReturn
+    from pydantic_ai.tools import ToolAnnotations, ToolDefinition
+    from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
+
+__all__ = ["toolset"]
+
+# The server checks the arguments, or `tools.validate` does.
+_ANY_OBJECT = SchemaValidator(core_schema.dict_schema(core_schema.str_schema()))
+
+
+def toolset(
+    provider: AnyProvider,
+    *,
+    context: ContextReader | None = None,
+    id: str | None = None,  # noqa: A002 (Pydantic AI's name for it)
+) -> AbstractToolset[Any]:
+    """Return a toolset for `Agent(toolsets=[...])`. It is listed at each step, from the provider's cache.
+
+    Args:
+        provider: An async or a sync provider.
+        context: Turns the run's `deps` into call context. Without it, `deps` that are a mapping are used.
+        id: Names the toolset, which durable execution needs.
+    """
+    return _ProviderToolset(provider, context, id)
+
+
+class _ProviderToolset(AbstractToolset[Any]):
+    def __init__(self, provider: AnyProvider, read_context: ContextReader | None, name: str | None) -> None:
+        self._provider = as_async(provider)
+        self._read_context = read_context
+        self._name = name
+
+    @property
+    def id(self) -> str | None:
+        return self._name
+
+    async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
+        context = call_context(ctx.deps, self._read_context)
+        return {
+            callback.name: ToolsetTool(
+                toolset=self,
+                tool_def=_definition(callback),
+                max_retries=ctx.max_retries,
+                args_validator=_ANY_OBJECT,
+            )
+            for callback in await self._provider.get_tool_callbacks(context=context)
+        }
+
+    async def call_tool(
+        self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
+    ) -> Any:
+        context = call_context(ctx.deps, self._read_context)
+        reply = await reply_to(self._provider.call(name, tool_args, context=context))
+        if reply.failed:
+            raise ToolFailed(reply.text)  # ModelRetry would end the run at the second failure.
+        value = list(map(_content, reply.parts)) if reply.images else reply.text
+        return value if reply.data is None else ToolReturn(value, metadata={"structured_content": reply.data})
+
+
+def _definition(callback: ToolCallback) -> ToolDefinition:
+    hints = callback.tool.annotations
+    return ToolDefinition(
+        name=callback.name,
+        description=callback.description or None,
+        parameters_json_schema=deepcopy(callback.input_schema),
+        strict=False,  # Left open, some models' adapters rewrite the schema for strict mode.
+        annotations=ToolAnnotations(
+            read_only=hints.read_only_hint,
+            destructive=hints.destructive_hint,
+            idempotent=hints.idempotent_hint,
+            open_world=hints.open_world_hint,
+        )
+        if hints
+        else None,
+    )
+
+
+def _content(part: str | Image) -> str | BinaryContent:
+    return part if isinstance(part, str) else BinaryContent(part.data, media_type=part.media_type)
