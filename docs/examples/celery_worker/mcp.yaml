@@ -1,0 +1,6 @@
+clients:
+  demo:
+    command: di-mcp
+    args: [demo-server]
+    required: true
+    meta: {forward: [tenant_id]}
