@@ -133,3 +133,20 @@ async def test_an_applications_resources_start_in_order_and_async_ones_on_the_lo
 def test_a_container_class_is_refused():
     with pytest.raises(UsageError, match="Pass an instance"):
         lifespan(MCPContainer)
+
+
+async def test_a_start_that_is_cancelled_leaves_no_server(make, tmp_path):
+    container = make(
+        {
+            "srv": stdio(
+                journal=tmp_path / "log", results={"server/discover": "silence", "initialize": "silence"}
+            )
+            | REQUIRED
+        }
+    )
+    starting = asyncio.create_task(lifespan(container)(None).__aenter__())
+    [first, *_] = await asyncio.to_thread(eventually, lambda: journal(tmp_path / "log"))
+    starting.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await starting
+    assert not is_running(first["pid"])

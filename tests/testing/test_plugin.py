@@ -9,7 +9,7 @@ import pytest
 
 import di_mcp
 import di_mcp.testing
-from tests.support.helpers import write_config
+from tests.support.helpers import run_python, write_config
 
 
 def run_pytest(code):
@@ -86,3 +86,17 @@ def test_every_lazy_name_resolves(package):
     assert all(getattr(package, name) is not None for name in package.__all__)
     with pytest.raises(AttributeError, match="Misspelt"):
         _ = package.Misspelt
+
+
+def test_pytest_starts_without_a_warning_in_a_process_that_has_imported_the_package():
+    Path("test_theirs.py").write_text("def test_nothing(): pass")
+    # Only an installed package has the list of files that makes pytest ask for the rewriting.
+    run_python("""
+        import di_mcp, pytest
+
+        class Installed:
+            def pytest_configure(self):
+                pytest.register_assert_rewrite("di_mcp")
+
+        raise SystemExit(pytest.main(["-Werror", "-pno:langsmith_plugin"], plugins=[Installed()]))
+    """)

@@ -2,7 +2,7 @@
 
 It needs Node, and: pip install 'di-mcp[pydantic-ai]' 'pydantic-ai-slim[anthropic]' mcp-server-git
 
-WORKSPACE=/path/to/repository python agent.py anthropic:claude-sonnet-4-5 "Make the tests pass"
+WORKSPACE=/path/to/repository python agent.py anthropic:claude-sonnet-5-5 "Make the tests pass"
 """
 
 import asyncio
