@@ -93,3 +93,19 @@ def redis_server(tmp_path):
     server.start()
     yield server
     server.stop()
+
+
+@pytest.fixture
+def listening():
+    """Starts a program that listens on the given port, and ends it afterwards."""
+    started = []
+
+    def start(command, port, **options):
+        started.append(subprocess.Popen(command, stdout=subprocess.DEVNULL, **options))
+        eventually(lambda: accepts(port))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()

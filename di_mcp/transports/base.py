@@ -30,6 +30,8 @@ RETRY_ADVICE = "Check whether it took effect. If the tool is safe to repeat, lis
 class ConnectionGoneError(ConnectError):
     """The process or session ended before it took the request, so a new one may be given it."""
 
+    refusal: "Refusal | None" = None
+
 
 class UnreachableError(ConnectError):
     """No connection could be made. A session on the server may well have survived."""

@@ -113,13 +113,13 @@ class WebServer(Server):
         tls: A server-side `ssl.SSLContext`.
     """
 
-    def __init__(self, era="modern", replies="json", tls=None, **options):
+    def __init__(self, era="modern", replies="json", tls=None, port=0, **options):
         super().__init__(era, **options)
         self.replies, self.tls = replies, tls
         self.exchanges = []
         self.sessions = {}
         self.intercept = lambda exchange: False
-        self.port = 0
+        self.port = port
         self._listener = None
         self.start()
 

@@ -23,20 +23,30 @@ async def send(link: Link, message: Message, headers: Headers) -> Message | None
         return await _send_once(session, message, headers)
     except (ConnectionGoneError, UnreachableError) as error:
         link.lose(session, error)
-    return await _send_once(await link.connect(), message, headers)
+    try:
+        return await _send_once(await link.connect(), message, headers)
+    except ConnectionGoneError as error:
+        if error.refusal is None:
+            raise
+        return dict(error.refusal)
 
 
 async def stream(
     link: Link, message: Message | None, headers: Headers, deliver: Deliver, on_open: Callable[[], object]
 ) -> None:
-    session = await link.connect()
-    try:
-        return await _stream_once(session, message, headers, deliver, on_open)
-    except (ConnectionGoneError, UnreachableError) as error:
-        if message is None and isinstance(error, ConnectionGoneError):
-            raise  # A 404 to a GET may only mean that there is no such route.
-        link.lose(session, error)
-    return await _stream_once(await link.connect(), message, headers, deliver, on_open)
+    # A 404 to a GET may only mean that there is no such route, which is no reason to give the session up.
+    for is_last_attempt in (message is None, True):
+        session = await link.connect()
+        try:
+            return await _stream_once(session, message, headers, deliver, on_open)
+        except (ConnectionGoneError, UnreachableError) as error:
+            if not is_last_attempt:
+                link.lose(session, error)
+            elif isinstance(error, ConnectionGoneError) and error.refusal is not None:
+                raise server_error(error.refusal, session.scope.name) from None
+            else:
+                raise
+    return None
 
 
 async def _send_once(session: Session, message: Message, headers: Headers) -> Message | None:

@@ -29,10 +29,12 @@ _RESUME_ATTEMPTS = 3
 # Many servers refuse an unknown session with 400 instead of 404, and only their words tell.
 _NO_SUCH_SESSION = re.compile(
     r"(no valid|invalid|unknown|missing|expired) session"
-    r"|session( id)? (not found|expired|is required)|not initialized",
+    r"|session( id)? (not found|expired|is required)|not initialized|unsupported protocol version",
     re.I,
 )
-_GENERIC_CODES = (-32000, -32001, -32600)
+_GENERIC_CODES = (None, -32000, -32001, -32600)
+_ABOUT_THE_REQUEST = (-32601, -32602, -32002)
+_UNSUPPORTED_VERSION = -32022
 
 
 class StreamableTransport(HTTPTransport):
@@ -230,23 +232,36 @@ class StreamableTransport(HTTPTransport):
         try:
             refusal = await super()._read_refusal(response)
         except HTTPStatusError as error:
-            self._check_session(response, error.reason, may_be_about_it=True)
+            if self._is_forgotten(response, None, error.reason):
+                raise self._forgotten(response, error.reason, None) from None
             raise
-        code, words = refusal["error"]["code"], str(refusal["error"].get("message"))
-        if code not in (-32601, -32602):
-            self._check_session(response, words, may_be_about_it=code in _GENERIC_CODES)
+        words = str(refusal["error"].get("message"))
+        if self._is_forgotten(response, refusal["error"]["code"], words):
+            raise self._forgotten(response, words, refusal)
         return refusal
 
-    def _check_session(self, response: httpx.Response, words: str, *, may_be_about_it: bool) -> None:
-        status = response.status_code
-        expired = status == 404 and "mcp-session-id" in response.request.headers
-        unknown = status == 400 and may_be_about_it and _NO_SUCH_SESSION.search(words)
-        if self.version is not None and (expired or unknown):
-            raise ConnectionGoneError(
-                f"the server does not know the session (HTTP {status}: {excerpt(words)}).",
-                client=self.client,
-                fix="If the server has several replicas, route each session to one of them.",
-            ) from None
+    def _is_forgotten(self, response: httpx.Response, code: object, words: str) -> bool:
+        """Tell whether a refusal is about what was agreed at the start, so that the request did not run."""
+        sent = response.request.headers
+        if self.version is None or sent.get("mcp-protocol-version") != self.version:
+            return False
+        if response.status_code == 404:
+            return "mcp-session-id" in sent and code not in _ABOUT_THE_REQUEST
+        return response.status_code == 400 and (
+            code == _UNSUPPORTED_VERSION
+            or (code in _GENERIC_CODES and _NO_SUCH_SESSION.search(words) is not None)
+        )
+
+    def _forgotten(
+        self, response: httpx.Response, words: str, refusal: Refusal | None
+    ) -> ConnectionGoneError:
+        error = ConnectionGoneError(
+            f"the server does not know the session (HTTP {response.status_code}: {excerpt(words)}).",
+            client=self.client,
+            fix="If the server has several replicas, route each session to one of them.",
+        )
+        error.refusal = refusal
+        return error
 
     def _keep_session(self, response: httpx.Response) -> None:
         if response.is_success:
