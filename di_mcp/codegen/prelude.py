@@ -5,7 +5,6 @@ Those files outlive this release, so it uses only the public API. `names` reserv
 
 import builtins  # noqa: F401
 from collections.abc import Callable, Mapping
-from contextlib import aclosing
 from enum import Enum
 from typing import Any, Literal, NotRequired, TypeVar  # noqa: F401
 
@@ -13,16 +12,11 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError 
 from typing_extensions import TypedDict  # noqa: F401
 
 from di_mcp import (
-    MCPError,
-    SyncToolCallback,
     SyncToolCallbackProvider,
-    ToolCallback,
     ToolCallbackProvider,
     ToolError,
-    ToolNotFoundError,
     ToolResult,
     UsageError,
-    tool_context,
 )
 
 _T = TypeVar("_T")
@@ -48,18 +42,6 @@ class _Base:
     # A tool is found by its client and its original name, since a deployment may change the exposed one.
     _client: str
     _provider: ToolCallbackProvider | SyncToolCallbackProvider
-
-    def _missing(self, tool: str, context: _Values) -> MCPError:
-        with tool_context(**(context or {})):
-            failure = self._provider.failures.get(self._client)
-        if failure is not None:
-            return failure.copy()
-        return ToolNotFoundError(
-            f"the provider does not offer the tool {tool!r}.",
-            client=self._client,
-            fix="Check that the client is enabled, and in the toolset if you use one. `di-mcp tools --all` "
-            "shows what a rule hides. If the server has changed, run `di-mcp lock` and `di-mcp generate`.",
-        )
 
     def _wrong_provider(self, wanted: str) -> UsageError:
         return UsageError(
@@ -90,22 +72,14 @@ class _Async(_Base):
 
     def __init__(self, provider: ToolCallbackProvider) -> None:
         self._provider = provider
-        self._callbacks: dict[str, ToolCallback] = {}
         if isinstance(provider, SyncToolCallbackProvider):
             raise self._wrong_provider("tools")
 
     async def _call(
         self, tool: str, arguments: dict[str, Any], context: _Values, meta: _Values, timeout: float | None
     ) -> ToolResult:
-        callback = self._callbacks.get(tool) or await self._find(tool, context)
+        callback = await self._provider.get_tool_callback(self._client, tool, context=context)
         return await callback.call(_given(arguments), context=context, meta=meta, timeout=timeout)
-
-    async def _find(self, tool: str, context: _Values) -> ToolCallback:
-        async with aclosing(self._provider.stream_tool_callbacks(context=context)) as callbacks:
-            async for callback in callbacks:
-                if (callback.client_name, callback.original_name) == (self._client, tool):
-                    return self._callbacks.setdefault(tool, callback)
-        raise self._missing(tool, context)
 
 
 class _Sync(_Base):
@@ -113,21 +87,14 @@ class _Sync(_Base):
 
     def __init__(self, provider: SyncToolCallbackProvider) -> None:
         self._provider = provider
-        self._callbacks: dict[str, SyncToolCallback] = {}
         if isinstance(provider, ToolCallbackProvider):
             raise self._wrong_provider("sync_tools")
 
     def _call(
         self, tool: str, arguments: dict[str, Any], context: _Values, meta: _Values, timeout: float | None
     ) -> ToolResult:
-        callback = self._callbacks.get(tool) or self._find(tool, context)
+        callback = self._provider.get_tool_callback(self._client, tool, context=context)
         return callback.call(_given(arguments), context=context, meta=meta, timeout=timeout)
-
-    def _find(self, tool: str, context: _Values) -> SyncToolCallback:
-        for callback in self._provider.stream_tool_callbacks(context=context):
-            if (callback.client_name, callback.original_name) == (self._client, tool):
-                return self._callbacks.setdefault(tool, callback)
-        raise self._missing(tool, context)
 
 
 def _given(arguments: dict[str, Any]) -> dict[str, Any]:

@@ -80,7 +80,7 @@ class ToolCallback(_Described):
     ) -> ToolResult:
         """Call the tool. The arguments and errors are those of `ToolCallbackProvider.call`."""
         catalog, context = self._provider._catalog, current_context(context)
-        current = await catalog.find_again(self, context)
+        current = await catalog.find_original(self.client_name, self.tool.name, context)
         return await catalog.pipeline.run(current, arguments, context, meta, timeout, on_progress)
 
     @cached_property

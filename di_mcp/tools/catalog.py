@@ -14,12 +14,10 @@ from di_mcp.errors import (
     ClientClosedError,
     ContextError,
     MCPError,
-    ToolNotFoundError,
-    did_you_mean,
-    list_names,
 )
 from di_mcp.runtime import Channel, Job, in_empty_context
 from di_mcp.tools.callback import ToolCallback
+from di_mcp.tools.missing import no_such_original, no_such_tool
 from di_mcp.tools.pipeline import Pipeline
 from di_mcp.tools.policies.names import may_be_prefixed_name, prefixed_name
 from di_mcp.tools.sources.base import Fetched, Listing, Source
@@ -55,6 +53,9 @@ class Catalog:
         self._new_callback = new_callback
         self._on_use = on_use
         self._views: weakref.WeakKeyDictionary[Listing, View] = weakref.WeakKeyDictionary()
+        self._by_name: dict[str, list[Source]] = {}  # A client may be called "local" too.
+        for source in sources:
+            self._by_name.setdefault(source.name, []).append(source)
         self._known_unique: list[View] = []
         self._candidates = functools.lru_cache(maxsize=16_384)(self._find_candidates)
 
@@ -115,27 +116,24 @@ class Catalog:
         for source, _, failure in results:
             if failure and (_is_required(source) or tuple(self._candidates(name)) == (source,)):
                 raise failure.copy()
-        raise _not_found(name, results)
+        failed = [found.source.name for found in results if found.failure]
+        client = sources[0].name if len(sources) == 1 else None
+        raise no_such_tool(client, name, [found.view for found in results], failed)
 
-    async def find_again(self, old: ToolCallback, context: CallContext) -> ToolCallback:
-        """Return the current form of a tool that was listed earlier, perhaps for another caller."""
-        is_local = old._info.settings is None
-        sources = [
-            source
-            for source in self.sources
-            if source.name == old.client_name and (source.settings is None) == is_local
-        ]
+    async def find_original(self, client: str, original_name: str, context: CallContext) -> ToolCallback:
+        """Return the tool that one client knows by that name, whatever it is exposed as."""
         self._on_use()
-        if sources and (listing := sources[0].cached(context)) is not None:
+        sources = self._by_name.get(client, [])
+        if len(sources) == 1 and (listing := sources[0].cached(context)) is not None:
             results = [Found(sources[0], self._view(sources[0], listing), None)]
         else:
             results = [found async for found in self.discover(sources, context, patient=True)]
         for _, view, failure in results:
-            if old.original_name in view.by_original_name:
-                return view.by_original_name[old.original_name]
+            if original_name in view.by_original_name:
+                return view.by_original_name[original_name]
             if failure:
                 raise failure.copy()
-        raise _not_found(old.name, results)
+        raise no_such_original(client, original_name, [found.view for found in results])
 
     def failures(self, context: CallContext) -> dict[str, MCPError]:
         found = {
@@ -197,25 +195,3 @@ def usable(found: Found) -> View:
 
 def _is_required(source: Source) -> bool:
     return source.settings is not None and source.settings.required
-
-
-def _not_found(name: str, results: list[Found]) -> ToolNotFoundError:
-    client = results[0].source.name if len(results) == 1 else None
-    for callback, rule in (hidden for found in results for hidden in found.view.hidden):
-        if callback.name == name:
-            return ToolNotFoundError(f"the tool {name!r} is hidden by {rule}.", client=callback.client_name)
-    callbacks = [callback for found in results for callback in found.view.callbacks]
-    names = [callback.name for callback in callbacks]
-    unprefixed = [
-        f" Did you mean {callback.name!r}?" for callback in callbacks if callback.original_name == name
-    ]
-    hint = unprefixed[0] if unprefixed else did_you_mean(name, names)
-    failed = [found.source.name for found in results if found.failure]
-    return ToolNotFoundError(
-        f"{'there' if client else 'There'} is no tool {name!r}.{hint}"
-        + (f" The tools of {list_names(failed)} could not be listed." if failed else ""),
-        client=client,
-        fix=f"Use one of: {list_names(names)}."
-        if names
-        else "Run `di-mcp check` to see why there are no tools.",
-    )

@@ -95,6 +95,16 @@ class ToolCallbackProvider:
             callbacks += view.callbacks
         return callbacks
 
+    async def get_tool_callback(
+        self, client: str, original_name: str, *, context: CallContext | None = None
+    ) -> ToolCallback:
+        """Return one client's tool by its original name, which no prefix changes. No other server is asked.
+
+        Raises:
+            ToolNotFoundError: There is no such tool, or a rule hides it.
+        """
+        return await self._catalog.find_original(client, original_name, current_context(context))
+
     async def stream_tool_callbacks(
         self, *, context: CallContext | None = None
     ) -> AsyncGenerator[ToolCallback, None]:

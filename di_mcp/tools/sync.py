@@ -38,6 +38,12 @@ class SyncToolCallbackProvider:
             callbacks += view.sync_callbacks
         return callbacks
 
+    def get_tool_callback(
+        self, client: str, original_name: str, *, context: CallContext | None = None
+    ) -> SyncToolCallback:
+        """See `ToolCallbackProvider.get_tool_callback`."""
+        return run_blocking(self._async.get_tool_callback(client, original_name, context=context))._sync
+
     def stream_tool_callbacks(self, *, context: CallContext | None = None) -> Iterator[SyncToolCallback]:
         """See `ToolCallbackProvider.stream_tool_callbacks`."""
         return (
