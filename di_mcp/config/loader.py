@@ -80,7 +80,7 @@ def stack_layers(request: LoadRequest, root: Shape) -> Stack:
     code_source.rank = len(layers) + len(overrides)
     _merge_layer(tree, code, root, problems)
 
-    if not (layers or tree.get("clients") or code or problems):
+    if not (layers or tree.get("clients") or "clients" in code or problems):
         raise discovery.nothing_found(request.folder, request.prefix)
     if not tree and not problems:
         logger.warning("%s is empty, so there are no clients.", paths[0])

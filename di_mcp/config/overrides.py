@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from di_mcp.config.formats.jsonc import parse_jsonc
 from di_mcp.config.problems import InvalidError, KeyPath, Problem
 from di_mcp.config.shapes import Shape
-from di_mcp.config.text import Expanded, Unquoted, reads_as_json
+from di_mcp.config.text import CONTEXT_REFERENCE, Expanded, Unquoted, reads_as_json
 from di_mcp.config.tree import Origin, Table, merge
 from di_mcp.errors import did_you_mean, list_names
 
@@ -177,26 +177,28 @@ def _parse(override: Override, path: tuple[str, ...], root: Shape) -> Any:
     if text == "null" and not is_entry and shape.kind not in {"secret", "header"}:
         return None
     if shape.kind in _TAKES_JSON.get(opening, ()):
-        return _final(parse_jsonc(text, override.origin.source), override)
+        return _final(parse_jsonc(text, override.origin.source), override, shape)
     if shape.kind == "list":
         if path[-1] == "args" and re.search(r"[,\s]", text.strip()):
             cause = "is ambiguous: an argument may hold commas and spaces."
             raise InvalidError(cause, fix='Write the list as JSON: ["--port", "8080"].')
-        return _final([item.strip() for item in text.split(",") if item.strip()], override)
+        return _final([item.strip() for item in text.split(",") if item.strip()], override, shape)
     if shape.kind == "map" or (shape.kind == "model" and path[-1] not in {"auth", "oauth"}):
         raise InvalidError(
             "must be a JSON object.",
             fix="To set one key in it, end the name in two underscores and that key.",
         )
-    return Unquoted(text) if shape.kind == "json" and reads_as_json(text) else _final(text, override)
+    return Unquoted(text) if shape.kind == "json" and reads_as_json(text) else _final(text, override, shape)
 
 
-def _final(value: Any, override: Override) -> Any:
+def _final(value: Any, override: Override, shape: Shape) -> Any:
     if isinstance(value, list):
-        return [_final(item, override) for item in value]
+        return [_final(item, override, shape.child(index)) for index, item in enumerate(value)]
     if isinstance(value, Table):
         for key, item in value.items():
-            value.put(key, _final(item, override), override.origin)
+            value.put(key, _final(item, override, shape.child(key)), override.origin)
+    elif type(value) is str and override.is_secret:
+        return Expanded.of(value, substituted={value: "secret file"})
     elif type(value) is str:
-        return Expanded.of(value, substituted={value: "secret file"} if override.is_secret else {})
+        return Expanded.of(*CONTEXT_REFERENCE.split(value) if shape.kind == "header" else [value])
     return value

@@ -139,16 +139,29 @@ def random_text(rng, key):
         return str(rng.randint(1, 10**6))
     if key.schema.get("type") == ["string", "number"]:
         return f"{rng.randint(1, 999)}{rng.choice(['', '.5', 'ms', 's', 'm'])}"
-    if key.path[-1] in {"url", "proxy"}:
+    if key.path[-1] in {"url", "proxy", "issuer", "token_endpoint", "client_metadata_url", "redirect_uri"}:
         return f"https://example.com/{word}"
     if key.schema == {"type": "string"}:
         return f"module{rng.randint(0, 99)}:name"
     return rng.choice([word, "no", "1.10", "010", "12:30", "2025-06-18", "true", "7", "a,b", "a#b"])
 
 
-def surroundings(path):
+def oauth_surroundings(key, text):
+    oauth = {"client_id": "app"}
+    if key == "identity_provider" or text == "token_exchange":
+        oauth |= {"grant": "token_exchange", "identity_provider": {"token_endpoint": URL}, "assertion": "jwt"}
+    elif key.startswith("assertion") or text == "jwt_bearer":
+        oauth |= {"grant": "jwt_bearer"} | ({"assertion": "jwt"} if key == "grant" else {})
+    elif text == "client_credentials":
+        oauth["client_secret"] = "secret"
+    return oauth
+
+
+def surroundings(path, text):
     """Return the other keys that a file needs for `path` to be valid."""
     key = path[2] if path[0] == "clients" else None
+    if "oauth" in path:
+        return {"url": URL, "auth": {"oauth": oauth_surroundings(path[4], text)}}
     if key in {"preset", "path"}:
         return {"preset": "git", "path": "."}
     if key in {"command", "env", "env_file", "cwd"}:
@@ -171,7 +184,7 @@ def test_any_scalar_key_set_by_a_variable_equals_the_same_key_in_a_file(write, m
         ]
         path[-1] = "ENTRY" if path[-2:] == ["env", "entry"] else path[-1]
         text = "sse" if path[-1] == "transport" else random_text(rng, key)
-        write(json.dumps({"clients": {name: surroundings(path)}, "toolsets": {name: {}}}), "base.json")
+        write(json.dumps({"clients": {name: surroundings(path, text)}, "toolsets": {name: {}}}), "base.json")
         write(
             "".join(f"{'  ' * depth}{part}:\n" for depth, part in enumerate(path)).rstrip() + f" {text}",
             "one.yaml",
@@ -182,3 +195,13 @@ def test_any_scalar_key_set_by_a_variable_equals_the_same_key_in_a_file(write, m
                 "DI_MCP_" + "__".join("GIT_HUB" if part == name else part.upper() for part in path), text
             )
             assert MCPSettings.load("base.json") == from_file, (path, text)
+
+
+def test_a_variable_can_declare_a_per_caller_header(setenv):
+    setenv(
+        DI_MCP_CLIENTS__WIKI__URL="https://wiki.example.com/mcp",
+        DI_MCP_CLIENTS__WIKI__AUTH__BEARER="${context:token}",
+        DI_MCP_CLIENTS__WIKI__HEADERS='{"X-Tenant": "${HOME}-${context:tenant}"}',
+    )
+    headers = MCPSettings.load().clients["wiki"].render_headers({"token": "t", "tenant": "n"})
+    assert headers == {"Authorization": "Bearer t", "X-Tenant": "${HOME}-n"}
