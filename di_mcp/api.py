@@ -1,0 +1,129 @@
+"""The names that `di_mcp` exports."""
+
+from di_mcp.auth.stores import FileTokenStore, MemoryTokenStore, TokenStore
+from di_mcp.client import (
+    ClientState,
+    ConnectionInfo,
+    EventStream,
+    Handlers,
+    MCPClient,
+    SyncEventStream,
+    SyncMCPClient,
+    ToolResult,
+)
+from di_mcp.client.http_client import default_http_client, default_http_transport
+from di_mcp.config import ClientSettings, MCPSettings
+from di_mcp.container import ClientHealth, Health, ManagedResources, MCPContainer, health, reload
+from di_mcp.context import current_context, tool_context
+from di_mcp.errors import (
+    AuthError,
+    ClientClosedError,
+    ConfigError,
+    ConnectError,
+    ContextError,
+    DuplicateToolNameError,
+    HTTPStatusError,
+    LimitError,
+    LockError,
+    LoginRequiredError,
+    MCPError,
+    MissingExtraError,
+    OutcomeUnknownError,
+    ProtocolError,
+    RequestTimeoutError,
+    ServerError,
+    TokenStoreError,
+    ToolArgumentsError,
+    ToolError,
+    ToolNotFoundError,
+    ToolRefusedError,
+    TransportError,
+    UnknownNameError,
+    UsageError,
+)
+from di_mcp.events import MCPEvents
+from di_mcp.tools.callback import SyncToolCallback, ToolCallback
+from di_mcp.tools.policies.filters import ToolFilter
+from di_mcp.tools.policies.interceptors import (
+    CallNext,
+    Interceptor,
+    ToolCall,
+    limit_result_size,
+    require_approval,
+)
+from di_mcp.tools.policies.meta import MetaConverter, forward_all, forward_allowed, forward_nothing
+from di_mcp.tools.policies.names import NamePrefixGenerator, prefixed_name, unprefixed_name
+from di_mcp.tools.provider import ToolCallbackProvider
+from di_mcp.tools.sources.local import LocalTool
+from di_mcp.tools.sync import SyncToolCallbackProvider
+from di_mcp.version import __version__
+
+__all__ = [
+    "AuthError",
+    "CallNext",
+    "ClientClosedError",
+    "ClientHealth",
+    "ClientSettings",
+    "ClientState",
+    "ConfigError",
+    "ConnectError",
+    "ConnectionInfo",
+    "ContextError",
+    "DuplicateToolNameError",
+    "EventStream",
+    "FileTokenStore",
+    "HTTPStatusError",
+    "Handlers",
+    "Health",
+    "Interceptor",
+    "LimitError",
+    "LocalTool",
+    "LockError",
+    "LoginRequiredError",
+    "MCPClient",
+    "MCPContainer",
+    "MCPError",
+    "MCPEvents",
+    "MCPSettings",
+    "ManagedResources",
+    "MemoryTokenStore",
+    "MetaConverter",
+    "MissingExtraError",
+    "NamePrefixGenerator",
+    "OutcomeUnknownError",
+    "ProtocolError",
+    "RequestTimeoutError",
+    "ServerError",
+    "SyncEventStream",
+    "SyncMCPClient",
+    "SyncToolCallback",
+    "SyncToolCallbackProvider",
+    "TokenStore",
+    "TokenStoreError",
+    "ToolArgumentsError",
+    "ToolCall",
+    "ToolCallback",
+    "ToolCallbackProvider",
+    "ToolError",
+    "ToolFilter",
+    "ToolNotFoundError",
+    "ToolRefusedError",
+    "ToolResult",
+    "TransportError",
+    "UnknownNameError",
+    "UsageError",
+    "__version__",
+    "current_context",
+    "default_http_client",
+    "default_http_transport",
+    "forward_all",
+    "forward_allowed",
+    "forward_nothing",
+    "health",
+    "limit_result_size",
+    "prefixed_name",
+    "reload",
+    "require_approval",
+    "tool_context",
+    "unprefixed_name",
+]

@@ -1,0 +1,141 @@
+"""`reload` and `watch`."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import di_mcp
+from di_mcp import MCPContainer, MCPSettings, reload
+from tests.support.helpers import Heard, eventually, is_running, names, stdio, write_config
+
+SERVER = stdio(tools=["process"])
+
+
+@pytest.fixture
+def load(make):
+    return lambda path="mcp.yaml", **settings: make(settings=MCPSettings.load(write_config(path, **settings)))
+
+
+def pids(tools):
+    return {each.client_name: each.call().data["pid"] for each in tools.get_tool_callbacks()}
+
+
+def test_only_what_changed_is_touched_and_injected_objects_follow(load):
+    container = load(
+        clients=dict.fromkeys(("same", "changed", "removed", "renamed"), SERVER),
+        toolsets={"set": {"clients": ["same"]}},
+    )
+    tools, clients, toolset = (
+        container.sync_tools(),
+        container.sync_clients(),
+        container.sync_toolsets()["set"],
+    )
+    before, changed, removed = pids(tools), clients["changed"], clients["removed"]
+    old_callback = tools.get_tool_callbacks()[3]
+    heard = Heard(container.events().tools_changed)
+    new = {
+        "added": SERVER,
+        "same": SERVER,
+        "changed": SERVER | {"env": {"NEW": "1"}},
+        "renamed": SERVER | {"tools": {"prefix": "p"}, "timeout": 5},
+    }
+    write_config(clients=new, toolsets={"set": {"clients": ["added"]}})
+    assert reload(container) is container.settings()
+    assert list(container.settings().clients) == list(clients) == list(new)
+    assert sorted(name for name, _ in heard.all) == ["added", "changed", "removed", "renamed"]
+    assert (names(tools), names(toolset)) == (
+        ["added_process", "same_process", "changed_process", "p_process"],
+        ["added_process"],
+    )
+    assert [name for name, pid in pids(tools).items() if before.get(name) == pid] == ["same", "renamed"]
+    assert changed.call_tool("process").data["env"]["NEW"] == "1"
+    assert old_callback.call().data["pid"] == before["renamed"]
+    eventually(lambda: not is_running(before["changed"]) and not is_running(before["removed"]))
+    with pytest.raises(di_mcp.ClientClosedError, match="removed from the settings"):
+        removed.start()
+    write_config(clients={"removed": SERVER})
+    reload(container)
+    assert removed.call_tool("count").text == "1"
+    assert names(toolset) == []
+
+
+@pytest.mark.parametrize("what_follows", ["removed", "changed"])
+def test_a_call_under_way_finishes_first(load, web, what_follows):
+    server = web("legacy")
+    container = load(clients={"srv": {"url": server.url}})
+    with ThreadPoolExecutor(1) as pool:
+        call = pool.submit(container.sync_tools().call, "srv_wait")
+        server.wait_for(lambda: server.requests("tools/call"))
+        write_config(clients={"srv": {"url": server.url + "?v=2", "enabled": what_follows == "changed"}})
+        reload(container)
+        assert len(server.sessions) == 1
+        server.gate.set()
+        assert call.result().text == "released"
+    server.wait_for(lambda: not server.sessions)
+
+
+@pytest.mark.parametrize(
+    "broken", ["clients: [", "clients: {srv: {comand: x}}", "tool_filter: nowhere:f", "lock: {mode: enforce}"]
+)
+def test_invalid_settings_are_reported_and_change_nothing(load, broken):
+    container = load(clients={"srv": SERVER})
+    before, settings = pids(container.sync_tools()), container.settings()
+    Path("mcp.yaml").write_text(broken)
+    with pytest.raises(di_mcp.ConfigError):
+        reload(container)
+    assert (pids(container.sync_tools()), container.settings()) == (before, settings)
+
+
+def test_policies_in_the_config_follow_and_overrides_stay():
+    write_config(clients={"srv": stdio(tools=["a", "b"])})
+    container = MCPContainer()
+    container.tool_filter.override(lambda info, tool: tool.name == "a")
+    assert names(container.sync_tools()) == ["srv_a"]
+    write_config(clients={"srv": stdio(tools=["a", "b"])}, name_prefix_generator="none")
+    reload(container)
+    assert names(container.sync_tools()) == ["a"]
+    container.shutdown_resources()
+
+
+def prefixed(prefix):
+    return {"watch": True, "clients": {"srv": stdio(tools=["a"]) | {"tools": {"prefix": prefix}}}}
+
+
+def test_watching_follows_writes_and_atomic_saves_and_outlasts_a_bad_file(load, caplog):
+    tools = load(**prefixed("one")).sync_tools()
+    assert names(tools) == ["one_a"]
+    write_config(**prefixed("two"))
+    eventually(lambda: names(tools) == ["two_a"])
+    Path("mcp.yaml").write_text("clients: [")
+    eventually(lambda: "old ones stay in force" in caplog.text)
+    assert names(tools) == ["two_a"]
+    write_config("draft", **prefixed("three")).replace("mcp.yaml")
+    eventually(lambda: names(tools) == ["three_a"])
+
+
+def test_watching_follows_a_kubernetes_symlink_swap(make):
+    def publish(version):
+        Path(f"..{version}").mkdir()
+        write_config(f"..{version}/mcp.yaml", **prefixed(version))
+        Path("..next").symlink_to(f"..{version}")
+        Path("..next").replace("..data")
+
+    publish("one")
+    Path("mcp.yaml").symlink_to("..data/mcp.yaml")
+    tools = make(settings=MCPSettings.load()).sync_tools()
+    assert names(tools) == ["one_a"]
+    for version in ("two", "three"):
+        publish(version)
+        eventually(lambda version=version: names(tools) == [f"{version}_a"])
+
+
+def test_watching_starts_with_no_client_and_outlasts_an_emptied_file(load):
+    container = load(watch=True)
+    tools = container.sync_tools()
+    assert names(tools) == []
+    write_config(**prefixed("new"))
+    eventually(lambda: names(tools) == ["new_a"])
+    Path("mcp.yaml").write_text("")
+    write_config(**prefixed("later"))
+    eventually(lambda: names(tools) == ["later_a"])

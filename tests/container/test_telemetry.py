@@ -1,0 +1,76 @@
+"""Spans and metrics, with the real SDK. Its providers are global, so each run has a process of its own."""
+
+import json
+
+import pytest
+
+from tests.support.helpers import run_python, stdio
+
+SCRIPT = """
+import json, sys
+from opentelemetry import baggage, context, metrics, trace
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+import di_mcp
+
+spans, reader, provider = InMemorySpanExporter(), InMemoryMetricReader(), TracerProvider()
+provider.add_span_processor(SimpleSpanProcessor(spans))
+trace.set_tracer_provider(provider)
+metrics.set_meter_provider(MeterProvider(metric_readers=[reader]))
+context.attach(baggage.set_baggage("user", "private"))
+
+container = di_mcp.MCPContainer(settings=di_mcp.MCPSettings(clients={"s": json.loads(sys.argv[1])}))
+client = container.sync_clients()["s"]
+with trace.get_tracer("app").start_as_current_span("handler"):
+    meta = container.sync_tools().call("s_meta").data
+    client.call_tool("fail", {"why": "private words"})
+    try:
+        client.call_tool("nope")
+    except di_mcp.ServerError:
+        pass
+data = reader.get_metrics_data()
+scopes = [s for r in (data.resource_metrics if data else ()) for s in r.scope_metrics]
+ours = [m for s in scopes for m in s.metrics if "mcp" in m.name]
+points = [[m.name, m.unit, dict(p.attributes), p.count] for m in ours for p in m.data.data_points]
+print(json.dumps([meta, {s.name: json.loads(s.to_json()) for s in spans.get_finished_spans()}, points]))
+"""
+
+
+def observe(settings):
+    return json.loads(run_python(SCRIPT, json.dumps(settings)).stdout)
+
+
+@pytest.mark.parametrize("transport", ["pipe", "tcp"])
+def test_each_request_is_a_child_span_and_a_duration(web, transport):
+    meta, spans, points = observe(stdio("legacy") if transport == "pipe" else {"url": web().url})
+    call, parent = spans["tools/call meta"], spans["handler"]["context"]
+    assert (call["kind"], call["parent_id"]) == ("SpanKind.CLIENT", parent["span_id"])
+    assert list(meta) == ["traceparent"]
+    assert meta["traceparent"].split("-")[1:3] == [parent["trace_id"][2:], call["context"]["span_id"][2:]]
+    expected = {"mcp.method.name": "tools/call", "gen_ai.tool.name": "meta", "network.transport": transport}
+    assert expected.items() <= call["attributes"].items()
+    assert "tools/list" in spans
+    assert spans["tools/call fail"]["attributes"]["error.type"] == "tool_error"
+    assert (
+        spans["tools/call nope"]["attributes"]["error.type"],
+        spans["tools/call nope"]["status"]["status_code"],
+    ) == ("-32602", "ERROR")
+    assert [point[:2] + point[3:] for point in points if expected.items() <= point[2].items()] == [
+        ["mcp.client.operation.duration", "s", 1]
+    ]
+    assert "private" not in json.dumps([spans, points])
+
+
+def test_content_is_recorded_on_request_with_secrets_masked():
+    _, spans, _ = observe(stdio() | {"telemetry": {"record_content": True}, "env": {"API_KEY": "words"}})
+    attributes = spans["tools/call fail"]["attributes"]
+    assert attributes["gen_ai.tool.call.arguments"] == '{"why":"private ***"}'
+    assert "private ***" in attributes["gen_ai.tool.call.result"]
+
+
+def test_it_can_be_switched_off():
+    meta, spans, points = observe(stdio() | {"telemetry": {"enabled": False}})
+    assert (meta, list(spans), points) == ({}, ["handler"], [])

@@ -1,0 +1,74 @@
+"""Invalidation across processes, on a real Redis."""
+
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import pytest
+import redis
+
+from di_mcp import MCPSettings
+from tests.support.helpers import Heard, cli, eventually, names, run_python, write_config
+from tests.support.server import tool
+
+pytestmark = pytest.mark.interop
+
+WORKER = """
+import di_mcp, sys
+container = di_mcp.MCPContainer()
+container.events().tools_changed.connect(lambda name: print("changed", name, flush=True), weak=False)
+for line in sys.stdin:
+    print(*(each.name for each in container.sync_tools().get_tool_callbacks()), flush=True)
+"""
+
+
+def listeners(redis_server):
+    with redis.Redis.from_url(redis_server.url) as connection:
+        return connection.pubsub_numsub("di-mcp:0:tools-changed")[0][1]
+
+
+def test_every_worker_hears_the_command_and_invalidate_cache(web, redis_server):
+    silent, other = web(tools=["old"]), web(tools=["x"])
+    write_config(clients={"s": {"url": silent.url}, "o": {"url": other.url}}, redis_url=redis_server.url)
+
+    def listed():
+        for worker in workers:
+            print(file=worker.stdin, flush=True)
+        return {worker.stdout.readline() for worker in workers}
+
+    with ExitStack() as stack:
+        options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        workers = [
+            stack.enter_context(subprocess.Popen([sys.executable, "-c", WORKER], **options)) for _ in range(3)
+        ]
+        assert listed() == {"s_old o_x\n"}
+        eventually(lambda: listeners(redis_server) == 3)
+        silent.tools = [tool("new")]
+        assert listed() == {"s_old o_x\n"}
+        assert cli("invalidate", "s").stdout == "Told 3 processes.\n"
+        assert {worker.stdout.readline() for worker in workers} == {"changed s\n"}
+        assert listed() == {"s_new o_x\n"}
+        silent.tools = [tool("newer")]
+        run_python("import di_mcp; di_mcp.MCPContainer().tools().invalidate_cache('s')")
+        assert {worker.stdout.readline() for worker in workers} == {"changed s\n"}
+        assert listed() == {"s_newer o_x\n"}
+    assert len(other.requests("tools/list")) == 3
+
+
+def test_calls_go_on_while_redis_is_down_and_its_return_invalidates(make, web, redis_server, caplog):
+    server = web(tools=["old"])
+    write_config(clients={"s": {"url": server.url}}, redis_url=redis_server.url)
+    container = make(settings=MCPSettings.load())
+    tools = container.sync_tools()
+    assert names(tools) == ["s_old"]
+    eventually(lambda: listeners(redis_server))
+    redis_server.stop()
+    eventually(lambda: "Redis is down" in caplog.text)
+    tools.invalidate_cache()
+    assert tools.call("s_old").text == "old"
+    done = cli("invalidate")
+    assert (done.returncode, "Redis cannot be reached" in done.stderr) == (1, True)
+    heard, server.tools = Heard(container.events().tools_changed), [tool("missed")]
+    redis_server.start()
+    heard.next()
+    assert names(tools) == ["s_missed"]
