@@ -1,0 +1,80 @@
+"""The least that a server of 2026-07-28 can be, so that the clients' own costs show.
+
+Usage: server.py stdio|http [number of tools] [seconds before its first answer]
+"""
+
+import json
+import os
+import sys
+import time
+
+COUNT = int(sys.argv[2]) if len(sys.argv) > 2 else 1
+DELAY = float(sys.argv[3]) if len(sys.argv) > 3 else 0
+SCHEMA = {"type": "object", "properties": {"text": {"type": "string"}, "size": {"type": "integer"}}}
+TOOLS = [
+    {"name": f"echo{n or ''}", "description": "Say it again.", "inputSchema": SCHEMA} for n in range(COUNT)
+]
+CACHEABLE = {"resultType": "complete", "ttlMs": 0, "cacheScope": "public"}
+RESULTS = {
+    "server/discover": json.dumps(
+        {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}, **CACHEABLE}
+    ).encode(),
+    "tools/list": json.dumps({"tools": TOOLS, **CACHEABLE}).encode(),
+}
+
+
+def answer(data):
+    request = json.loads(data)
+    if "id" not in request:
+        return b""
+    head = b'{"jsonrpc":"2.0","id":%s,' % json.dumps(request["id"]).encode()
+    if request["method"] == "tools/call":
+        arguments = request["params"]["arguments"]
+        text = b"x" * arguments["size"] if "size" in arguments else arguments["text"].encode()
+        return b'%s"result":{"resultType":"complete","content":[{"type":"text","text":"%s"}]}}\n' % (
+            head,
+            text,
+        )
+    if request["method"] == "server/discover":
+        time.sleep(DELAY)
+    if request["method"] in RESULTS:
+        return b'%s"result":%s}\n' % (head, RESULTS[request["method"]])
+    return head + b'"error":{"code":-32601,"message":"Method not found"}}\n'
+
+
+def serve_stdio():
+    rest = b""
+    while chunk := os.read(0, 65536):
+        *lines, rest = (rest + chunk).split(b"\n")
+        sys.stdout.buffer.write(b"".join(map(answer, lines)))
+        sys.stdout.flush()
+
+
+def serve_http():
+    import asyncio
+
+    class Connection(asyncio.Protocol):
+        def connection_made(self, transport):
+            self.transport, self.buffer = transport, b""
+
+        def data_received(self, data):
+            self.buffer += data
+            head, found, body = self.buffer.partition(b"\r\n\r\n")
+            length = int(head.lower().partition(b"content-length:")[2].partition(b"\r")[0] or 0)
+            if found and len(body) >= length:
+                self.buffer, reply = b"", answer(body) if length else b""
+                status = b"200 OK" if reply else b"202 Accepted" if length else b"405 Method Not Allowed"
+                self.transport.write(
+                    b"HTTP/1.1 %s\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%s"
+                    % (status, len(reply), reply)
+                )
+
+    async def main():
+        server = await asyncio.get_running_loop().create_server(Connection, "127.0.0.1", 0, backlog=1024)
+        print(server.sockets[0].getsockname()[1], flush=True)
+        await asyncio.to_thread(sys.stdin.read)
+
+    asyncio.run(main())
+
+
+serve_stdio() if sys.argv[1] == "stdio" else serve_http()

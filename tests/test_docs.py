@@ -1,0 +1,64 @@
+"""Runs the manual's examples: each page in a folder of its own, its blocks in order.
+
+A block with title="NAME" is written to that file. Untitled Python and sh blocks are run, and untitled
+YAML must load as a config. A block after the line `<!-- not run -->` is left out.
+"""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import di_mcp
+from tests.support.helpers import ROOT, cli
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+BLOCK = re.compile(
+    r'^(<!-- not run -->\n+)?```(\w*)(?: title="([^"]+)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL
+)
+RUNNERS = {"python": [sys.executable, "example_script"], "sh": ["bash", "-euo", "pipefail", "example_script"]}
+
+
+def blocks_of(page):
+    found = BLOCK.findall(page.read_text())
+    return [block[1:] for block in found if not block[0] and (block[2] or block[1] in {*RUNNERS, "yaml"})]
+
+
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("page", filter(blocks_of, PAGES), ids=lambda page: str(page.relative_to(ROOT)))
+def test_the_examples_run(page, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    for language, title, code in blocks_of(page):
+        if title:
+            Path(title).parent.mkdir(parents=True, exist_ok=True)
+            Path(title).write_text(code)
+        elif language == "yaml":
+            Path("example_config.yaml").write_text(code)
+            with monkeypatch.context() as variables:
+                for name in re.findall(r"\$\{([A-Z_]+)\}", code):
+                    variables.setenv(name, "example-value")
+                di_mcp.MCPSettings.load("example_config.yaml")
+        else:
+            Path("example_script").write_text(code)
+            done = subprocess.run(
+                RUNNERS[language], capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=200
+            )
+            assert done.returncode == 0, f"{code}\n{done.stdout}\n{done.stderr}"
+
+
+def test_ci_runs_the_readmes_test_command():
+    (command,) = re.findall(r"^python3 .*/tox$", (ROOT / "README.md").read_text(), re.MULTILINE)
+    assert f"\n{command}\n" in (ROOT / ".ci/run").read_text()
+
+
+def test_every_error_signal_and_command_is_in_the_manual():
+    errors = [name for name in di_mcp.__all__ if name.endswith("Error")]
+    commands = re.findall(r"^│ ([a-z]+) ", cli("--help").stdout, re.MULTILINE)
+    assert "check" in commands
+    for page, names in {"errors": errors, "signals": vars(di_mcp.MCPEvents()), "cli": commands}.items():
+        manual = (ROOT / f"docs/{page}.md").read_text()
+        assert [name for name in names if f"| `{name}" not in manual] == []
