@@ -57,9 +57,11 @@ class LoopThread:
                 job.fail(_shut_down())
             _unwind(loop)
         finally:
-            loop.close()
-            if self._stopped is not None:
-                self._stopped.wake()
+            try:
+                loop.close()
+            finally:  # Closing raises where a ResourceWarning is an error, and `stop` must still return.
+                if self._stopped is not None:
+                    self._stopped.wake()
 
 
 def _unwind(loop: asyncio.AbstractEventLoop) -> None:

@@ -99,6 +99,9 @@ class _ResponseStream(httpx.AsyncByteStream):
             raise httpx.ReadError(str(error)) from None
 
     async def aclose(self) -> None:
+        connection = self._response.connection  # None once the body has all come.
+        if connection and connection.transport and self._response.url.scheme == "https":
+            connection.transport.abort()  # An orderly TLS close waits for the server, and outlives the loop.
         self._response.release()
 
 
