@@ -1,5 +1,6 @@
 """Decides what in a setting is secret, and writes URLs and arguments without it."""
 
+import base64
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import unquote
@@ -55,6 +56,8 @@ def url_secrets(url: str) -> Iterator[str]:
     """Yield what to mask wherever `url`, or a piece of it, is printed."""
     for found in _USERINFO.finditer(url):
         yield from (found[0], found["secret"], unquote(found["secret"]))
+        login = unquote(found[0]) + (":" if found["user"] is None else "")
+        yield base64.b64encode(login.encode(errors="replace")).decode()  # as a Basic header carries it
     for found in _QUERY_VALUE.finditer(url):
         if is_worth_masking(found["name"] or "", found["secret"]):
             yield from (found["secret"], unquote(found["secret"]))
