@@ -88,6 +88,47 @@ clients:
         client_secret: ${WIKI_SECRET:-example}
         scopes: [pages.read]
         redirect_uri: http://127.0.0.1:8765/callback
+        token_store_file: ./state/tokens.json
+
+  boards:
+    url: https://boards.example.com/mcp
+    auth:
+      oauth:
+        client_metadata_url: https://support.example.com/oauth-client.json
+        private_key: ${BOARDS_KEY:-example}
+        authorize: myapp.logins:ask      # stands in for the browser
+        token_store: myapp.logins:store  # a TokenStore
+
+  billing:
+    url: https://billing.example.com/mcp
+    auth:
+      oauth:
+        grant: client_credentials
+        issuer: https://login.example.com   # the credentials go nowhere else
+        client_id: support-desk
+        private_key_file: ./keys/billing.pem
+        key_id: key-1
+        signing_algorithm: PS256
+        dpop: true
+
+  metrics:
+    url: https://metrics.example.com/mcp
+    auth:
+      oauth:
+        grant: jwt_bearer
+        assertion_file: /var/run/secrets/tokens/metrics
+
+  chat:
+    url: https://chat.example.com/mcp
+    auth:
+      oauth:
+        grant: token_exchange
+        client_id: support-desk
+        assertion: ${ID_TOKEN:-example}
+        identity_provider:
+          token_endpoint: https://sso.example.com/token
+          client_id: support-desk
+          client_secret: ${SSO_SECRET:-example}
 
 toolsets:
   support:

@@ -1,15 +1,33 @@
 """How a client proves who it is."""
 
 import base64
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
 
 from di_mcp.config.base import Settings
-from di_mcp.config.fields import HeaderValue, Importable, Secret, Text, Texts
+from di_mcp.config.fields import HeaderValue, HttpUrl, Importable, Secret, Text, Texts
 from di_mcp.config.problems import InvalidError
+
+_CLIENT_IDS = ("client_id", "client_metadata_url")
+_CLIENT_PROOFS = ("client_secret", "private_key", "private_key_file")
+_ASSERTIONS = ("assertion", "assertion_file")
+_RIVALS = (_CLIENT_PROOFS, _ASSERTIONS, ("token_store", "token_store_file"))
+# For each grant, the groups of keys of which it needs one.
+_NEEDS: dict[str, list[tuple[str, ...]]] = {
+    "authorization_code": [],
+    "client_credentials": [_CLIENT_IDS, _CLIENT_PROOFS],
+    "jwt_bearer": [_ASSERTIONS],
+    "token_exchange": [_CLIENT_IDS, _ASSERTIONS, ("identity_provider",)],
+}
+_ONLY_FOR = {
+    "assertion": ("jwt_bearer", "token_exchange"),
+    "assertion_file": ("jwt_bearer", "token_exchange"),
+    "identity_provider": ("token_exchange",),
+}
 
 
 class BasicAuthSettings(Settings):
@@ -24,20 +42,67 @@ class BasicAuthSettings(Settings):
         yield base64.b64encode(pair.encode(errors="replace")).decode()
 
 
+class IdentityProviderSettings(Settings):
+    """The company's identity provider, at which `token_exchange` trades an ID token."""
+
+    token_endpoint: HttpUrl = Field(description="The identity provider's token endpoint.")
+    client_id: Text | None = Field(default=None, description="This application's id there.")
+    client_secret: Secret | None = Field(default=None, description="This application's secret there.")
+
+
 class OAuthSettings(Settings):
     """OAuth 2.1. `true` stands for all the defaults."""
 
     grant: Literal["authorization_code", "client_credentials", "jwt_bearer", "token_exchange"] = Field(
         default="authorization_code", description="How tokens are obtained."
     )
+    issuer: HttpUrl | None = Field(default=None, description="The only authorization server to deal with.")
     client_id: Text | None = Field(default=None, description="The id of a client registered beforehand.")
     client_secret: Secret | None = Field(default=None, description="That client's secret.")
-    scopes: Texts = Field(default=(), description="The scopes to ask for.")
-    redirect_uri: Text | None = Field(default=None, description="Where the browser returns after a login.")
+    private_key: Secret | None = Field(default=None, description="A PEM key, in place of a secret.")
+    private_key_file: Path | None = Field(default=None, description="A file that holds that key.")
+    key_id: Text | None = Field(default=None, description="The `kid` under which the key is registered.")
+    signing_algorithm: Text | None = Field(default=None, description="Unset means the key's usual one.")
+    assertion: Secret | None = Field(default=None, description="The workload's JWT, or the user's ID token.")
+    assertion_file: Path | None = Field(default=None, description="A file that holds that JWT.")
+    identity_provider: IdentityProviderSettings | None = Field(
+        default=None, description="Where `token_exchange` trades the ID token."
+    )
+    client_metadata_url: HttpUrl | None = Field(
+        default=None, description="The address of this application's client ID metadata document."
+    )
+    scopes: Texts = Field(default=(), description="The scopes to ask for. Unset means the server's choice.")
+    redirect_uri: HttpUrl | None = Field(default=None, description="Where the browser returns after a login.")
+    authorize: Importable = Field(
+        default=None, description="A callable in place of the browser: authorization URL to redirect URL."
+    )
+    dpop: bool = Field(default=False, description="Bind tokens to a key, and prove it with each request.")
+    token_store: Importable = Field(default=None, description="A TokenStore of your own.")
+    token_store_file: Path | None = Field(default=None, description="The file that keeps the tokens.")
 
     @classmethod
     def _normalize(cls, data: Any) -> Any:
         return {} if _is_word(data, "true", "yes", "on") else data
+
+    def _finish(self) -> None:
+        for rivals in _RIVALS:
+            if len(given := self._given(rivals)) > 1:
+                raise InvalidError(f"has both {given[0]} and {given[1]}.", fix="Keep one of them.")
+        for choices in _NEEDS[self.grant]:
+            if not self._given(choices):
+                raise InvalidError(f"{self.grant} needs {' or '.join(choices)}.", key="grant")
+        for key, grants in _ONLY_FOR.items():
+            if self.grant not in grants and self._given([key]):
+                raise InvalidError(
+                    f"has no effect with the grant {self.grant}.", key=key, fix=f"Set grant: {grants[0]}."
+                )
+        if (proofs := self._given(_CLIENT_PROOFS)) and not self._given(_CLIENT_IDS):
+            raise InvalidError("needs a client_id.", key=proofs[0])
+        if self.client_metadata_url and not re.match(r"https://[^/]+/.", self.client_metadata_url):
+            raise InvalidError("must be an https URL with a path.", key="client_metadata_url")
+
+    def _given(self, keys: Iterable[str]) -> list[str]:
+        return [key for key in keys if getattr(self, key) is not None]
 
 
 class AuthSettings(Settings):

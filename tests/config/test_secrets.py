@@ -26,7 +26,7 @@ clients:
     tls: {key_password: hush-17}
     meta: {static: {tag: "${META_SECRET}"}}
   basic: {url: "https://example.com", auth: {basic: {username: me, password: hush-19}}}
-  oauth: {url: "https://example.com", auth: {oauth: {client_secret: hush-20}}}
+  oauth: {url: "https://example.com", auth: {oauth: {client_id: me, client_secret: hush-20}}}
   bearer: {url: "https://example.com", auth: {bearer: hush-21}}
 """
 

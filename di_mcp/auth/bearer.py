@@ -1,0 +1,122 @@
+"""Credentials that someone else obtains: fixed ones, a token file and a token callable."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from pathlib import Path
+from typing import Any
+
+import httpx
+from pydantic import SecretStr
+
+from di_mcp.auth.flow import HEADER_SAFE, RenewingAuth, drop_body, outcome_of, read_credential
+from di_mcp.errors import AuthError
+from di_mcp.redaction import Secrets, excerpt
+from di_mcp.runtime import TaskSet, call_user
+
+_CALLABLE_TIMEOUT = 30.0
+# How many of the latest tokens stay masked.
+_REMEMBERED = 256
+
+
+class FixedBearer(httpx.Auth):
+    def __init__(self, token: str) -> None:
+        self._header = f"Bearer {_bare(token)}"
+
+    def auth_flow(self, request: httpx.Request) -> Generator[httpx.Request, httpx.Response, None]:
+        request.headers["authorization"] = self._header
+        yield request
+
+
+class _Token:
+    """Attributes:
+    replacement: The one new question for all the requests that were refused with this token.
+    """
+
+    def __init__(self, value: str) -> None:
+        self.header = f"Bearer {value}"
+        self.replacement: asyncio.Task[_Token] | None = None
+        self._secrets = Secrets([value])
+
+
+class AskedBearer(RenewingAuth):
+    """Asks for the token on each request, and once more after a 401."""
+
+    def __init__(self, client: str, key: str, ask: Callable[[], Awaitable[object]]) -> None:
+        self._client = client
+        self._key = key
+        self._ask = ask
+        self._tasks = TaskSet()
+        # By value, since a callable may give each user another token, and those must not share a renewal.
+        self._tokens: OrderedDict[str, _Token] = OrderedDict()
+
+    async def async_auth_flow(self, request: httpx.Request) -> AsyncGenerator[httpx.Request, httpx.Response]:
+        token = await self._current()
+        request.headers["authorization"] = token.header
+        response = yield request
+        if response.status_code == 401:
+            await drop_body(response)
+            token.replacement = token.replacement or self._tasks.spawn_for_caller(self._current())
+            request.headers["authorization"] = (await outcome_of(token.replacement, self._client)).header
+            yield request
+
+    async def aclose(self) -> None:
+        await self._tasks.cancel()
+
+    async def _current(self) -> _Token:
+        value = self._checked(await self._ask())
+        token = self._tokens.pop(value, None)
+        if token is None or (token.replacement is not None and token.replacement.done()):
+            token = _Token(value)
+        self._tokens[value] = token
+        if len(self._tokens) > _REMEMBERED:
+            self._tokens.popitem(last=False)
+        return token
+
+    def _checked(self, value: object) -> str:
+        if isinstance(value, SecretStr):
+            value = value.get_secret_value()
+        if not isinstance(value, str):
+            problem = f"a value of type {type(value).__name__}"
+        elif HEADER_SAFE.fullmatch(token := _bare(value)):
+            return token
+        else:
+            problem = "text with a space, a line break or a character outside ASCII" if token else "no text"
+        raise AuthError(
+            f"`{self._key}` gave {problem}, not a token.",
+            client=self._client,
+            fix="Make it give the token alone, as text.",
+        )
+
+
+def from_file(client: str, path: Path) -> AskedBearer:
+    latest = ""
+
+    async def read() -> str:
+        nonlocal latest
+        # A file that is rewritten in place is empty for a moment.
+        latest = await read_credential(path, key="auth.token_file", client=client) or latest
+        return latest
+
+    return AskedBearer(client, "auth.token_file", read)
+
+
+def from_callable(client: str, function: Callable[[], Any]) -> AskedBearer:
+    async def call() -> object:
+        deadline = asyncio.timeout(_CALLABLE_TIMEOUT)
+        try:
+            async with deadline:
+                return await call_user(function)
+        except AuthError:
+            raise
+        except Exception as error:
+            problem = f"failed with {type(error).__name__}: {excerpt(str(error))}"
+        if deadline.expired():
+            problem = f"gave no token within {_CALLABLE_TIMEOUT:g} s."
+        raise AuthError(f"`auth.provider` {problem}", client=client, fix="Call it by hand to see why.")
+
+    return AskedBearer(client, "auth.provider", call)
+
+
+def _bare(token: str) -> str:
+    return token.strip().removeprefix("Bearer ").lstrip()

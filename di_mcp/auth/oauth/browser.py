@@ -1,0 +1,73 @@
+"""The loopback listener to which a browser brings a login's answer (RFC 8252)."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+import httpx
+from aiohttp import web
+
+from di_mcp.auth.oauth.guard import is_loopback
+from di_mcp.errors import AuthError, ConfigError
+
+
+class Browser:
+    """Attributes:
+    redirect_uri: Where it listens.
+    """
+
+    def __init__(self, redirect_uri: str, show: Callable[[str], object]) -> None:
+        self.redirect_uri = redirect_uri
+        self._show = show
+        self._state: str | None = None
+        self._landed: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+
+    async def authorize(self, url: str) -> str:
+        self._state = httpx.URL(url).params["state"]
+        self._show(url)
+        return await self._landed
+
+    async def receive(self, request: web.BaseRequest) -> web.Response:
+        # Any page or program on this machine can reach the port, and must not end the login.
+        if self._state is None or request.query.get("state") != self._state or self._landed.done():
+            return web.Response(status=404, text="di-mcp is not waiting for this login.")
+        self._landed.set_result(request.raw_path)
+        return web.Response(text="di-mcp has the answer. Close this tab, and go back to the terminal.")
+
+
+@asynccontextmanager
+async def listening(
+    client: str, redirect_uri: str | None, show: Callable[[str], object]
+) -> AsyncIterator[Browser]:
+    """Listen at `redirect_uri`, or on a free port. `show` takes the person to a URL, and does not block."""
+    with _bind(client, redirect_uri) as listener:
+        browser = Browser(redirect_uri or f"http://127.0.0.1:{listener.getsockname()[1]}/callback", show)
+        runner = web.ServerRunner(web.Server(browser.receive, access_log=None), shutdown_timeout=1)
+        await runner.setup()
+        try:
+            await web.SockSite(runner, listener).start()
+            yield browser
+        finally:
+            await runner.cleanup()
+
+
+def _bind(client: str, redirect_uri: str | None) -> socket.socket:
+    if redirect_uri is None:
+        return socket.create_server(("127.0.0.1", 0))
+    url = httpx.URL(redirect_uri)
+    if url.scheme != "http" or not is_loopback(url.host):
+        raise ConfigError(
+            f"`di-mcp login` cannot listen at {redirect_uri}.",
+            client=client,
+            fix="Set `auth.oauth.redirect_uri` to one such as http://127.0.0.1:8765/callback.",
+        )
+    try:
+        family = socket.AF_INET6 if ":" in url.host else socket.AF_INET
+        return socket.create_server((url.host, url.port or 80), family=family)
+    except OSError as error:
+        raise AuthError(
+            f"cannot listen at {redirect_uri}: {error.strerror}",
+            client=client,
+            fix="Free the port, or change `auth.oauth.redirect_uri`.",
+        ) from None

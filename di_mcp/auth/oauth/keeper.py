@@ -1,0 +1,225 @@
+"""Holds a client's tokens and renews them: once for all waiters, and once for all who share the store."""
+
+import asyncio
+import logging
+import shlex
+from contextlib import AsyncExitStack, suppress
+from typing import NamedTuple
+
+from di_mcp.auth.flow import outcome_of
+from di_mcp.auth.oauth.challenge import Challenge
+from di_mcp.auth.oauth.grants import Grants
+from di_mcp.auth.oauth.record import Record
+from di_mcp.auth.oauth.token_endpoint import GrantRefusedError
+from di_mcp.auth.oauth.vault import Vault
+from di_mcp.auth.stores import StoreDownError
+from di_mcp.config import OAuthSettings
+from di_mcp.errors import AuthError, ConfigError, LoginRequiredError, MCPError, TokenStoreError
+from di_mcp.extras import import_object
+from di_mcp.redaction import Secrets
+from di_mcp.runtime import Backoff, TaskSet, has_caller
+
+logger = logging.getLogger("di_mcp.auth")
+
+# With less left than this, a request waits for the new token and does not race the old one's end.
+_LAST_SECONDS = 5.0
+# How long a close waits for a refresh, whose answer may hold the only valid refresh token.
+_CLOSE_TIMEOUT = 10.0
+
+
+class _Need(NamedTuple):
+    """Why tokens are renewed. Without a challenge, it is ahead of any refusal."""
+
+    refused_token: str | None = None
+    challenge: Challenge | None = None
+    may_ask_person: bool = False
+
+    @property
+    def wants_more_scope(self) -> bool:
+        return self.challenge is not None and self.challenge.wants_more_scope
+
+    def is_met_by(self, record: Record | None) -> bool:
+        return record is not None and record.access_token != self.refused_token and not record.is_due
+
+
+class Keeper:
+    def __init__(self, client: str, oauth: OAuthSettings, grants: Grants, vault: Vault) -> None:
+        self._client = client
+        self._is_service = oauth.grant != "authorization_code"
+        self._authorize = import_object(oauth.authorize, key="auth.oauth.authorize", client=client)
+        if self._authorize is not None and not callable(self._authorize):
+            raise ConfigError("auth.oauth.authorize is not callable.", client=client, fix="Name a function.")
+        self._grants = grants
+        self._vault = vault
+        self._record: Record | None = None
+        self._has_looked = False
+        self._is_unsaved = False
+        self._awaits_person = False
+        self._tasks = TaskSet()
+        self._renewal: tuple[_Need, asyncio.Task[None]] | None = None
+        self._failure: MCPError | None = None
+        self._backoff = Backoff()
+
+    async def current(self) -> Record | None:
+        """Return the tokens to send, even expired ones if they could not be renewed.
+
+        The server's refusal then leads to fresh metadata, whereas no token might pass as anonymous.
+        """
+        record = self._record
+        is_urgent = record is not None and record.is_due and record.seconds_left < _LAST_SECONDS
+        if not self._has_looked or (is_urgent and self._failure is None):
+            with suppress(AuthError):
+                await self._renew(_Need())
+        elif record and not is_urgent and (record.is_due or self._is_unsaved):
+            self._renew_in_background()
+        return self._record
+
+    async def replace(self, refused: Record | None, challenge: Challenge) -> Record | None:
+        """Return other tokens than those that the server refused."""
+        # Background work, such as a change stream, never asks a person.
+        may_ask = self._authorize is not None and has_caller()
+        await self._renew(_Need(refused.access_token if refused else None, challenge, may_ask))
+        return self._record
+
+    async def close(self) -> None:
+        if not self._awaits_person:
+            await self._tasks.wait(_CLOSE_TIMEOUT)
+        await self._tasks.cancel()
+
+    def _renew_in_background(self) -> None:
+        if self._renewal is None and not self._backoff.remaining:
+            self._start(_Need())
+
+    async def _renew(self, need: _Need) -> None:
+        while self._renewal is not None and self._renewal[0] != need:
+            await asyncio.wait([self._renewal[1]])
+        if self._renewal is not None:
+            await outcome_of(self._renewal[1], self._client)
+        elif not need.is_met_by(self._record):
+            if self._failure is not None and self._backoff.remaining:
+                raise self._failure.copy()
+            await outcome_of(self._start(need), self._client)
+
+    def _start(self, need: _Need) -> asyncio.Task[None]:
+        async def run() -> None:
+            try:
+                await self._obtain(need)
+            except MCPError as error:
+                # A new login should count at once, and a refused scope should not hold up other calls.
+                is_lasting = not (isinstance(error, LoginRequiredError) or need.wants_more_scope)
+                self._failure = error.copy() if is_lasting else None
+                self._backoff.fail()
+                raise
+            else:
+                self._failure = None
+                if self._is_unsaved or (self._record and self._record.is_due):
+                    self._backoff.fail()
+                else:
+                    self._backoff.reset()
+            finally:
+                self._renewal = None
+
+        self._renewal = need, self._tasks.spawn_for_caller(run())
+        return self._renewal[1]
+
+    async def _obtain(self, need: _Need) -> None:
+        outage = await self._catch_up()
+        self._has_looked = True
+        if need.is_met_by(self._record) and not self._is_unsaved:
+            return
+        if need.challenge is None and self._record is None:
+            return
+        plan = None
+        if need.challenge is not None:
+            if not (self._is_service or need.may_ask_person or self._can_refresh(need)):
+                raise outage or self._login_required(need)
+            plan = await self._grants.plan(need.challenge, self._record)
+        if await self._renew_unattended(need, plan) or plan is None:
+            return
+        if not need.may_ask_person:
+            raise self._login_required(need)
+        if self._record is not None and self._record.expires_at == 0:  # Its client may be gone too.
+            plan = plan.model_copy(update={"registration": None})
+        self._awaits_person = True
+        try:
+            record = await self._grants.for_person(plan, self._authorize)
+        finally:
+            self._awaits_person = False
+        self._hold(record, is_unsaved=True)
+        await self._renew_unattended(_Need(), None)
+
+    async def _renew_unattended(self, need: _Need, plan: Record | None) -> bool:
+        """Under the store's lock, take another worker's tokens or get new ones. False means a login."""
+        async with AsyncExitStack() as stack:
+            try:
+                await stack.enter_async_context(self._vault.locked())
+            except TokenStoreError as error:
+                # Without the lock, two workers may spend one refresh token. So that is the last resort.
+                if need.challenge is None and self._record and self._record.seconds_left > _LAST_SECONDS:
+                    return True
+                if not isinstance(error, StoreDownError):
+                    raise
+                logger.warning("Going on without the token store. %s", error)
+                return need.is_met_by(self._record) or await self._ask_server(need, plan)
+            await self._catch_up()
+            is_met = need.is_met_by(self._record) or await self._ask_server(need, plan)
+            await self._save()
+            return is_met
+
+    async def _ask_server(self, need: _Need, plan: Record | None) -> bool:
+        record = self._record
+        if self._is_service:
+            if wanted := plan or record:
+                self._hold(await self._grants.for_service(wanted), is_unsaved=True)
+            return True
+        if record is None or not self._can_refresh(need):
+            return False
+        if plan is not None:
+            if plan.authority.issuer != record.authority.issuer:
+                return False
+            record = record.model_copy(update={"authority": plan.authority})
+        try:
+            self._hold(await self._grants.refresh(record), is_unsaved=True)
+        except GrantRefusedError as refusal:
+            is_our_client_gone = refusal.code == "invalid_client" and record.registration is not None
+            if refusal.code != "invalid_grant" and not is_our_client_gone:
+                raise
+            logger.warning("%s", refusal)
+            self._hold(record.model_copy(update={"refresh_token": None, "expires_at": 0.0}), is_unsaved=True)
+            return False
+        return True
+
+    def _can_refresh(self, need: _Need) -> bool:
+        return bool(self._record and self._record.refresh_token) and not need.wants_more_scope
+
+    async def _catch_up(self) -> StoreDownError | None:
+        """Take what the store has, unless ours is newer and only waits to be saved."""
+        try:
+            stored = await self._vault.load()
+        except StoreDownError as outage:
+            return outage
+        ours = self._record if self._is_unsaved else None
+        if ours is None or (stored is not None and stored.obtained_at > ours.obtained_at):
+            self._hold(stored, is_unsaved=False)
+        return None
+
+    async def _save(self) -> None:
+        if self._is_unsaved and self._record is not None:
+            try:
+                await self._vault.save(self._record)
+                self._is_unsaved = False
+            except TokenStoreError as error:
+                logger.warning("The new tokens are only in memory for now. %s", error)
+
+    def _hold(self, record: Record | None, *, is_unsaved: bool) -> None:
+        # The previous ones too, since requests that carry them may still be under way.
+        self._secrets = Secrets(value for each in (self._record, record) if each for value in each.secrets)
+        self._record, self._is_unsaved = record, is_unsaved
+
+    def _login_required(self, need: _Need) -> LoginRequiredError:
+        reason = "nobody is logged in" if self._record is None else "the login has expired or was revoked"
+        command = ["di-mcp", "login", self._client]
+        if need.challenge is not None and need.challenge.wants_more_scope:
+            reason = f"the login lacks the scope {' '.join(need.challenge.scopes)}"
+            command += [word for scope in need.challenge.scopes for word in ("--scope", scope)]
+        return LoginRequiredError(f"{reason}.", client=self._client, fix=f"Run `{shlex.join(command)}`.")

@@ -1,0 +1,134 @@
+"""OAuth's own HTTP requests: guarded, bounded, and without the MCP server's headers."""
+
+import asyncio
+import json
+from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any, NamedTuple
+
+import httpx
+
+from di_mcp.auth.oauth.guard import AddressGuard, shown
+from di_mcp.config import ClientSettings, OAuthSettings
+from di_mcp.errors import AuthError
+from di_mcp.redaction import Secrets, excerpt
+from di_mcp.version import __version__
+
+REQUEST_TIMEOUT = 15.0
+_LARGEST_REPLY = 2**20
+_MAX_REDIRECTS = 3
+_HEADERS = {
+    "accept": "application/json",
+    "accept-encoding": "identity",
+    "user-agent": f"di-mcp/{__version__}",
+}
+
+
+class Reply(NamedTuple):
+    """`document` is empty unless the body is a JSON object."""
+
+    status: int
+    headers: httpx.Headers
+    document: dict[str, Any]
+
+    @property
+    def is_success(self) -> bool:
+        return 200 <= self.status < 300
+
+    @property
+    def complaint(self) -> str:
+        words = [str(self.document[key]) for key in ("error", "error_description") if key in self.document]
+        return excerpt(": ".join([f"HTTP {self.status}", *words]))
+
+
+class OAuthWeb:
+    """Attributes:
+    server: The MCP server's URL, without login, query and fragment.
+    """
+
+    def __init__(
+        self, client: str, settings: ClientSettings, oauth: OAuthSettings, http: httpx.AsyncClient
+    ) -> None:
+        self.client = client
+        self.server = httpx.URL(shown(settings.url or ""))
+        configured = [
+            oauth.issuer,
+            oauth.identity_provider.token_endpoint if oauth.identity_provider else None,
+        ]
+        self._guard = AddressGuard(
+            client, self.server, filter(None, configured), settings.allow_insecure_http
+        )
+        self._http = http
+        self._hidden: deque[Secrets] = deque(maxlen=64)
+
+    def hide(self, *values: object) -> None:
+        """Mask credentials that were just sent or received, in case a server quotes them."""
+        self._hidden.append(Secrets(value for value in values if isinstance(value, str)))
+
+    def error(self, reason: str, fix: str = "Tell the server's operator.") -> AuthError:
+        return AuthError(reason, client=self.client, fix=fix)
+
+    async def checked(self, address: str) -> httpx.URL:
+        async with self._in_time(address):
+            return await self._guard.check(address)
+
+    async def get(self, address: str) -> Reply:
+        for _ in range(_MAX_REDIRECTS + 1):
+            reply = await self._send("GET", address, {})
+            if not (300 <= reply.status < 400 and "location" in reply.headers):
+                return reply
+            try:
+                address = str(httpx.URL(address).join(reply.headers["location"]))
+            except httpx.InvalidURL:
+                raise self.error(f"{shown(address)} redirects to an invalid URL.") from None
+        raise self.error(f"the OAuth metadata is behind more than {_MAX_REDIRECTS} redirects.")
+
+    async def post(self, address: str, headers: dict[str, str], **body: Any) -> Reply:
+        """Send `data` or `json`. A redirect is not followed, since it would take the credentials along."""
+        return await self._send("POST", address, headers, **body)
+
+    async def _send(self, method: str, address: str, headers: dict[str, str], **body: Any) -> Reply:
+        async with self._in_time(address):
+            url = await self._guard.check(address)
+            request = httpx.Request(method, url, headers=_HEADERS | headers, **body)
+            response = await self._http.send(request, stream=True, auth=None, follow_redirects=False)
+            try:
+                return Reply(response.status_code, response.headers, _as_object(await self._read(response)))
+            finally:
+                await response.aclose()
+
+    async def _read(self, response: httpx.Response) -> bytes:
+        if response.is_stream_consumed:  # By a user's hook or mock.
+            return response.content
+        assert isinstance(response.stream, httpx.AsyncByteStream)
+        body = bytearray()
+        async for chunk in response.stream:
+            body += chunk
+            if len(body) > _LARGEST_REPLY:
+                raise self.error(f"the reply of {shown(response.url)} is larger than {_LARGEST_REPLY} bytes.")
+        return bytes(body)
+
+    @asynccontextmanager
+    async def _in_time(self, address: str) -> AsyncIterator[None]:
+        # An httpx error must not get out: it would be taken for a failure of the MCP request.
+        try:
+            async with asyncio.timeout(REQUEST_TIMEOUT):
+                yield
+            return
+        except TimeoutError:
+            cause = f"no answer within {REQUEST_TIMEOUT:g} s"
+        except httpx.HTTPError as error:
+            cause = excerpt(str(error)) or type(error).__name__
+        raise self.error(
+            f"the OAuth request to {shown(address)} failed: {cause}",
+            "Check that it is up, and that the client's `tls` and `proxy` settings let it be reached.",
+        )
+
+
+def _as_object(body: bytes) -> dict[str, Any]:
+    try:
+        document = json.loads(body)
+    except (ValueError, RecursionError):
+        return {}
+    return document if isinstance(document, dict) else {}
