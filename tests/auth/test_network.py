@@ -1,0 +1,124 @@
+"""TLS and proxies. A name under .invalid is only ever given to the mock proxy."""
+
+import base64
+import ssl
+from pathlib import Path
+
+import httpx
+import pytest
+import trustme
+from cryptography.hazmat.primitives import serialization
+
+import di_mcp
+
+
+@pytest.fixture
+def authority():
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path("ca.pem")
+    return authority
+
+
+def serving(authority, name="127.0.0.1", wants_certificate=False):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert(name).configure_cert(context)
+    if wants_certificate:
+        authority.configure_trust(context)
+        context.verify_mode = ssl.CERT_REQUIRED
+    return context
+
+
+def test_a_private_authority_needs_the_ca_bundle(connect, web, authority):
+    url = web(tls=serving(authority)).url
+    with pytest.raises(di_mcp.ConnectError, match=r"tls\.ca_bundle"):
+        connect({"url": url}).ping()
+    connect({"url": url, "tls": {"ca_bundle": "ca.pem"}}).ping()
+    connect({"url": url, "tls": {"verify": False}}).ping()
+
+
+def test_a_certificate_for_another_name_is_refused(connect, web, authority):
+    server = web(tls=serving(authority, "other.invalid"))
+    with pytest.raises(di_mcp.ConnectError, match="CERTIFICATE_VERIFY_FAILED"):
+        connect({"url": server.url, "tls": {"ca_bundle": "ca.pem"}}).ping()
+    assert not server.exchanges
+
+
+def test_a_client_certificate_with_a_key_password(connect, web, authority):
+    server, ours = web(tls=serving(authority, wants_certificate=True)), authority.issue_cert("app.invalid")
+    ours.cert_chain_pems[0].write_to_path("cert.pem")
+    Path("key.pem").write_bytes(
+        serialization.load_pem_private_key(ours.private_key_pem.bytes(), None).private_bytes(
+            serialization.Encoding.PEM,
+            serialization.PrivateFormat.PKCS8,
+            serialization.BestAvailableEncryption(b"open sesame"),
+        )
+    )
+    with pytest.raises(di_mcp.ConnectError):
+        connect({"url": server.url, "tls": {"ca_bundle": "ca.pem"}}).ping()
+    tls = {"ca_bundle": "ca.pem", "cert": "cert.pem", "key": "key.pem"}
+    for wrong in ({}, {"key_password": "wrong password"}):
+        with pytest.raises(di_mcp.ConfigError, match=r"(?s)'srv'.*key_password"):
+            connect({"url": server.url, "tls": tls | wrong}).ping()
+    assert not server.exchanges
+    connect({"url": server.url, "tls": tls | {"key_password": "open sesame"}}).ping()
+
+
+@pytest.mark.parametrize("variable", ["HTTP_PROXY", "http_proxy", "ALL_PROXY"])
+def test_the_proxy_variables_are_obeyed(connect, proxy, monkeypatch, variable):
+    monkeypatch.setenv(variable, proxy.url)
+    connect({"url": "http://mcp.invalid/mcp"}).ping()
+    assert {exchange.target for exchange in proxy.exchanges} == {"http://mcp.invalid/mcp"}
+
+
+def test_loopback_goes_direct_unless_the_client_names_a_proxy(connect, web, proxy, monkeypatch):
+    server = web()
+    monkeypatch.setenv("HTTP_PROXY", proxy.url)
+    for host in ("127.0.0.1", "localhost"):
+        connect({"url": f"http://{host}:{server.port}/mcp"}).ping()
+    assert not proxy.exchanges
+    connect({"url": server.url, "proxy": proxy.url}).ping()
+    assert proxy.exchanges
+
+
+@pytest.mark.parametrize("exemption", ["NO_PROXY", "no_proxy", "trust_env", None])
+def test_an_exempt_host_goes_direct(connect, web, proxy, monkeypatch, exemption):
+    server, host = (
+        web(),
+        "0.0.0.0",
+    )  # Our server's address, in a spelling that the rule for loopback lacks.
+    monkeypatch.setenv("HTTP_PROXY", proxy.url)
+    if exemption in ("NO_PROXY", "no_proxy"):
+        monkeypatch.setenv(exemption, f"other.invalid, {host}")
+    connect({"url": f"http://{host}:{server.port}/mcp", "trust_env": exemption != "trust_env"}).ping()
+    assert (bool(server.exchanges), bool(proxy.exchanges)) == (bool(exemption), not exemption)
+
+
+def test_https_is_tunnelled_also_through_a_wrapped_transport(make, web, proxy, authority, monkeypatch):
+    proxy.behind, wrapped = web(tls=serving(authority, "mcp.invalid")), []
+
+    class Counting(httpx.AsyncBaseTransport):
+        def __init__(self, inner):
+            self.inner, self.aclose = inner, inner.aclose
+
+        async def handle_async_request(self, request):
+            wrapped.append(request)
+            return await self.inner.handle_async_request(request)
+
+    monkeypatch.setenv("HTTPS_PROXY", proxy.url.replace("//", "//app:p%40ss@"))
+    settings = {"url": "https://mcp.invalid/mcp", "tls": {"ca_bundle": "ca.pem"}, "auth": {"bearer": "ours"}}
+    container = make(
+        {"srv": settings},
+        http_client_factory=lambda given: httpx.AsyncClient(
+            transport=Counting(di_mcp.default_http_transport(given))
+        ),
+    )
+    assert "proxy-authorization" not in container.sync_clients()["srv"].call_tool("headers").data
+    tunnel = proxy.exchanges[0]
+    assert (tunnel.command, tunnel.target, bool(wrapped)) == ("CONNECT", "mcp.invalid:443", True)
+    assert tunnel.fields["proxy-authorization"] == f"Basic {base64.b64encode(b'app:p@ss').decode()}"
+    assert "authorization" not in tunnel.fields
+
+
+def test_a_proxy_that_refuses_means_nothing_was_sent(connect, proxy):
+    with pytest.raises(di_mcp.ConnectError, match="proxy answered HTTP 407"):
+        connect({"url": "https://mcp.invalid/mcp", "proxy": proxy.url}).call_tool("count")

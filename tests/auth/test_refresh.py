@@ -1,0 +1,179 @@
+"""Renewal: once for all, ahead of time, and never at the cost of a rotated refresh token."""
+
+import asyncio
+import json
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from subprocess import PIPE, Popen
+
+import pytest
+
+import di_mcp
+from tests.auth.workers import race_workers
+from tests.support.helpers import eventually, write_config
+
+
+def age(token_path, seconds_left):
+    document = json.loads(token_path.read_text())
+    for record in document["tokens"].values():
+        record.update(obtained_at=time.time() - 3600, expires_at=time.time() + seconds_left)
+    token_path.write_text(json.dumps(document))
+
+
+@pytest.fixture
+def logged_in(connect, site):
+    with connect(site.person()) as client:
+        client.ping()
+    site.grants.clear()
+    site.refused.clear()
+
+
+@pytest.mark.anyio
+async def test_one_refresh_serves_all_who_got_a_401(make, site, logged_in):
+    client = make({"srv": site.client()}).clients()["srv"]
+    await client.list_tools()
+    site.valid.clear()
+    results = await asyncio.gather(*(client.call_tool("count") for _ in range(30)))
+    assert sorted(int(result.text) for result in results) == list(range(1, 31))
+    assert site.grant_types() == ["refresh_token"]
+
+
+def test_an_expired_token_is_refreshed_and_never_sent(connect, site, logged_in, token_path):
+    age(token_path, -1)
+    site.valid.clear()
+    connect(site.client()).ping()
+    assert (site.grant_types(), site.refused) == (["refresh_token"], [])
+
+
+def test_a_token_near_its_end_is_refreshed_while_calls_go_on(connect, site, monkeypatch):
+    client = connect(site.person())
+    first = client.call_tool("headers").data["authorization"]
+    issued, release = site.hold_token_replies()
+    now = time.time
+    monkeypatch.setattr(time, "time", lambda: now() + 3570)
+    assert client.call_tool("headers").data["authorization"] == first
+    assert issued.wait(30)
+    release.set()
+    eventually(lambda: client.call_tool("headers").data["authorization"] != first)
+    assert (site.grant_types(), len(site.refused)) == (["authorization_code", "refresh_token"], 1)
+
+
+def test_an_outage_costs_neither_a_valid_token_nor_the_login(connect, site, logged_in, token_path):
+    age(token_path, 50)
+    site.before_token = lambda exchange: exchange.respond(503)
+    connect(site.client()).ping()
+    age(token_path, -1)
+    site.valid.clear()
+    with pytest.raises(di_mcp.AuthError, match="HTTP 503"):
+        connect(site.client()).ping()
+    site.before_token = lambda exchange: False
+    connect(site.client()).ping()
+
+
+def test_a_token_endpoint_that_has_moved_is_found_again(connect, site, logged_in, token_path):
+    token_path.write_text(token_path.read_text().replace("/token", "/gone"))
+    age(token_path, -1)
+    site.valid.clear()
+    connect(site.client()).ping()
+    assert site.grant_types() == ["refresh_token"]
+    assert all("authorization" in exchange.fields for exchange in site.refused)
+
+
+def test_a_revoked_login_is_tried_once_and_then_asks_for_a_new_one(connect, site, logged_in):
+    site.valid.clear()
+    site.refreshable.clear()
+    for _ in range(2):
+        with pytest.raises(di_mcp.LoginRequiredError, match="expired or was revoked"):
+            connect(site.client()).ping()
+    assert site.grant_types() == ["refresh_token"]
+    connect(site.person()).ping()
+
+
+def test_a_token_that_is_refused_again_is_not_renewed_again(connect, site):
+    site.after_token = lambda exchange: site.valid.clear()
+    with pytest.raises(di_mcp.AuthError) as caught:
+        connect(site.service()).ping()
+    assert (caught.value.status, len(site.grants)) == (401, 1)
+
+
+@pytest.mark.anyio
+async def test_a_refresh_outlives_the_call_that_started_it(make, site, logged_in):
+    client = make({"srv": site.client()}).clients()["srv"]
+    await client.list_tools()
+    site.valid.clear()
+    issued, release = site.hold_token_replies()
+    first = asyncio.ensure_future(client.call_tool("count"))
+    assert await asyncio.to_thread(issued.wait, 30)
+    first.cancel()
+    await asyncio.wait([first])
+    second = asyncio.ensure_future(client.call_tool("count"))
+    await asyncio.to_thread(eventually, lambda: len(site.refused) == 2)
+    release.set()
+    assert ((await second).text, site.grant_types()) == ("1", ["refresh_token"])
+
+
+def test_a_shutdown_waits_for_the_rotated_refresh_token(make, site, logged_in, token_path):
+    container = make({"srv": site.client()})
+    client = container.sync_clients()["srv"]
+    client.list_tools()
+    site.valid.clear()
+    issued, release = site.hold_token_replies()
+    with ThreadPoolExecutor() as pool:
+        call = pool.submit(client.call_tool, "count")
+        assert issued.wait(30)
+        pool.submit(container.shutdown_resources)
+        assert isinstance(call.exception(30), di_mcp.MCPError)
+        release.set()
+    (rotated,) = site.refreshable
+    assert rotated in token_path.read_text()
+
+
+def test_an_exiting_process_waits_for_the_rotated_refresh_token(site, logged_in, token_path):
+    script = """if True:
+        import atexit, sys, threading, di_mcp
+        client = di_mcp.MCPContainer().sync_clients()["srv"]
+        threading.Thread(target=client.ping, daemon=True).start()
+        atexit.register(print, "exiting", flush=True)
+        sys.stdin.read()
+    """
+    write_config(clients={"srv": site.client()})
+    site.valid.clear()
+    issued, release = site.hold_token_replies()
+    with Popen([sys.executable, "-c", script], stdin=PIPE, stdout=PIPE, text=True) as process:
+        assert issued.wait(30)
+        process.stdin.close()
+        assert process.stdout.readline() == "exiting\n"
+        release.set()
+    (rotated,) = site.refreshable
+    assert rotated in token_path.read_text()
+
+
+def test_tokens_that_could_not_be_saved_are_used_and_saved_later(connect, site):
+    class Flaky(di_mcp.MemoryTokenStore):
+        is_full, saved = False, threading.Event()
+
+        def save(self, key, record):
+            if self.is_full:
+                raise OSError("disk full")
+            super().save(key, record)
+            self.saved.set()
+
+    store = Flaky()
+    client = connect(site.person(token_store=store))
+    client.ping()
+    store.is_full = True
+    store.saved.clear()
+    site.valid.clear()
+    client.ping()
+    store.is_full = False
+    eventually(lambda: client.ping() or store.saved.is_set())
+    site.valid.clear()
+    connect(site.client(token_store=store)).ping()
+    assert site.grant_types() == ["authorization_code", "refresh_token", "refresh_token"]
+
+
+def test_worker_processes_spend_a_refresh_token_once(site, logged_in):
+    race_workers(site, 3, clients={"srv": site.client()})
+    assert site.grant_types() == ["refresh_token"]

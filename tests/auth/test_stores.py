@@ -1,0 +1,99 @@
+"""Where tokens are kept, and whose they are."""
+
+import json
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+import di_mcp
+
+
+def test_the_file_is_private_versioned_and_replaced_whole(connect, site, token_path):
+    client = connect(site.person(client_id="ours", client_secret="configured-secret"))
+    client.ping()
+    with token_path.open() as before:
+        site.valid.clear()
+        client.ping()
+        old, new = json.load(before), json.loads(token_path.read_text())
+    assert (old["version"], old["tokens"].keys()) == (1, new["tokens"].keys())
+    assert old != new
+    assert (token_path.stat().st_mode & 0o777, token_path.parent.stat().st_mode & 0o777) == (0o600, 0o700)
+    assert {path.name for path in token_path.parent.iterdir()} <= {"tokens.json", "tokens.json.lock"}
+    assert "configured-secret" not in token_path.read_text()
+
+
+def test_a_file_of_format_1_still_logs_in(connect, proxy):
+    shutil.copy(Path(__file__).with_name("tokens-v1.json"), "tokens.json")
+    oauth = {"token_store_file": "tokens.json"}
+    client = connect(
+        {"url": "http://mcp.invalid/mcp", "auth": {"oauth": oauth}}, proxy=proxy.url, allow_insecure_http=True
+    )
+    assert client.call_tool("headers").data["authorization"] == "Bearer stored-access-token"
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ('{"version": 1, "tokens": {"a": {"access_token": "cut-off', "damaged"),
+        ("", "damaged"),
+        ('{"version": 1, "tokens": []}', "damaged"),
+        ('{"version": 2}', "later release"),
+    ],
+)
+def test_a_file_that_cannot_be_read_is_reported_and_kept(connect, site, content, cause):
+    Path("tokens.json").write_text(content)
+    with pytest.raises(di_mcp.TokenStoreError, match=rf"'srv'.*tokens\.json.*{cause}") as caught:
+        connect(site.person(token_store_file="tokens.json")).ping()
+    with pytest.raises(di_mcp.TokenStoreError):
+        di_mcp.FileTokenStore("tokens.json").save("key", {})
+    assert (Path("tokens.json").read_text(), site.logins) == (content, [])
+    assert "cut-off" not in str(caught.value)
+
+
+def test_another_url_issuer_client_id_or_name_gets_no_stored_token(make, connect, site):
+    connect(site.person(client_id="ours")).ping()
+    site.mcp.exchanges.clear()
+    for client in (
+        connect(site.client(client_id="ours"), url=site.mcp.url + "/"),
+        connect(site.client(client_id="ours", issuer=site.issuer + "/other")),
+        connect(site.client(client_id="theirs")),
+        make({"second": site.client(client_id="ours")}).sync_clients()["second"],
+    ):
+        with pytest.raises(di_mcp.LoginRequiredError):
+            client.ping()
+    assert not any("authorization" in exchange.fields for exchange in site.mcp.exchanges)
+
+
+def test_writers_of_one_file_lose_no_entry():
+    keys = [f"key-{number}" for number in range(8)]
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda key: di_mcp.FileTokenStore("tokens.json").save(key, {"for": key}), keys))
+    store = di_mcp.FileTokenStore("tokens.json")
+    store.delete(keys[0])
+    assert list(map(store.load, keys)) == [None, *({"for": key} for key in keys[1:])]
+
+
+def test_a_store_of_ones_own_saves_on_the_thread_that_holds_its_lock(connect, site):
+    class Own(dict):
+        load, delete, holder = dict.get, dict.pop, None
+
+        def save(self, key, record):
+            self[key] = json.loads(json.dumps(record))
+            threads.append((self.holder, threading.current_thread()))
+
+        @contextmanager
+        def lock(self, key):
+            self.holder = threading.current_thread()
+            yield
+
+    threads, store = [], Own()
+    for _ in range(2):
+        connect(site.service(token_store=store)).ping()
+    ((holder, saver),) = threads
+    assert (holder, len(site.grants)) == (saver, 1)
+    with pytest.raises(di_mcp.ConfigError, match="not a TokenStore"):
+        connect(site.service(token_store="di_mcp:MemoryTokenStore")).ping()

@@ -1,0 +1,70 @@
+"""OAuth tokens in a real Redis."""
+
+import os
+
+import pytest
+import redis
+
+import di_mcp
+from tests.auth.mocks import Site
+from tests.auth.workers import race_workers
+from tests.support.helpers import ROOT, cli, eventually, write_config
+
+pytestmark = pytest.mark.interop
+
+
+@pytest.fixture
+def site(web, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    yield Site(web)
+    assert not (tmp_path / "state").exists()
+
+
+@pytest.fixture
+def worker(make, redis_server):
+    return lambda settings: make({"srv": settings}, redis_url=redis_server.url).sync_clients()["srv"]
+
+
+def stored(redis_server):
+    with redis.Redis.from_url(redis_server.url, decode_responses=True) as connection:
+        return {key: connection.get(key) for key in connection.scan_iter() if not key.endswith(":lock")}
+
+
+def test_worker_processes_share_a_login_and_spend_its_refresh_token_once(site, worker, redis_server):
+    worker(site.person()).ping()
+    race_workers(site, 4, clients={"srv": site.client()}, redis_url=redis_server.url)
+    assert site.grant_types() == ["authorization_code", "refresh_token"]
+
+
+def test_services_share_a_token_under_a_key_that_tells_nothing(site, worker, redis_server):
+    for _ in range(2):
+        worker(site.service() | {"url": site.mcp.url + "?key=private"}).ping()
+    ((key, value),) = stored(redis_server).items()
+    assert len(site.grants) == 1
+    assert len(bytes.fromhex(key.removeprefix("di-mcp:oauth:v1:"))) == 32
+    assert "private" not in value
+    assert "the secret" not in value
+
+
+def test_login_and_logout_reach_redis(site, worker, redis_server):
+    oauth = site.client(authorize="tests.auth.mocks:approve")
+    write_config(clients={"srv": oauth}, redis_url=redis_server.url)
+    assert cli("login", "srv", env=os.environ | {"PYTHONPATH": str(ROOT)}).returncode == 0
+    worker(site.client()).ping()
+    assert (cli("logout", "srv").returncode, stored(redis_server)) == (0, {})
+
+
+def test_calls_go_on_while_redis_is_down_and_it_catches_up(site, worker, redis_server):
+    client = worker(site.person())
+    client.ping()
+    redis_server.stop()
+    site.valid.clear()
+    client.ping()
+    worker(site.service()).ping()
+    with pytest.raises(di_mcp.TokenStoreError, match="Redis"):
+        worker(site.client()).ping()
+    redis_server.start()
+    (rotated,) = site.refreshable
+    eventually(lambda: client.ping() or rotated in str(stored(redis_server)))
+    worker(site.client()).ping()
+    assert len(site.logins) == 1
