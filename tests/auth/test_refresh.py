@@ -5,7 +5,7 @@ import json
 import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from subprocess import PIPE, Popen
 
 import pytest
@@ -123,8 +123,9 @@ def test_a_shutdown_waits_for_the_rotated_refresh_token(make, site, logged_in, t
     with ThreadPoolExecutor() as pool:
         call = pool.submit(client.call_tool, "count")
         assert issued.wait(30)
-        pool.submit(container.shutdown_resources)
+        shutdown = pool.submit(container.shutdown_resources)
         assert isinstance(call.exception(30), di_mcp.MCPError)
+        assert wait([shutdown], timeout=0.3).not_done
         release.set()
     (rotated,) = site.refreshable
     assert rotated in token_path.read_text()
