@@ -2,6 +2,7 @@
 
 from di_mcp.runtime.backoff import Backoff
 from di_mcp.runtime.channel import Channel
+from di_mcp.runtime.deadlines import Deadlines
 from di_mcp.runtime.io import Runtime
 from di_mcp.runtime.jobs import Job, has_caller
 from di_mcp.runtime.sync import blocking, iterate_blocking, run_blocking
@@ -12,6 +13,7 @@ from di_mcp.runtime.waiting import on_io_thread
 __all__ = [
     "Backoff",
     "Channel",
+    "Deadlines",
     "Job",
     "Runtime",
     "TaskSet",

@@ -22,7 +22,7 @@ from di_mcp.errors import (
     ServerError,
 )
 from di_mcp.redaction import Secrets
-from di_mcp.runtime import Backoff, TaskSet
+from di_mcp.runtime import Backoff, Deadlines, TaskSet
 from di_mcp.transports.base import ConnectionGoneError, Headers, UnreachableError
 from di_mcp.transports.wire import Message
 
@@ -64,6 +64,7 @@ class Link:
         self._headers = headers
         self._secrets = secrets
         self._users = 0
+        self._deadlines = Deadlines()
         self._parked: Session | None = None
         self._connecting: asyncio.Task[Session] | None = None
         self._changes: ChangeStream | None = None
@@ -94,19 +95,15 @@ class Link:
             if self.session is None:
                 await self.connect()
             seconds = self.scope.settings.timeout if timeout is None else timeout
-            deadline = asyncio.timeout(seconds)
+            deadline = self._deadlines.start(seconds)
             try:
-                async with deadline:
-                    return await operation(self, *args)
-            except TimeoutError:
-                if not deadline.expired():
-                    raise
-                raise RequestTimeoutError(
-                    f"{what} timed out after {seconds:g} s and was cancelled. "
-                    "The outcome is unknown: it may have run.",
-                    client=self.scope.name,
-                    fix="If it needs longer, raise `timeout` in the config or for this call.",
-                ) from None
+                result = await operation(self, *args)
+            except BaseException as error:
+                if self._deadlines.stop(deadline) and isinstance(error, asyncio.CancelledError):
+                    raise _timed_out(self.scope.name, what, seconds) from None
+                raise
+            self._deadlines.stop(deadline)
+            return result
         finally:
             self._users -= 1
             if self.retired:
@@ -275,3 +272,11 @@ class Link:
         finally:
             self._closing = None
             self._pool.strike_off(self)
+
+
+def _timed_out(client: str, what: str, seconds: float) -> RequestTimeoutError:
+    return RequestTimeoutError(
+        f"{what} timed out after {seconds:g} s and was cancelled. The outcome is unknown: it may have run.",
+        client=client,
+        fix="If it needs longer, raise `timeout` in the config or for this call.",
+    )

@@ -17,8 +17,8 @@ def chunks(response: httpx.Response) -> AsyncIterable[bytes]:
     if response.is_stream_consumed:  # By a user's hook or mock.
         return httpx.ByteStream(response.content)
     assert isinstance(response.stream, httpx.AsyncByteStream)
-    encoding = response.headers.get("content-encoding", "identity").lower()
-    return response.stream if encoding == "identity" else _expand(response.stream, encoding)
+    encoding = ",".join(response.headers.get_list("content-encoding")).lower()
+    return response.stream if encoding in ("", "identity") else _expand(response.stream, encoding)
 
 
 async def read_up_to(response: httpx.Response, limit: int) -> bytes:

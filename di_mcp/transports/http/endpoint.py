@@ -1,6 +1,7 @@
 """One caller's way to a URL: its headers and cookies, redirects, and HTTP failures as our errors."""
 
 import base64
+import functools
 import logging
 import re
 from collections.abc import Mapping
@@ -60,6 +61,7 @@ class Endpoint:
             login = base64.b64encode(f"{self.url.username}:{self.url.password}".encode()).decode()
             self._headers["authorization"] = f"Basic {login}"
             self.url = self.url.copy_with(userinfo=b"")
+        self._encoded_headers = functools.lru_cache(maxsize=32)(self._encode_headers)
         self._headers.update((name.lower(), value) for name, value in headers.items())
 
     async def send(
@@ -68,7 +70,7 @@ class Endpoint:
         """Return the response with its body unread. The caller closes it. Header names are lower-case."""
         url = url or self.url
         for _ in range(MAX_REDIRECTS + 1):
-            response = await self._send_once(method, url, {**self._headers, **headers}, body)
+            response = await self._send_once(method, url, headers, body)
             if response.status_code not in _REDIRECTS or "location" not in response.headers:
                 return response
             await response.aclose()
@@ -131,13 +133,27 @@ class Endpoint:
             fix = "See the server's log, or try again later. The request may have run."
         return HTTPStatusError(reason, status=status, client=self.client, fix=fix)
 
-    async def _send_once(
-        self, method: str, url: httpx.URL, headers: dict[str, str], body: bytes | None
-    ) -> httpx.Response:
+    def _encode_headers(self, own: tuple[tuple[str, str], ...]) -> httpx.Headers:
+        headers = {"host": self.url.netloc.decode(), **self._headers, **dict(own)}
         if _LINE_BREAK.search("".join(headers) + "".join(headers.values())):
             raise UsageError("a header holds a line break, so nothing was sent.", client=self.client)
-        encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
-        request = httpx.Request(method, url, headers=encoded, content=body, extensions=self._extensions)
+        return httpx.Headers(headers, encoding="utf-8")
+
+    async def _send_once(
+        self, method: str, url: httpx.URL, headers: Mapping[str, str], body: bytes | None
+    ) -> httpx.Response:
+        # Given a stream, httpx takes the headers as they are, and does not go through them again.
+        request = httpx.Request(
+            method,
+            url,
+            headers=self._encoded_headers(tuple(headers.items())),
+            stream=httpx.ByteStream(body or b""),
+            extensions=self._extensions,
+        )
+        request.read()
+        request.headers.encoding = "utf-8"
+        if body is not None:
+            request.headers["content-length"] = str(len(body))
         if self._has_cookies:
             self._cookies.set_cookie_header(request)
         try:
@@ -148,7 +164,8 @@ class Endpoint:
             raise (
                 error if error.client else ConfigError(error.reason, client=self.client, fix=error.fix)
             ) from None
-        if "set-cookie" in response.headers:
+        response.headers.encoding = "latin-1"  # Or httpx would try them all for another.
+        if response.headers.get_list("set-cookie"):
             self._cookies.extract_cookies(response)
             self._has_cookies = True
         return response
