@@ -28,7 +28,7 @@ def blocks_of(page):
 
 
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize("page", filter(blocks_of, PAGES), ids=lambda page: str(page.relative_to(ROOT)))
+@pytest.mark.parametrize("page", list(filter(blocks_of, PAGES)), ids=lambda page: str(page.relative_to(ROOT)))
 def test_the_examples_run(page, monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))

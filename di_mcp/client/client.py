@@ -26,7 +26,6 @@ from di_mcp.config import ClientSettings
 from di_mcp.context import CallContext, current_context
 from di_mcp.errors import ClientClosedError, ConfigError, UsageError
 from di_mcp.events import MCPEvents
-from di_mcp.globs import matcher
 from di_mcp.runtime import Runtime
 from di_mcp.transports.wire import Message
 from di_mcp.version import __version__
@@ -197,7 +196,7 @@ class MCPClient:
         """
         link = self._pool.link_for(current_context(context))
         arguments = parse_arguments(arguments, name, self.name)
-        return results.parse_tool_result(await self._call(link, name, arguments, meta, timeout, on_progress))
+        return await self._call(link, name, arguments, meta, timeout, on_progress)
 
     async def list_resources(
         self, *, context: CallContext | None = None, timeout: float | None = None
@@ -310,18 +309,14 @@ class MCPClient:
         meta: Mapping[str, Any] | None,
         timeout: float | None,
         on_progress: ProgressCallback | None,
-    ) -> Awaitable[Message]:
+    ) -> Awaitable[ToolResult]:
         params = {"name": name, "arguments": arguments}
         if meta:
             params["_meta"] = dict(meta)
-        retry = self._scope.settings.tools.retry
-        repeatable = bool(retry) and matcher(tuple(retry))(name)
-        job = (link.run, f"the call of {name!r}", timeout, tools.call_tool, params, repeatable)
-        return (
-            self._runtime.run(*job, None)
-            if on_progress is None
-            else with_progress(self._runtime, on_progress, *job)
-        )
+        work = (link.run, f"the call of {name!r}", timeout, tools.call_tool, params)
+        if on_progress is None:
+            return self._runtime.run(*work)
+        return with_progress(self._runtime, on_progress, *work)
 
     def _reconfigure(self, new: Scope) -> None:
         """Follow a reload. Only a change to what the connection is made from ends it."""

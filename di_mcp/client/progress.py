@@ -4,6 +4,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from di_mcp.client.results import ToolResult
 from di_mcp.runtime import Channel, Runtime, call_user
 from di_mcp.transports.wire import Message
 
@@ -15,8 +16,8 @@ _QUEUED_REPORTS = 1000
 
 
 async def with_progress(
-    runtime: Runtime, callback: ProgressCallback, function: Callable[..., Awaitable[Message]], *args: Any
-) -> Message:
+    runtime: Runtime, callback: ProgressCallback, function: Callable[..., Awaitable[ToolResult]], *args: Any
+) -> ToolResult:
     """Run `function(*args, report)` on the I/O loop."""
     reports: Channel[Message] = Channel(_QUEUED_REPORTS)
     job = runtime.submit(function, *args, reports.put, on_done=reports.close)

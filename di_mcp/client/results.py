@@ -47,6 +47,9 @@ class ToolResult(types.CallToolResult):
         return self.structured_content
 
 
+_validate_tool_result = ToolResult.__pydantic_validator__.validate_python
+
+
 def block_text(block: types.ContentBlock) -> str:
     if isinstance(block, types.TextContent):
         return block.text
@@ -72,7 +75,8 @@ def wire_form(model: BaseModel) -> dict[str, Any]:
 
 def parse_tool_result(raw: dict[str, Any]) -> ToolResult:
     try:
-        return ToolResult.model_validate(raw)
+        result: ToolResult = _validate_tool_result(raw)
+        return result
     except ValidationError:
         pass
     known, unknown = [], []

@@ -125,7 +125,7 @@ class Settings(BaseModel):
             return NotImplemented
         return all(getattr(self, name) == getattr(other, name) for name in type(self).model_fields)
 
-    def given_keys(self) -> dict[str, Any]:
+    def _given_keys(self) -> dict[str, Any]:
         """Return the keys that were set, in a form that builds the same settings again."""
         fields = type(self).model_fields.items()
         return {

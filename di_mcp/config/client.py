@@ -90,18 +90,18 @@ class ClientDefaults(Settings):
     _substituted_args: tuple[str, ...] = PrivateAttr(())
 
     @property
-    def masked_url(self) -> str | None:
+    def _masked_url(self) -> str | None:
         """The URL without its password and query values, for messages."""
         return self.url and masking.mask_url(masking.mask_values(self.url, self._hidden))
 
     @property
-    def masked_args(self) -> tuple[str, ...]:
+    def _masked_args(self) -> tuple[str, ...]:
         """The arguments without secrets and substituted values, for messages."""
         return masking.mask_arguments(self.args, self._substituted_args)
 
     def _shown(self, field: str) -> Any:
         if field in {"url", "args"}:
-            return self.masked_url if field == "url" else list(self.masked_args)
+            return self._masked_url if field == "url" else list(self._masked_args)
         shown = super()._shown(field)
         if shown and field in {"proxy", "command"}:
             return masking.mask_arguments([shown], ())[0]
@@ -120,8 +120,8 @@ class ClientDefaults(Settings):
         for url in filter(None, (self.url, self.proxy)):
             yield from masking.url_secrets(url)
 
-    def given_keys(self) -> dict[str, Any]:
-        keys = super().given_keys()
+    def _given_keys(self) -> dict[str, Any]:
+        keys = super()._given_keys()
         if "args" in keys:
             substituted = dict.fromkeys(self._substituted_args, "argument")
             keys["args"] = [Expanded.of(argument, substituted=substituted) for argument in self.args]

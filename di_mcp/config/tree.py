@@ -99,7 +99,7 @@ def as_tree(value: Any, origin: Origin, shape: Shape, depth: int = 0) -> Any:
     if depth > DEEPEST:
         raise InvalidError(TOO_DEEP)
     if isinstance(value, Settings):
-        value = value.given_keys()
+        value = value._given_keys()
     if not isinstance(value, Mapping) or shape.kind not in {"model", "map", "json"}:
         return value
     table = Table()

@@ -1,7 +1,7 @@
 """A provider's tools for LangChain: a fixed list, or middleware that follows changes."""
 
 import itertools
-from collections.abc import Awaitable, Callable
+from collections.abc import Sequence, Awaitable, Callable
 from copy import deepcopy
 from typing import Any
 
@@ -126,7 +126,7 @@ class _LiveTools(AgentMiddleware[Any, Any]):
                     return request.override(tool=_Tool.of(callback, self._read_context))
         return request
 
-    async def _callbacks(self, run_context: Any) -> list[ToolCallback]:
+    async def _callbacks(self, run_context: Any) -> Sequence[ToolCallback]:
         return await self._provider.get_tool_callbacks(context=call_context(run_context, self._read_context))
 
 

@@ -20,6 +20,7 @@ from di_mcp.tools.callback import ToolCallback
 from di_mcp.tools.missing import no_such_original, no_such_tool
 from di_mcp.tools.pipeline import Pipeline
 from di_mcp.tools.policies.names import may_be_prefixed_name, prefixed_name
+from di_mcp.tools.snapshot import Snapshot
 from di_mcp.tools.sources.base import Fetched, Listing, Source
 from di_mcp.tools.view import Rules, View, build_view, check_unique
 
@@ -56,20 +57,20 @@ class Catalog:
         self._by_name: dict[str, list[Source]] = {}  # A client may be called "local" too.
         for source in sources:
             self._by_name.setdefault(source.name, []).append(source)
-        self._known_unique: list[View] = []
+        self._snapshot = Snapshot([])
         self._candidates = functools.lru_cache(maxsize=16_384)(self._find_candidates)
 
-    async def views(self, context: CallContext) -> list[View]:
-        """Return every source's view, in their order, or raise the failure of a required one."""
+    async def snapshot(self, context: CallContext) -> Snapshot:
+        """Return every source's tools, in their order, or raise the failure of a required one."""
         views = self._cached_views(context)
         if views is None:
             async with aclosing(self.discover(self.sources, context)) as arrivals:
                 arrived = {found.source: usable(found) async for found in arrivals}
             views = [arrived[source] for source in self.sources]
-        if len(views) > 1 and views != self._known_unique:
-            check_unique(callback for view in views for callback in view.callbacks)
-            self._known_unique = views
-        return views
+        snapshot = self._snapshot
+        if views != snapshot.views:
+            snapshot = self._snapshot = Snapshot(views)
+        return snapshot
 
     async def discover(
         self, sources: Sequence[Source], context: CallContext, *, patient: bool = False

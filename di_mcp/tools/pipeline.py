@@ -2,7 +2,7 @@
 
 import inspect
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -67,7 +67,12 @@ class Pipeline:
     async def _intercepted(
         self, callback: ToolCallback, call: ToolCall, on_progress: ProgressCallback | None, *, validates: bool
     ) -> ToolResult:
-        step: CallNext = partial(self._send, callback, on_progress)
+        async def send(
+            call: ToolCall,
+        ) -> ToolResult:  # A coroutine, so that nothing goes out unless it is awaited.
+            return await self._send(callback, on_progress, call)
+
+        step: CallNext = send
         if validates:  # Innermost, so that it sees the arguments that are really sent.
             step = partial(_pass_through, callback._validation, step)
         for interceptor in reversed(self.interceptors):
@@ -75,17 +80,14 @@ class Pipeline:
         result: ToolResult = await (call_user(step, call) if self.interceptors else step(call))
         return result
 
-    async def _send(
+    def _send(
         self, callback: ToolCallback, on_progress: ProgressCallback | None, call: ToolCall
-    ) -> ToolResult:
-        info, meta = callback._info, call.meta
-        if info.settings is not None:
-            converted: Any = self.meta_converter(info, call.tool, call.context)
-            if type(converted) is not dict and inspect.isawaitable(converted):
-                converted = await call_user(lambda: converted)
-            if converted or info.settings.meta.static:
-                meta = {**info.settings.meta.static, **(converted or {}), **meta}
-        return await callback._source.call(call, meta, on_progress)
+    ) -> Awaitable[ToolResult]:
+        info = callback._info
+        converted: Any = {} if info.settings is None else self.meta_converter(info, call.tool, call.context)
+        if type(converted) is not dict and inspect.isawaitable(converted):
+            return _send_once_converted(callback, call, converted, on_progress)
+        return _send_with(callback, call, converted, on_progress)
 
     def _announce(
         self, call: ToolCall, result: ToolResult | None, error: BaseException | None, started: float
@@ -94,6 +96,24 @@ class Pipeline:
         self.events.tool_called.send(
             call.client_name, call=call, result=result, error=error, duration=duration
         )
+
+
+def _send_with(
+    callback: ToolCallback,
+    call: ToolCall,
+    converted: Mapping[str, Any] | None,
+    on_progress: ProgressCallback | None,
+) -> Awaitable[ToolResult]:
+    settings, meta = callback._info.settings, call.meta
+    if settings is not None and (converted or settings.meta.static):
+        meta = {**settings.meta.static, **(converted or {}), **meta}
+    return callback._source.call(call, meta, on_progress)
+
+
+async def _send_once_converted(
+    callback: ToolCallback, call: ToolCall, converting: Awaitable[Any], on_progress: ProgressCallback | None
+) -> ToolResult:
+    return await _send_with(callback, call, await call_user(lambda: converting), on_progress)
 
 
 async def _pass_through(interceptor: Interceptor, call_next: CallNext, call: ToolCall) -> ToolResult:

@@ -83,17 +83,16 @@ class ToolCallbackProvider:
         """
         return self._catalog.failures(current_context())
 
-    async def get_tool_callbacks(self, *, context: CallContext | None = None) -> list[ToolCallback]:
+    async def get_tool_callbacks(self, *, context: CallContext | None = None) -> Sequence[ToolCallback]:
         """Return the tools in config order, then each server's own, from the cache where it is fresh.
+
+        The sequence is shared, and cannot be changed.
 
         Raises:
             MCPError: The failure of a `required` client. Others' are logged and kept in `failures`.
             DuplicateToolNameError: Two tools have one name.
         """
-        callbacks: list[ToolCallback] = []
-        for view in await self._catalog.views(current_context(context)):
-            callbacks += view.callbacks
-        return callbacks
+        return (await self._catalog.snapshot(current_context(context))).callbacks
 
     async def get_tool_callback(
         self, client: str, original_name: str, *, context: CallContext | None = None

@@ -1,6 +1,6 @@
 """The blocking provider."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from di_mcp.context import CallContext, current_context
@@ -31,12 +31,9 @@ class SyncToolCallbackProvider:
         """See `ToolCallbackProvider.failures`."""
         return self._async.failures
 
-    def get_tool_callbacks(self, *, context: CallContext | None = None) -> list[SyncToolCallback]:
+    def get_tool_callbacks(self, *, context: CallContext | None = None) -> Sequence[SyncToolCallback]:
         """See `ToolCallbackProvider.get_tool_callbacks`."""
-        callbacks: list[SyncToolCallback] = []
-        for view in run_blocking(self._async._catalog.views(current_context(context))):
-            callbacks += view.sync_callbacks
-        return callbacks
+        return run_blocking(self._async._catalog.snapshot(current_context(context))).sync_callbacks
 
     def get_tool_callback(
         self, client: str, original_name: str, *, context: CallContext | None = None

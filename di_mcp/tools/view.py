@@ -12,7 +12,7 @@ from di_mcp.client import ConnectionInfo
 from di_mcp.config import ToolsetSettings
 from di_mcp.errors import ConfigError, DuplicateToolNameError, LockError, did_you_mean, list_names
 from di_mcp.globs import is_exact
-from di_mcp.tools.callback import SyncToolCallback, ToolCallback
+from di_mcp.tools.callback import ToolCallback
 from di_mcp.tools.policies.filters import ToolFilter, allow_all, hiding_rule
 from di_mcp.tools.policies.names import NamePrefixGenerator, prefixed_name, unprefixed_name
 from di_mcp.tools.sources.base import Listing, Source
@@ -58,10 +58,6 @@ class View:
     @cached_property
     def by_original_name(self) -> dict[str, ToolCallback]:
         return {callback.tool.name: callback for callback in self.callbacks}
-
-    @cached_property
-    def sync_callbacks(self) -> list[SyncToolCallback]:
-        return [callback._sync for callback in self.callbacks]
 
 
 def build_view(

@@ -43,7 +43,7 @@ def install():
 
 
 def suite(*args):
-    command = ["node", "--require", HERE / "loopback.cjs", SUITE / "dist" / "index.js", *args]
+    command = ["node", "--require", HERE.parent / "support/loopback.cjs", SUITE / "dist" / "index.js", *args]
     # Both programs start many times, so both keep their compiled code.
     env = os.environ | {"NODE_COMPILE_CACHE": str(HERE / "node_modules" / ".cache")}
     env.pop("PYTHONDONTWRITEBYTECODE", None)

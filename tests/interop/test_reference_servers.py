@@ -27,7 +27,7 @@ def test_the_filesystem_preset(make, npm_bin, tmp_path):
 @pytest.fixture
 def serve(npm_bin, listening):
     port = free_port()
-    command = ["node", "--require", HERE / "loopback.cjs", npm_bin / "mcp-server-everything"]
+    command = ["node", "--require", HERE.parent / "support/loopback.cjs", npm_bin / "mcp-server-everything"]
     return port, lambda kind: listening([*command, kind], port, env=os.environ | {"PORT": str(port)})
 
 

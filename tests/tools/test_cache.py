@@ -76,10 +76,13 @@ def test_a_cached_lookup_never_leaves_its_thread(make):
     assert asyncio.run(one_step()) == expected
 
 
-def test_changing_the_returned_list_does_not_change_the_cache(make):
-    tools = make({"srv": stdio(tools=["a"])}).sync_tools()
-    tools.get_tool_callbacks().clear()
-    assert names(tools) == ["srv_a"]
+def test_the_returned_tools_cannot_be_changed_and_mix_with_lists(make):
+    callbacks = make({"srv": stdio(tools=["a"])}).sync_tools().get_tool_callbacks()
+    (only,) = callbacks
+    with pytest.raises(TypeError):
+        callbacks[0] = None
+    assert (callbacks == [only], callbacks != [only], callbacks == []) == (True, False, False)
+    assert [1] + callbacks + [2] == [1, only, 2]  # noqa: RUF005
 
 
 def test_a_change_during_a_refresh_is_not_lost(make, web):

@@ -53,7 +53,7 @@ async def _provoke_challenge(client: str, settings: ClientSettings, http: httpx.
     except httpx.HTTPError as error:
         cause = excerpt(str(error)) or type(error).__name__
     raise ConnectError(
-        f"cannot connect to {settings.masked_url}: {cause}",
+        f"cannot connect to {settings._masked_url}: {cause}",
         client=client,
         fix="Check `url`, the proxy settings, and that the server is running.",
     )

@@ -13,8 +13,9 @@ from di_mcp.client.operations.rounds import await_legacy_task, finish
 from di_mcp.client.protocol.headers import Path, argument_headers, mirrored_arguments
 from di_mcp.client.protocol.modern import ModernSession
 from di_mcp.client.protocol.session import Deliver, Session
-from di_mcp.client.results import parse_tools
+from di_mcp.client.results import ToolResult, parse_tool_result, parse_tools
 from di_mcp.errors import HTTPStatusError, ServerError
+from di_mcp.globs import matcher
 from di_mcp.transports.wire import Message
 
 logger = logging.getLogger("di_mcp.client")
@@ -55,7 +56,9 @@ async def list_tools(link: Link) -> ToolPages:
     return ToolPages(tools, pages.ttl)
 
 
-async def call_tool(link: Link, params: Message, repeatable: bool, on_progress: Deliver | None) -> Message:
+async def call_tool(link: Link, params: Message, on_progress: Deliver | None = None) -> ToolResult:
+    retry = link.scope.settings.tools.retry
+    repeatable = bool(retry) and matcher(retry)(params["name"])
     slots = link.slots
     if not slots.take():
         await slots.wait()
@@ -73,10 +76,10 @@ async def call_tool(link: Link, params: Message, repeatable: bool, on_progress: 
             sent, headers = _fitted(link, params)
             result = await link.request("tools/call", sent, repeatable, headers, on_progress)
         if "task" in sent:
-            return await await_legacy_task(link, result)
-        if result.get("resultType", "complete") == "complete":
-            return result
-        return await finish(link, "tools/call", sent, result, repeatable, headers, on_progress)
+            result = await await_legacy_task(link, result)
+        elif result.get("resultType", "complete") != "complete":
+            result = await finish(link, "tools/call", sent, result, repeatable, headers, on_progress)
+        return parse_tool_result(result)
     finally:
         slots.release()
 

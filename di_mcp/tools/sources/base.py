@@ -1,6 +1,6 @@
 """What a provider needs of a source of tools."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -49,6 +49,6 @@ class Source(Protocol):
 
     def failure(self, context: CallContext) -> MCPError | None: ...
 
-    async def call(
+    def call(
         self, call: ToolCall, meta: Mapping[str, Any], on_progress: ProgressCallback | None
-    ) -> ToolResult: ...
+    ) -> Awaitable[ToolResult]: ...

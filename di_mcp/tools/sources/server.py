@@ -1,12 +1,11 @@
 """A client as a source of tools."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from di_mcp.client import MCPClient, ToolResult
 from di_mcp.client.connection.link import Link
 from di_mcp.client.progress import ProgressCallback
-from di_mcp.client.results import parse_tool_result
 from di_mcp.config import ClientSettings
 from di_mcp.context import CallContext
 from di_mcp.errors import ClientClosedError, ContextError, MCPError
@@ -56,13 +55,11 @@ class ServerSource:
         entry: CacheEntry | None = link.cache if link else None
         return entry.failure if entry else None
 
-    async def call(
+    def call(
         self, call: ToolCall, meta: Mapping[str, Any], on_progress: ProgressCallback | None
-    ) -> ToolResult:
+    ) -> Awaitable[ToolResult]:
         link = self._pool.link_for(call.context)
-        return parse_tool_result(
-            await self.client._call(link, call.tool.name, call.arguments, meta, call.timeout, on_progress)
-        )
+        return self.client._call(link, call.tool.name, call.arguments, meta, call.timeout, on_progress)
 
 
 async def _fetch(link: Link, patient: bool) -> Fetched:

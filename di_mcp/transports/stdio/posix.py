@@ -18,6 +18,7 @@ from di_mcp.transports.stdio.watchdog import watchdog
 
 # The size of a pipe's buffer.
 _CHUNK = 65_536
+_BATCH = 6_000
 _READS_TO_DRAIN = 32
 
 
@@ -31,6 +32,7 @@ class PosixChild(Child):
         self._readers = {our_out: on_stdout, our_err: on_stderr}
         self._on_input_closed = on_input_closed
         self._queued = bytearray()
+        self._is_pipe_full = False
         self._written = 0
         self._killed = False
         reset_after_fork(self)
@@ -57,9 +59,13 @@ class PosixChild(Child):
             in_empty_context(self._loop.add_reader, fd, self._read, fd)
 
     def write(self, data: bytes) -> None:
-        if not self._queued:  # One system call for all that is sent in this turn of the loop.
-            self._loop.call_soon(self._flush, False)
         self._queued += data
+        if self._is_pipe_full:
+            return
+        if len(self._queued) >= _BATCH:  # The server can begin on these while we prepare the rest.
+            self._flush()
+        elif len(self._queued) == len(data):  # One system call for all that this turn of the loop sends.
+            self._loop.call_soon(self._flush)
 
     @property
     def backlog(self) -> int:
@@ -92,8 +98,8 @@ class PosixChild(Child):
         (self._readers[fd] if chunk else self._close_reader(fd))(chunk)
         return bool(chunk)
 
-    def _flush(self, as_writer: bool) -> None:
-        if self._input is None or self._killed:
+    def _flush(self) -> None:
+        if self._input is None or self._killed or not self._queued:
             return
         try:
             count = os.write(self._input, self._queued)
@@ -105,9 +111,10 @@ class PosixChild(Child):
             return
         self._written += count
         del self._queued[:count]
-        if self._queued and not as_writer:
-            self._loop.add_writer(self._input, self._flush, True)
-        elif as_writer and not self._queued:
+        was_full, self._is_pipe_full = self._is_pipe_full, bool(self._queued)
+        if self._is_pipe_full and not was_full:
+            self._loop.add_writer(self._input, self._flush)
+        elif was_full and not self._is_pipe_full:
             self._loop.remove_writer(self._input)
 
     def _close_reader(self, fd: int) -> Reader:

@@ -1,4 +1,4 @@
-// Preloaded into the suite, whose mocks would otherwise listen on every interface.
+// Preloaded into Node servers, which would otherwise listen on every interface.
 // This hooks the step after listen(): given a host, listen() binds later, and the mocks read their port at once.
 const net = require("node:net");
 

@@ -1,0 +1,51 @@
+site_name: di-mcp
+docs_dir: ../docs
+site_dir: ../site
+theme: {name: readthedocs}
+validation: {omitted_files: warn, anchors: warn}
+markdown_extensions: [tables, pymdownx.superfences, toc]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [..]
+          options: {show_source: false, show_root_heading: true, heading_level: 3, inherited_members: false}
+nav:
+  - Quickstart: index.md
+  - Configure:
+      - configuration.md
+      - settings.md
+      - dialects.md
+      - authentication.md
+  - Use:
+      - injection.md
+      - tools.md
+      - clients.md
+      - signals.md
+      - interceptors.md
+      - typed-classes.md
+      - testing.md
+      - cli.md
+  - Integrate:
+      - integrations/index.md
+      - integrations/fastapi.md
+      - integrations/flask.md
+      - integrations/celery.md
+      - integrations/pydantic-ai.md
+      - integrations/openai-agents.md
+      - integrations/langchain.md
+      - integrations/model-apis.md
+  - Operate:
+      - lock.md
+      - reload.md
+      - workers.md
+      - observability.md
+      - security.md
+      - errors.md
+  - Reference:
+      - api.md
+      - migrating.md
+      - performance.md
+      - conformance.md
+      - architecture.md
