@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from di_mcp.cli import check, configure, content, generate, login, output, pinning, tools
-from di_mcp.cli.demo import server, story
+from di_mcp.cli.demo import story
 from di_mcp.errors import ConfigError, MCPError, ToolArgumentsError, ToolNotFoundError, UsageError
 from di_mcp.version import __version__
 
@@ -83,4 +83,3 @@ _register(
 )
 _register("OAuth", login.login, login.logout)
 _register("Deployment", pinning.lock, generate.generate, pinning.invalidate)
-app.command("demo-server", hidden=True)(server.serve)

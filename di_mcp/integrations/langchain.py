@@ -1,7 +1,7 @@
 """A provider's tools for LangChain: a fixed list, or middleware that follows changes."""
 
 import itertools
-from collections.abc import Sequence, Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from copy import deepcopy
 from typing import Any
 

@@ -197,15 +197,16 @@ def test_resources_and_prompts():
     assert output_of("prompt", "greet", "who=all") == "user: Greet all\n"
 
 
-@pytest.mark.usefixtures("config")
 @pytest.mark.parametrize(
     ("args", "words"),
     [
         (["tools"], ["Starting s", "Description", "[red]A\\x1b[2J"]),
-        (["call", "s_report"], ["step 2", "100%", "reported"]),
+        (["call", "s_report"], ["s_report", "step 2", "100%", "reported"]),
     ],
 )
 def test_a_terminal_gets_tables_and_live_status(args, words):
+    tools = ["report", tool("typed", description="[red]A\x1b[2J")]
+    write_config(clients={"s": stdio(tools=tools, wait_for_file="go")})
     ours, theirs = pty.openpty()
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "120"}
     with subprocess.Popen(
@@ -219,5 +220,7 @@ def test_a_terminal_gets_tables_and_live_status(args, words):
         ):  # Linux ends a terminal with EIO.
             while chunk := terminal.read(4096):
                 screen += chunk
+                if words[0].encode() in screen:
+                    Path("go").touch()
     assert [word for word in words if word not in screen.decode()] == []
     assert b"\x1b[2J" not in screen
