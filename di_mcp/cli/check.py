@@ -32,7 +32,7 @@ def check(
         else:
             output.table(
                 ["Client", "State", "Protocol", "Server", "Tools", "Time"],
-                map(_row, reports, reports.values()),
+                [_row(*item) for item in reports.items()],
             )
             for problem in problems.values():
                 output.text("")

@@ -44,11 +44,18 @@ def config(
         output.data(document)
         return
     shown = [
-        [path, _as_text(value), *([source, variable or ""] if explain else [])]
+        [path, _as_text(value), source, variable or ""]
         for path, value, source, variable in values
-        if show_all or source != "default" or path.endswith(_ALWAYS_SHOWN)
+        if show_all or source != "default" or (path.startswith("clients.") and path.endswith(_ALWAYS_SHOWN))
     ]
-    output.table(["Key", "Value", *(["Source", "Override with"] if explain else [])], shown)
+    if not explain:
+        output.table(["Key", "Value"], [row[:2] for row in shown])
+    elif output.out.is_terminal:  # In a table, the variables would be broken across lines.
+        for path, value, source, variable in shown:
+            output.out.print(output.safe(path, "cyan"), "=", output.safe(value))
+            output.text(f"    from {source}" + (f"; override with {variable}" if variable else ""), "dim")
+    else:
+        output.table(["Key", "Value", "Source", "Override with"], shown)
 
 
 def init(

@@ -38,8 +38,11 @@ def data(value: Any) -> None:
     out.print_json(document, ensure_ascii=True) if out.is_terminal else _write(document)
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def table(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     """Print a table, or in a pipe one line of tab-separated cells for each row."""
+    if not rows:
+        note("There is nothing to list.")
+        return
     if not out.is_terminal:
         for row in rows:
             _write("\t".join(" ".join(safe(cell).plain.split()) for cell in row))
@@ -53,7 +56,10 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def summary(description: str | None) -> str:
-    return (description or "").strip().partition("\n")[0]
+    """Return the first sentence. Servers write whole paragraphs, which --json has."""
+    line = (description or "").strip().partition("\n")[0]
+    sentence, stop, _ = line.partition(". ")
+    return sentence + stop.strip()
 
 
 def note(message: object) -> None:

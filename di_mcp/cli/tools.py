@@ -83,7 +83,7 @@ def call(
     name: Annotated[str, typer.Argument(help="The tool's exposed name.")],
     arguments: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[JSON | KEY=VALUE...]", help="The arguments. - reads JSON from stdin."),
+        typer.Argument(metavar="JSON | KEY=VALUE", help="The arguments. - reads JSON from stdin."),
     ] = None,
     timeout: Annotated[
         float | None, typer.Option(min=0.001, metavar="SECONDS", help="In place of the setting.")
@@ -122,11 +122,6 @@ def _describe(callback: ToolCallback) -> dict[str, Any]:
 
 
 def _print_table(rows: list[tuple[ToolCallback, str | None]], show_all: bool) -> None:
-    if not rows:
-        output.note(
-            "No tools are exposed. --all shows the hidden ones." if not show_all else "There are no tools."
-        )
-        return
     output.table(
         ["Tool", "Client", "Description", *(["Hidden by"] if show_all else [])],
         [

@@ -144,9 +144,7 @@ def _translate(error: Exception) -> httpx.TransportError:
     if isinstance(error, aiohttp.ClientHttpProxyError):
         return httpx.ProxyError(f"the proxy answered HTTP {error.status}")
     if isinstance(error, _NEVER_CONNECTED):
-        return httpx.ConnectError(
-            str(error.os_error if isinstance(error, aiohttp.ClientConnectorError) else error)
-        )
+        return httpx.ConnectError(str(error.__cause__ or error))
     if isinstance(error, TimeoutError):
         return httpx.ReadTimeout("no reply within the time allowed")
     # A response error's own text quotes the URL.
