@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 from pydantic import Field, PrivateAttr
 
@@ -171,12 +171,6 @@ class ClientSettings(ClientDefaults):
             return data
         folder = data.get("cwd")
         program, *args = split_command(data["command"], folder if isinstance(folder, str | Path) else None)
-        if isinstance(data["command"], Expanded):
-            inserted = data["command"].substituted
-            program, *args = list[str](
-                Expanded.of(word, substituted={text: name for text, name in inserted.items() if text in word})
-                for word in (program, *args)
-            )
         return {**data, "command": program, "args": args} if args else {**data, "command": program}
 
     def _finish(self) -> None:
@@ -219,7 +213,7 @@ class ClientSettings(ClientDefaults):
             self.auth
             or "@" in url.netloc
             or self.context_keys
-            or any(map(masking.is_secret_name, self.headers))
+            or any(map(masking.is_secret_name, [*self.headers, *parse_qs(url.query)]))
         ):
             raise InvalidError(
                 f"would send credentials to {url.hostname} over plain http.",

@@ -3,18 +3,48 @@
 import os
 import re
 import shlex
+from collections.abc import Iterable
 from pathlib import Path
 
 from di_mcp.config.problems import InvalidError
+from di_mcp.config.text import Expanded, substitutions_in
 
 _WINDOWS_PROGRAM = re.compile(r"([A-Za-z]:[\\/].*?\.(?:exe|cmd|bat|com))(?:\s+(.*))?", re.IGNORECASE)
 
 
 def split_command(command: str, folder: str | Path | None) -> list[str]:
-    """Return the program and its arguments. The path of a program stays whole, spaces and all."""
-    command = command.strip()
-    if len(command.split()) < 2 or os.access(Path(folder or "", command), os.F_OK):
-        return [command]
+    """Return the program and its arguments.
+
+    The path of a program stays whole, spaces and all. So does a variable's value, quotes and all,
+    unless the command starts with it.
+    """
+    inserted, line = substitutions_in(command), command.strip()
+    if "\0" in line:
+        raise InvalidError("holds a NUL character.", key="command")
+    if len(line.split()) < 2 or os.access(Path(folder or "", line), os.F_OK):
+        words = [line]
+    else:
+        words = _split_around(command.lstrip(), inserted)
+    if not isinstance(command, Expanded):
+        return words
+    return [
+        Expanded.of(word, substituted={value: name for value, name in inserted.items() if value in word})
+        for word in words
+    ]
+
+
+def _split_around(command: str, inserted: Iterable[str]) -> list[str]:
+    fragile = (value for value in inserted if re.search(r"[\s\"']", value))
+    values = sorted((value for value in fragile if not command.startswith(value.strip())), key=len)
+    if not values:
+        return _split(command)
+    # Each value hides behind its number between NULs, which no command can hold.
+    pattern = "|".join(map(re.escape, reversed(values)))
+    hidden = re.sub(pattern, lambda found: f"\0{values.index(found[0])}\0", command)
+    return [re.sub(r"\0(\d+)\0", lambda found: values[int(found[1])], word) for word in _split(hidden)]
+
+
+def _split(command: str) -> list[str]:
     if found := _WINDOWS_PROGRAM.fullmatch(command):
         return [found[1], *_words(found[2] or "")]
     return _words(command)

@@ -42,7 +42,8 @@ class Environment:
 
     def control(self, name: str) -> str | None:
         """Return a variable that steers loading, such as PROFILE. An empty one counts as unset."""
-        return (self._values().get(self._prefix + name, "").strip() or None) if self._prefix else None
+        values = {key.upper(): value for key, value in self._values().items()}
+        return (values.get(self._prefix + name, "").strip() or None) if self._prefix else None
 
     def variables(self) -> Variables:
         """Return what `${...}` can refer to. This lists the secrets folder."""

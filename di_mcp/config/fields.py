@@ -86,6 +86,18 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def _as_names(value: Any) -> Any:
+    """Read one text as the list that it spells. Taken for one glob, it would match nothing."""
+    if not isinstance(value, str):
+        return value
+    if not re.match(r'\s*\[\s*["\]]', value):
+        return [name.strip() for name in value.split(",") if name.strip()]
+    try:
+        return json.loads(value)
+    except (ValueError, RecursionError):
+        raise InvalidError("is not a valid JSON list.", fix='Write it as ["a", "b"], or as a,b.') from None
+
+
 def _as_json(value: Any) -> Any:
     if isinstance(value, Unquoted):
         return json.loads(value)
@@ -172,7 +184,7 @@ ONE_OR_MANY = BeforeValidator(_as_list)
 
 Text = Annotated[str, BeforeValidator(_as_text), WithJsonSchema(_ANY_SCALAR)]
 Secret = Annotated[SecretStr, BeforeValidator(_as_text), WithJsonSchema(_ANY_SCALAR)]
-Texts = Annotated[tuple[Text, ...], ONE_OR_MANY]
+Texts = Annotated[tuple[Text, ...], BeforeValidator(_as_names)]
 Json = Annotated[Any, BeforeValidator(_as_json)]
 Seconds = Annotated[float, BeforeValidator(_as_seconds), _TEXT_OR_NUMBER]
 Timeout = Annotated[Seconds, AfterValidator(_above_zero)]

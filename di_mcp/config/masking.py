@@ -9,7 +9,8 @@ from di_mcp.redaction import MASK
 
 _SECRET_NAME = re.compile(
     r"passw|passphrase|secret|token(?!s|iz)|credential|cookie|authorization|signature"
-    r"|key(?!word|board)|(?<![a-z])(pass|pat|auth|sig|dsn|bearer|jwt)(?![a-z])",
+    r"|key(?!word|board)|(?<![a-z])(pass|pat|auth|sig|dsn|bearer|jwt)(?![a-z])"
+    r"|(?-i:[Pp]wd|_PWD)",  # PWD alone is the shell's folder
     re.IGNORECASE,
 )
 _SWITCH = re.compile(r"true|false|yes|no|on|off|none|null", re.IGNORECASE)

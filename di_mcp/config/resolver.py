@@ -3,16 +3,20 @@
 import os
 import re
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from di_mcp.config.client import NO_SERVER, SERVER_KEYS
+from pydantic import ValidationError
+
+from di_mcp.config.client import NO_SERVER, SERVER_KEYS, ClientDefaults
+from di_mcp.config.command_line import split_command
 from di_mcp.config.faked import do_without
 from di_mcp.config.problems import InvalidError, KeyPath, Problem
 from di_mcp.config.shapes import Shape
 from di_mcp.config.switching import effective_client, server_kind
 from di_mcp.config.text import Expanded, substitutions_in
-from di_mcp.config.tree import Computed, Origin, Table, Unsupported
+from di_mcp.config.tree import Computed, Origin, Source, Table, Unsupported
 from di_mcp.config.variables import OWN_SYNTAX, Variables, absolute
 from di_mcp.errors import did_you_mean, list_names
 
@@ -101,6 +105,7 @@ class Resolver:
             client.put("cwd", declared_in.folder, self.origins[path])
         if self._is_disabled(client):
             values = self._resolvable_keys(client, path)
+            _drop_foreign_mistakes(values, client)
             if kind and kind not in values:
                 values.setdefault("transport", "http" if kind == "url" else "stdio")
             return values
@@ -109,7 +114,8 @@ class Resolver:
         if kind and path[1] in self._faked:
             self.problems[before:] = do_without(values, kind, self.problems[before:])
         if kind == "command":
-            _anchor_command(values, client.origins["command"])
+            with suppress(InvalidError):  # the model will say what is wrong with it
+                _anchor_command(values, client.origins["command"].source)
         return values
 
     def _is_disabled(self, client: Table) -> bool:
@@ -196,10 +202,27 @@ class Resolver:
                     )
 
 
-def _anchor_command(values: dict[str, Any], origin: Origin) -> None:
-    """Keep `./server` pointing beside the file that names it when the child runs elsewhere."""
-    command, source = values["command"], origin.source
-    if source.syntax is OWN_SYNTAX and isinstance(command, str) and "/" in command:
-        program = absolute(command, source.folder)
-        if values.get("cwd") != source.folder and os.access(program, os.F_OK):
-            values["command"] = Expanded.of(str(program))
+def _is_foreign(source: Source) -> bool:
+    return source.is_file and source.syntax is not OWN_SYNTAX
+
+
+def _drop_foreign_mistakes(values: dict[str, Any], client: Table) -> None:
+    """Let a disabled server of another host hold what we cannot use: a placeholder, a WebSocket URL."""
+    foreign = {key: value for key, value in values.items() if _is_foreign(client.origins[key].source)}
+    try:
+        ClientDefaults.model_validate(foreign)
+    except ValidationError as error:
+        for detail in error.errors():
+            values.pop(str(detail["loc"][0]) if detail["loc"] else "", None)
+
+
+def _anchor_command(values: dict[str, Any], source: Source) -> None:
+    """Keep `./server` pointing where it was written when the child runs elsewhere."""
+    command = values["command"]
+    if _is_foreign(source) or not isinstance(command, str) or values.get("cwd") in (None, source.folder):
+        return
+    name, *args = [command] if values.get("args") else split_command(command, source.folder)
+    if "/" in name and os.access(program := absolute(name, source.folder), os.F_OK):
+        values["command"] = Expanded.of(str(program), substituted=substitutions_in(name))
+        if args:
+            values["args"] = args

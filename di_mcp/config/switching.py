@@ -1,15 +1,19 @@
 """Lets a later layer replace a client's server or credentials, instead of clashing with them."""
 
+import re
+
 from di_mcp.config.client import ALL_SERVER_KEYS, SERVER_KEYS
 from di_mcp.config.command_line import split_command
 from di_mcp.config.problems import InvalidError
 from di_mcp.config.shapes import Shape
+from di_mcp.config.text import Guessed
 from di_mcp.config.tree import Table, Unsupported, merge
 
 
 def effective_client(own: Table, defaults: Table, shape: Shape) -> Table:
     """Return a client's keys over the defaults, without those that a later choice has replaced."""
     _drop_replaced_server(own)
+    _drop_replaced_arguments(own)
     _drop_replaced_credentials(own)
     client = Table()
     merge(client, defaults, shape)
@@ -37,6 +41,8 @@ def server_kind(client: Table) -> str | None:
 
 
 def _drop_replaced_server(client: Table) -> None:
+    if isinstance(client.get("transport"), Guessed) and client.rank("url") > client.rank("transport"):
+        del client["transport"]
     if kind := server_kind(client):
         picked = client.get("transport") and not _contradicts(client, kind)
         chosen_at = max(client.rank(kind), client.rank("transport") if picked else 0)
@@ -46,18 +52,22 @@ def _drop_replaced_server(client: Table) -> None:
             rank = client.rank(key)
             if rank < chosen_at or (replaced and (picked or rank > chosen_at)):
                 del client[key]
-    if "args" in client and _holds_later_arguments(client):
-        del client["args"]
 
 
-def _holds_later_arguments(client: Table) -> bool:
+def _drop_replaced_arguments(client: Table) -> None:
+    """Of `args` and the arguments inside `command`, keep the later."""
     command = client.get("command")
-    if not isinstance(command, str) or client.rank("command") <= client.rank("args"):
-        return False
+    if not isinstance(command, str) or client.get("args") is None:
+        return
+    lead = client.rank("command") - client.rank("args")
     try:
-        return len(split_command(command, client.origins["command"].source.folder)) > 1
+        program, *inside = split_command(command, client.origins["command"].source.folder)
     except InvalidError:
-        return True  # the model will say what is wrong with it
+        program, inside = command, [command]  # the model will say what is wrong with it
+    if inside and lead > 0:
+        del client["args"]
+    elif inside and lead < 0 and re.fullmatch(r"[\w.-]+", program):  # a path may hold spaces
+        client["command"] = program
 
 
 def _drop_replaced_credentials(client: Table) -> None:

@@ -15,6 +15,12 @@ class Unquoted(str):
     __slots__ = ()
 
 
+class Guessed(str):
+    """A transport that another host's file did not name. It holds only for the URL that suggested it."""
+
+    __slots__ = ()
+
+
 class Expanded(str):
     """Final text: nothing in it is expanded again.
 

@@ -196,3 +196,62 @@ def test_a_sandbox_is_refused_until_that_is_dealt_with(write, refusal, override)
 
 def test_a_missing_input_names_its_variable(write, refusal):
     assert "DI_MCP_INPUT_API_KEY" in refusal(write(servers({"url": "${input:api-key}"}, "servers"), "x.json"))
+
+
+@pytest.mark.parametrize(
+    ("rule", "hidden"),
+    [
+        ("mcp__my_db__drop", {"my.db": ("drop",)}),
+        ("mcp__my", {"my": ("*",)}),
+        ("mcp__*", {"my": ("*",), "my.db": ("*",)}),
+        ("Bash(*)", {}),
+    ],
+)
+def test_claude_codes_deny_rules_name_servers_as_it_does(write, rule, hidden):
+    write(json.dumps({"permissions": {"deny": [rule]}}), ".claude/settings.json")
+    settings = MCPSettings.load(write(json.dumps({"mcpServers": {"my": RUN, "my.db": RUN}}), ".mcp.json"))
+    assert {name: c.tools.exclude for name, c in settings.clients.items() if c.tools.exclude} == hidden
+
+
+def test_opencodes_globs_name_servers_as_it_does(write):
+    path = write(json.dumps({"mcp": {"my.db": RUN}, "tools": {"my_db_drop": False}}), "opencode.json")
+    assert MCPSettings.load(path).clients["my.db"].tools.exclude == ("drop",)
+
+
+def test_claude_codes_own_file_has_servers_and_switches_for_this_project(write, project):
+    projects = {
+        project.as_posix(): {"mcpServers": {"here": RUN}, "disabledMcpServers": ["s"]},
+        "/elsewhere": {"mcpServers": {"there": RUN}},
+    }
+    settings = MCPSettings.load(write(servers(RUN, projects=projects), ".claude.json"))
+    assert {name: client.enabled for name, client in settings.clients.items()} == {"s": False, "here": True}
+    assert list(MCPSettings.load(write(json.dumps({"projects": projects}), ".claude.json")).clients) == [
+        "here"
+    ]
+
+
+def test_zeds_shared_timeout_lies_beneath_a_servers_own(write):
+    document = {"context_server_timeout": 5, "context_servers": {"a": RUN, "b": {**RUN, "timeout": 9}}}
+    clients = MCPSettings.load(write(json.dumps(document), "settings.json")).clients
+    assert (clients["a"].timeout, clients["b"].timeout) == (5, 9)
+
+
+def test_a_deny_list_of_one_name_adds_to_the_other(write):
+    path = write(servers({**RUN, "excludeTools": "drop", "disabledTools": ["rm"]}), "other.json")
+    assert MCPSettings.load(path).clients["s"].tools.exclude == ("drop", "rm")
+
+
+@pytest.mark.parametrize(
+    "entry", [{"type": "ws", "url": "ws://example.com"}, {"url": "YOUR_URL_HERE"}, {**RUN, "timeout": 0}]
+)
+def test_a_server_that_we_cannot_use_can_be_switched_off(write, refusal, entry):
+    assert "clients.s" in refusal(write(servers(entry), "other.json"))
+    assert not MCPSettings.load("other.json", clients={"s": {"enabled": False}}).clients["s"].enabled
+    assert not MCPSettings.load(write(servers({**entry, "disabled": True}), "off.json")).clients["s"].enabled
+
+
+@pytest.mark.parametrize(("named", "transport"), [({}, "http"), ({"type": "sse"}, "sse")])
+def test_a_guessed_transport_goes_with_its_url(write, setenv, named, transport):
+    path = write(servers({"url": "https://example.com/sse", **named}), "other.json")
+    setenv(DI_MCP_CLIENTS__S__URL=URL)
+    assert MCPSettings.load(path).clients["s"].transport == transport

@@ -205,3 +205,32 @@ def test_a_variable_can_declare_a_per_caller_header(setenv):
     )
     headers = MCPSettings.load().clients["wiki"].render_headers({"token": "t", "tenant": "n"})
     assert headers == {"Authorization": "Bearer t", "X-Tenant": "${HOME}-n"}
+
+
+@pytest.mark.parametrize("text", ["drop_*, [rw]m", '["drop_*", "[rw]m"]'])
+def test_a_list_of_globs_reads_the_same_through_a_files_variable(write, setenv, text):
+    write("clients:\n  a:\n    command: x\n    tools:\n      exclude: ${HIDE}")
+    setenv(HIDE=text)
+    assert MCPSettings.load().clients["a"].tools.exclude == ("drop_*", "[rw]m")
+
+
+def test_args_replace_those_inside_the_command(write, setenv):
+    write("clients: {a: {command: npx -y old}, b: {command: /my apps/run, args: [old]}}")
+    setenv(DI_MCP_CLIENTS__A__ARGS="new", DI_MCP_CLIENTS__B__ARGS="new")
+    found = [(client.command, client.args) for client in MCPSettings.load().clients.values()]
+    assert found == [("npx", ("new",)), ("/my apps/run", ("new",))]
+
+
+def test_the_profile_is_read_in_any_case_like_the_other_variables(write, setenv):
+    write("clients: {a: {command: x}}")
+    write("clients: {a: {enabled: false}}", "mcp.prod.yaml")
+    setenv(di_mcp_profile="prod")
+    assert not MCPSettings.load().clients["a"].enabled
+
+
+def test_a_relative_program_starts_from_where_it_was_written(write, setenv, project):
+    write("clients: {a: {command: ./serve --fast, cwd: work}, b: {command: x}}", "config/mcp.yaml")
+    beside, here = write("", "config/serve"), write("", "serve")
+    setenv(DI_MCP_CLIENTS__B__COMMAND="./serve")
+    a, b = MCPSettings.load().clients.values()
+    assert (a.command, a.args, b.command, b.cwd) == (str(beside), ("--fast",), str(here), project / "config")

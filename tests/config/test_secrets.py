@@ -82,3 +82,23 @@ def test_a_bad_value_is_never_echoed(keys):
         ClientSettings(**keys)
     assert "hush" not in repr(caught.value)
     assert caught.value.__context__ is None
+
+
+@pytest.mark.parametrize("secret", ["hush-one hush-two", "hush'-one", 'hush"-o"ne '])
+def test_a_variable_inside_a_command_is_one_masked_argument(write, setenv, secret):
+    write("clients:\n  a:\n    command: ${RUN} --with ${VALUE} last")
+    setenv(RUN="npx -y", VALUE=secret)
+    client = MCPSettings.load().clients["a"]
+    assert (client.command, client.args) == ("npx", ("-y", "--with", secret, "last"))
+    assert "hush" not in repr(client)
+
+
+@pytest.mark.parametrize("argument", ["--pwd=hush-one", "Server=db;Pwd=hush-one", "MYSQL_PWD=hush-one"])
+def test_pwd_names_a_password(argument):
+    assert "hush" not in repr(ClientSettings(command="run", args=[argument]))
+
+
+def test_a_key_in_the_query_needs_https():
+    with pytest.raises(ConfigError, match="allow_insecure_http"):
+        ClientSettings(url="http://example.com/mcp?api_key=hush-one")
+    assert ClientSettings(url="http://example.com/mcp?region=eu").transport == "http"

@@ -37,6 +37,11 @@ def translate(
     settings = Table()
     clients = settings.open("clients", Origin(source))
     _add_servers(clients, _servers(document, host), host)
+    if path.name == ".claude.json":
+        project = document.table("projects").table(current.as_posix())
+        _add_servers(clients, project.table("mcpServers"), host)
+        switches.apply_claude_project(clients, project)
+    switches.apply_zed_timeout(clients, document)
     if "mcpServers" in document:
         switches.apply_gemini_policy(clients, document)
     if host is hosts.OPENCODE:
@@ -70,7 +75,7 @@ def _constants(document: Table, workspace: Path, path: Path) -> dict[str, str]:
 
 def _servers(document: Table, host: hosts.Host) -> Table:
     parent = document.table(host.root[0]) if host.root[1:] else document
-    found = parent[host.root[-1]] if host.root else document
+    found = parent.get(host.root[-1]) if host.root else document
     if isinstance(found, Table | None):
         return found or Table()
     origin = parent.origins[host.root[-1]]

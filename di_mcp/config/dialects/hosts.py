@@ -96,7 +96,7 @@ def recognize(document: Table, path: Path) -> Host | None:
     """Return the host that wrote `document`, or None if it is no other host's."""
     if isinstance(document.get("mcpServers"), list):
         return CONTINUE
-    if "mcpServers" in document:
+    if "mcpServers" in document or path.name == ".claude.json":
         return _by_path_or_keys(document.table("mcpServers"), path)
     if all(isinstance(entry, Table) and _is_server(entry) for entry in document.values()):
         return _by_path_or_keys(document, path)._replace(root=())

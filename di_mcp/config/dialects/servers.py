@@ -8,6 +8,7 @@ from typing import Any
 
 from di_mcp.config.dialects.hosts import Host
 from di_mcp.config.problems import InvalidError
+from di_mcp.config.text import Guessed
 from di_mcp.config.tree import Computed, Origin, Table, Unsupported
 from di_mcp.config.variables import OWN_SYNTAX
 from di_mcp.errors import did_you_mean
@@ -131,8 +132,8 @@ class ServerTranslator:
         table = self._client
         for parent in parents:
             table = table.open(parent, origin)
-        if path == "tools.exclude" and isinstance(value, list):  # two deny lists add up
-            value = [*table.get(key, ()), *value]
+        if path == "tools.exclude" and key in table:  # two deny lists add up
+            value = [*listed(table[key]), *listed(value)]
         table.put(key, value, origin)
 
     def _warn(self, origin: Origin, message: str) -> None:
@@ -152,7 +153,7 @@ class ServerTranslator:
         url = client.get("url")
         if remote and "transport" not in client and "httpUrl" not in self._entry and isinstance(url, str):
             is_sse = url.partition("?")[0].rstrip("/").endswith("/sse")
-            client.put("transport", "sse" if is_sse else "http", client.origins["url"])
+            client.put("transport", Guessed("sse" if is_sse else "http"), client.origins["url"])
 
     def _transport(self, value: Any, origin: Origin) -> None:
         word = re.sub(r"[-_]", "", str(value)).lower()
@@ -198,10 +199,14 @@ class ServerTranslator:
 
     def _forwarded_variables(self, entries: Any, origin: Origin) -> None:
         env = self._client.open("env", origin)
-        for entry in entries if isinstance(entries, list) else [entries]:
+        for entry in listed(entries):
             name = str(entry.get("name") if isinstance(entry, Table) else entry)
             if name not in env:  # it is passed on only if it is set
                 env.put(name, Computed(_unless_empty, (f"${{{name}:-}}",)), _expanding(origin))
+
+
+def listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def with_unit(value: Any, unit: str) -> Computed:

@@ -1,9 +1,10 @@
-"""Off switches and tool filters that hosts keep outside the server's entry."""
+"""Off switches, tool filters and timeouts that hosts keep outside the server's entry."""
 
+import re
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
 
+from di_mcp.config.dialects.servers import listed
 from di_mcp.config.formats import read_documents
 from di_mcp.config.problems import InvalidError
 from di_mcp.config.tree import Origin, Source, Table
@@ -38,9 +39,25 @@ def apply_claude_settings(clients: Table, folder: Path, source: Source, files: l
             origin = Origin(source)  # these count as part of .mcp.json, so that our own keys refine them
             _disable(clients, set(_names(settings, "disabledMcpjsonServers")), origin)
             for rule in _names(settings.table("permissions"), "deny"):
-                server, _, tool = rule.removeprefix("mcp__").partition("__")
-                if rule.startswith("mcp__") and server in clients:
-                    _exclude(clients.table(server), [tool or "*"], origin)
+                for name in clients if rule.startswith("mcp__") else ():
+                    # A rule that ends with the server's name stands for all its tools.
+                    globs = _tool_globs(rule, name, "mcp__{}__") or _tool_globs(
+                        f"{rule}__*", name, "mcp__{}__"
+                    )
+                    if globs:
+                        _exclude(clients.table(name), globs, origin)
+
+
+def apply_claude_project(clients: Table, project: Table) -> None:
+    if project.get("disabledMcpServers"):
+        _disable(clients, set(_names(project, "disabledMcpServers")), project.origins["disabledMcpServers"])
+
+
+def apply_zed_timeout(clients: Table, document: Table) -> None:
+    key = "context_server_timeout"
+    for client in clients.values() if key in document else ():
+        if "timeout" not in client:
+            client.put("timeout", document[key], document.origins[key])
 
 
 def apply_opencode_tools(clients: Table, document: Table) -> None:
@@ -48,16 +65,20 @@ def apply_opencode_tools(clients: Table, document: Table) -> None:
     for rules in (document.table("tools"), document.table("permission")):
         for pattern, allowed in rules.items():
             for name in clients:
-                globs, client = _tool_globs(pattern, name), clients.table(name)
+                globs, client = _tool_globs(pattern, name, "{}_"), clients.table(name)
                 if globs and allowed in (False, "deny"):
                     _exclude(client, globs, rules.origins[pattern])
                 elif globs and allowed in (True, "allow"):
                     _allow_again(client.table("tools"), globs, rules.origins[pattern])
 
 
-def _tool_globs(pattern: str, server: str) -> list[str]:
-    """Return what is left of `pattern` once it has matched the server's name."""
-    cuts = (cut for cut in range(1, len(pattern) + 1) if fnmatchcase(f"{server}_", pattern[:cut]))
+def _tool_globs(pattern: str, server: str, template: str) -> list[str]:
+    """Return what is left of `pattern` once it has matched the server's part of a tool's name."""
+    # Hosts write `my.db` as `my_db` there.
+    starts = {template.format(name) for name in (server, re.sub(r"[^A-Za-z0-9_-]", "_", server))}
+    cuts = (
+        cut for cut in range(1, len(pattern) + 1) for start in starts if fnmatchcase(start, pattern[:cut])
+    )
     # A star that ends the matched part may go on matching in the tool's name.
     globs = (pattern[cut - (pattern[cut - 1] == "*") :] for cut in cuts)
     return list(dict.fromkeys(filter(None, globs)))
@@ -74,8 +95,7 @@ def _allow_again(tools: Table, globs: list[str], origin: Origin) -> None:
 
 
 def _names(table: Table, key: str) -> list[str]:
-    value: Any = table.get(key) or []
-    return [str(name) for name in (value if isinstance(value, list) else [value])]
+    return [str(name) for name in listed(table.get(key) or [])]
 
 
 def _disable(clients: Table, names: set[str], origin: Origin) -> None:
