@@ -185,6 +185,7 @@ class ClientSettings(ClientDefaults):
             raise InvalidError("names a header twice; their case does not matter.", key="headers")
         if self.enabled:
             self._check_server()
+            self._check_one_identity()
             self._check_plain_http()
 
     def _check_server(self) -> None:
@@ -204,6 +205,15 @@ class ClientSettings(ClientDefaults):
             raise InvalidError("is blank.", key="command")
         if self.preset and self.path is None:
             raise InvalidError("needs a path.", key="preset", fix="Set path to the folder to serve.")
+
+    def _check_one_identity(self) -> None:
+        for name, value in self.headers.items():
+            if self.auth and name.lower() == "authorization" and value.context_keys:
+                raise InvalidError(
+                    f"would replace each caller's {name} header, so all would act as one.",
+                    key="auth",
+                    fix="Keep one of them, or send the caller's value in another header.",
+                )
 
     def _check_plain_http(self) -> None:
         url = urlsplit(self.url or "")

@@ -130,3 +130,14 @@ def test_required_does_not_connect_at_start_and_raises_failures(make, web):
     assert not server.exchanges
     with pytest.raises(di_mcp.AuthError):
         names(container.sync_tools(), context={"token": "revoked"})
+
+
+@pytest.mark.parametrize("auth", [{"bearer": "of-the-service"}, {"provider": "app:token"}, "oauth"])
+def test_the_services_credentials_never_replace_a_callers(auth):
+    remote = {"url": "https://example.com/mcp", "auth": auth}
+    with pytest.raises(di_mcp.ConfigError, match="would replace each caller's authorization header"):
+        di_mcp.MCPSettings(
+            clients={"srv": {**remote, "headers": {"authorization": "Bearer ${context:token}"}}}
+        )
+    settings = di_mcp.MCPSettings(clients={"srv": {**remote, "headers": {"X-User": "${context:user}"}}})
+    assert settings.clients["srv"].context_keys == {"user"}
