@@ -97,3 +97,18 @@ def test_a_store_of_ones_own_saves_on_the_thread_that_holds_its_lock(connect, si
     assert (holder, len(site.grants)) == (saver, 1)
     with pytest.raises(di_mcp.ConfigError, match="not a TokenStore"):
         connect(site.service(token_store="di_mcp:MemoryTokenStore")).ping()
+
+
+@pytest.mark.parametrize(
+    "damage", [{"access_token": "cut\n"}, {"token_type": "DPoP", "dpop_key": {"kty": "EC"}}]
+)
+def test_an_entry_that_cannot_sign_is_reported_and_kept(connect, site, token_path, damage):
+    with connect(site.person()) as client:
+        client.ping()
+    document = json.loads(token_path.read_text())
+    for record in document["tokens"].values():
+        record.update(damage)
+    token_path.write_text(json.dumps(document))
+    with pytest.raises(di_mcp.TokenStoreError, match="damaged"), connect(site.client()) as client:
+        client.ping()
+    assert json.loads(token_path.read_text()) == document

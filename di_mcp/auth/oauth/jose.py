@@ -4,6 +4,7 @@ import base64
 import hashlib
 import secrets
 import time
+from contextlib import suppress
 from typing import Any
 
 from di_mcp.auth.oauth.guard import shown
@@ -42,6 +43,14 @@ class DPoPKey:
         if access_token:
             claims["ath"] = digest(access_token)
         return jwt.encode(self._header, claims, self._key)
+
+
+def check_dpop_key(jwk: dict[str, Any]) -> dict[str, Any]:
+    """Return a stored JWK, or raise `ValueError` if it cannot sign."""
+    with suppress(JoseError, ValueError, TypeError, KeyError):
+        if ECKey.import_key(jwk).is_private:
+            return jwk
+    raise ValueError("not a private EC key")
 
 
 def client_assertion(client: str, oauth: OAuthSettings, pem: str, client_id: str, audience: str) -> str:

@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from di_mcp.auth.oauth.jose import check_dpop_key
 
 
 class _Stored(BaseModel):
@@ -49,8 +51,8 @@ class Record(_Stored):
     authority: Authority
     registration: Registration | None = None
     scopes: tuple[str, ...] = ()
-    dpop_key: dict[str, Any] | None = None
-    access_token: str = ""
+    dpop_key: Annotated[dict[str, Any], AfterValidator(check_dpop_key)] | None = None
+    access_token: str = Field(default="", pattern=r"^[!-~]*$")
     token_type: str = "Bearer"
     refresh_token: str | None = None
     obtained_at: float = 0.0
