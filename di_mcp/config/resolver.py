@@ -59,7 +59,7 @@ class Resolver:
 
     def add_problems(self, found: Iterable[Problem]) -> None:
         """Add the models' complaints, except those that follow from one already made."""
-        known = {problem.path for problem in self.problems if problem.path}
+        known = {each.path for each in self.problems if each.path and not each.cause.startswith(NO_SERVER)}
         found = list(found)
         in_defaults = {
             (problem.path[1:], problem.cause) for problem in found if problem.path[:1] == ("defaults",)

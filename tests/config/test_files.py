@@ -131,3 +131,10 @@ def test_an_error_about_one_client_names_it(write):
         MCPSettings.load()
     assert caught.value.client == "a"
     assert "https://" in caught.value.fix
+
+
+def test_a_missing_server_hides_no_other_problem_of_its_client(write, refusal):
+    message = refusal(write("clients: {a: {timeout: soon}}"))
+    assert "2 problems" in message
+    assert "clients.a: needs one of" in message
+    assert "clients.a.timeout: must be" in message
