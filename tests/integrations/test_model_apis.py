@@ -238,3 +238,7 @@ def test_the_command_line_prints_the_definitions(definitions, api):
     done = cli("tools", "--format", api)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout) == definitions(api)
+
+
+def test_a_message_with_a_name_is_no_call(provider):
+    assert SyncModelTools(provider, "openai").run({"role": "assistant", "name": "ada", "content": None}) == []

@@ -121,7 +121,8 @@ class Gemini(Shape):
         return [{"function_declarations": definitions}] if definitions else []
 
     def read_call(self, item: Any) -> Call | None:
-        is_bare = member(item, "type") is None  # As in the SDK's `response.function_calls`.
+        # As in the SDK's `response.function_calls`. A message may have a name too.
+        is_bare = member(item, "type") is None and member(item, "role") is None
         call = member(item, "function_call") or member(item, "functionCall") or (is_bare and item)
         return _call(member(call, "id"), call, "args")
 
