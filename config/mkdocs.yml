@@ -10,7 +10,12 @@ plugins:
       handlers:
         python:
           paths: [..]
-          options: {show_source: false, show_root_heading: true, heading_level: 3, inherited_members: false}
+          options:
+            show_source: false
+            show_root_heading: true
+            heading_level: 3
+            inherited_members: [name, settings, events, state, is_alive, info, start, close,
+                                client_name, original_name, description, input_schema, tool]
 nav:
   - Quickstart: index.md
   - Configure:

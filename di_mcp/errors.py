@@ -20,9 +20,9 @@ class MCPError(Exception):
     """
 
     def __init__(self, reason: str, *, client: str | None = None, fix: str | None = None) -> None:
-        self.reason = printable(redact(reason))
+        self.reason = printable(redact(reason, is_ours=True))
         self.client = client
-        self.fix = fix and printable(redact(fix))
+        self.fix = fix and printable(redact(fix, is_ours=True))
         subject = "" if client is None else f"Client {client!r}: "
         super().__init__(subject + self.reason + (f"\nFix: {self.fix}" if fix else ""))
 
@@ -148,7 +148,7 @@ class ServerError(MCPError):
         client: str | None = None,
     ) -> None:
         http = f" (HTTP {status})" if status and status >= 300 else ""
-        super().__init__(f"the server answered with error {code}{http}: {message}", client=client)
+        super().__init__(f"the server answered with error {code}{http}: {redact(message)}", client=client)
         self.status = status
         self.code = code
         self.message = redact(message)

@@ -52,6 +52,10 @@ class ChangeSignal(Signal):
         self._stamps[name if isinstance(name, str) else None] = next(self._clock)
         return super().send(sender, **kwargs)
 
+    def send_unstamped(self, sender: str) -> None:
+        """Tell the receivers of a change that only one caller's cache needs, and has been told of."""
+        super().send(sender)
+
     def stamp(self, name: str) -> int:
         """Return a number that changes whenever the signal is sent for `name`, or for no name."""
         return self._stamps.get(name, 0) + self._stamps.get(None, 0)

@@ -9,6 +9,7 @@ from urllib.parse import quote
 MASK = "***"
 # Masking "1" or "on" everywhere would hide more than it protects.
 _SHORTEST_SECRET = 4
+_LONGEST_WORD = 10
 
 _known: set["weakref.ref[Secrets]"] = set()
 
@@ -35,12 +36,16 @@ class Secrets:
         return Secrets, (self.spellings,)
 
 
-def redact(text: str) -> str:
-    """Return `text` with every known secret masked."""
+def redact(text: str, *, is_ours: bool = False) -> str:
+    """Return `text` with every known secret masked.
+
+    In our own sentences, whose quotations are masked already, a password such as "expired" is only a word.
+    """
     owners = (reference() for reference in _known.copy())
     found = {secret for owner in owners if owner for secret in owner.spellings if secret in text}
     for secret in sorted(found, key=len, reverse=True):
-        text = text.replace(secret, MASK)
+        if not (is_ours and secret.isalpha() and len(secret) <= _LONGEST_WORD):
+            text = text.replace(secret, MASK)
     return text
 
 

@@ -15,6 +15,7 @@ from di_mcp.client import MCPClient
 from di_mcp.client.results import block_text, wire_form
 from di_mcp.container import MCPContainer
 from di_mcp.errors import MCPError, UsageError, list_names
+from di_mcp.redaction import redact
 
 T = TypeVar("T")
 OnlyClient = Annotated[str | None, typer.Argument(metavar="[CLIENT]", help="By default, every client.")]
@@ -66,7 +67,7 @@ def read(
     context: ContextPairs = None,
     as_json: AsJSON = False,
 ) -> None:
-    """Print a resource. Binary contents are written as they are, except to a terminal."""
+    """Print a resource. In a pipe, its contents are written as they are."""
 
     async def uris(each: MCPClient) -> list[str]:
         return [resource.uri for resource in await each.list_resources()]
@@ -79,8 +80,10 @@ def read(
             output.data(wire_form(result))
             return
         for item in result.contents:
-            if isinstance(item, types.TextResourceContents):
+            if isinstance(item, types.TextResourceContents) and output.out.is_terminal:
                 output.text(item.text)
+            elif isinstance(item, types.TextResourceContents):
+                sys.stdout.buffer.write(redact(item.text).encode())
             elif output.out.is_terminal:
                 output.note(f"[binary contents of {item.uri}; redirect the output to a file to keep them]")
             else:

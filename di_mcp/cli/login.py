@@ -61,7 +61,7 @@ async def _log_in(
 
     client, vault = settings.clients[name], _vault(settings, name, oauth)
     async with AsyncExitStack() as stack:
-        http = await stack.enter_async_context(http_client_factory(settings)(client))
+        http = await stack.enter_async_context(http_client_factory(settings, {})(client))
         authorize = import_object(oauth.authorize, key="auth.oauth.authorize", client=name)
         if authorize is None:
             browser = await stack.enter_async_context(listening(name, oauth.redirect_uri, show))

@@ -96,10 +96,8 @@ def starting(clients: Iterable[MCPClient], events: MCPEvents) -> Iterator[None]:
 def show_log(level: int) -> None:
     handler = _StderrLog()
     if level > logging.DEBUG:
-        # The commands report these failures themselves.
-        handler.addFilter(
-            lambda record: not str(record.msg).startswith(("Listing tools failed", "Connection lost"))
-        )
+        # The commands print these failures themselves.
+        handler.addFilter(lambda record: not hasattr(record, "is_reported"))
     logger = logging.getLogger("di_mcp")
     logger.handlers = [handler]
     logger.setLevel(level)

@@ -4,6 +4,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 from di_mcp.errors import ToolArgumentsError
 
 Arguments = Mapping[str, Any] | str | bytes | None
@@ -24,6 +26,13 @@ def parse_arguments(arguments: Arguments, tool: str, client: str) -> dict[str, A
     if not isinstance(value, Mapping):
         raise _malformed(f"must be a JSON object, not {type(value).__name__}", tool, client)
     return dict(value)
+
+
+def as_json(value: Any) -> Any:
+    """Return the value as JSON would carry it."""
+    return to_jsonable_python(
+        value, fallback=lambda other: dict(other) if isinstance(other, Mapping) else str(other)
+    )
 
 
 def _malformed(problem: str, tool: str, client: str) -> ToolArgumentsError:

@@ -1,10 +1,8 @@
 """The async client."""
 
-import enum
-import threading
 from collections.abc import Awaitable, Iterable, Mapping
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import mcp_types as types
 from pydantic import BaseModel
@@ -12,9 +10,8 @@ from pydantic import BaseModel
 from di_mcp.client import results
 from di_mcp.client.arguments import Arguments, parse_arguments
 from di_mcp.client.connection.link import Link
-from di_mcp.client.connection.pool import LinkPool
 from di_mcp.client.handlers import Handlers
-from di_mcp.client.info import ConnectionInfo
+from di_mcp.client.lifecycle import Lifecycle
 from di_mcp.client.operations import listing, raw, rounds, tools
 from di_mcp.client.operations.listen import listen
 from di_mcp.client.progress import ProgressCallback, with_progress
@@ -24,25 +21,14 @@ from di_mcp.client.scope import HTTPClientFactory, Scope
 from di_mcp.client.streams import EventStream
 from di_mcp.config import ClientSettings
 from di_mcp.context import CallContext, current_context
-from di_mcp.errors import ClientClosedError, ConfigError, UsageError
+from di_mcp.errors import ConfigError, UsageError
 from di_mcp.events import MCPEvents
 from di_mcp.runtime import Runtime
 from di_mcp.transports.wire import Message
 from di_mcp.version import __version__
 
-_CLOSED = "the client is closed.", "Call start() to use it again."
-_READ_AT_EACH_CALL = {"tools", "meta", "required", "timeout", "startup_timeout", "telemetry"}
 
-
-class ClientState(enum.StrEnum):
-    """Where a client is in its life. A crash does not change it; `is_alive` tells of that."""
-
-    CREATED = "created"
-    STARTED = "started"
-    CLOSED = "closed"
-
-
-class MCPClient:
+class MCPClient(Lifecycle):
     """One MCP server, usable from any task, loop or thread. It connects on first use.
 
     This is the protocol with no policy: original names, no filter, and failed tools as results.
@@ -83,90 +69,7 @@ class MCPClient:
             client_info={"name": "di-mcp", "version": __version__},
             http_client_factory=http_client_factory,
         )
-        self._scope = scope
-        self._owns_runtime = _runtime is None
-        self._runtime = _runtime or Runtime()
-        self._pool = LinkPool(scope, self._runtime)
-        self._started = False
-        self._entered = 0
-        self._entering = threading.Lock()
-        if not settings.enabled:
-            self._pool.closed = "the client is disabled.", "Set `enabled: true`."
-
-    def __repr__(self) -> str:
-        return f"<MCPClient {self.name!r} {self.settings.transport} {self.state}>"
-
-    @property
-    def name(self) -> str:
-        return self._scope.name
-
-    @property
-    def settings(self) -> ClientSettings:
-        return self._scope.settings
-
-    @property
-    def events(self) -> MCPEvents:
-        return self._scope.events
-
-    @property
-    def state(self) -> ClientState:
-        if self._pool.closed or self._runtime.closed:
-            return ClientState.CLOSED
-        return ClientState.STARTED if self._started or self._pool.info else ClientState.CREATED
-
-    @property
-    def is_alive(self) -> bool:
-        """Whether the process or the connection is up right now."""
-        return not self._pool.closed and self._pool.is_alive
-
-    @property
-    def info(self) -> ConnectionInfo | None:
-        """What the server said of itself, or None before a connection. Per caller: the current one's."""
-        if not self.settings.context_keys:
-            return None if self._runtime.closed else self._pool.info
-        link = self._pool.find(current_context())
-        return link.session.info if link and link.session else None
-
-    async def start(self, *, context: CallContext | None = None) -> None:
-        """Connect now, also after a close. A per-caller client connects only if there is a caller."""
-        if self._pool.closed is _CLOSED:
-            self._pool.closed = None
-            if self._owns_runtime:
-                self._runtime.reopen()
-        self._pool.check_open()
-        context = current_context(context)
-        if self.settings.context_keys <= context.keys():
-            await self._run("connecting", context, None, Link.connect)
-        self._started = True
-
-    async def close(self) -> None:
-        """End the process or session, and drop the cached tools. Calls raise until the next `start`."""
-        self._stop(self._pool.closed or _CLOSED)
-        if self._owns_runtime:
-            await self._runtime.close()
-        elif self._runtime.is_running:
-            try:
-                await self._runtime.run(self._pool.close_links)
-            except ClientClosedError:
-                return  # The container is shutting down, and closes them itself.
-
-    async def __aenter__(self) -> Self:
-        """Start the client. It closes when the last of those who entered it leaves."""
-        with self._entering:
-            self._entered += 1
-        try:
-            await self.start()
-        except BaseException:
-            await self.__aexit__()
-            raise
-        return self
-
-    async def __aexit__(self, *exc_info: object) -> None:
-        with self._entering:
-            self._entered -= 1
-            is_last = not self._entered
-        if is_last:
-            await self.close()
+        super().__init__(scope, _runtime)
 
     async def list_tools(
         self, *, context: CallContext | None = None, timeout: float | None = None
@@ -297,9 +200,7 @@ class MCPClient:
         """Stream the server's messages: those that answer `request`, or with none, the body-less stream."""
         context = current_context(context)
         message = None if request is None else self._envelope(request)
-        return EventStream(
-            self._pool, context, partial(raw.stream, self._pool.link_for(context), message, headers)
-        )
+        return EventStream(self._pool, context, partial(raw.stream, self._pool, context, message, headers))
 
     def _call(
         self,
@@ -317,31 +218,6 @@ class MCPClient:
         if on_progress is None:
             return self._runtime.run(*work)
         return with_progress(self._runtime, on_progress, *work)
-
-    def _reconfigure(self, new: Scope) -> None:
-        """Follow a reload. Only a change to what the connection is made from ends it."""
-        old = self._scope
-        reconnect = old.client_info != new.client_info or (
-            old.settings is not new.settings
-            and any(
-                getattr(old.settings, key) != getattr(new.settings, key)
-                for key in ClientSettings.model_fields.keys() - _READ_AT_EACH_CALL
-            )
-        )
-        vars(old).update(vars(new))
-        if reconnect:
-            self._pool.renew()
-
-    def _stop(self, why: tuple[str, str] | None) -> None:
-        """Refuse calls and let go of the links, which close once their calls have ended."""
-        self._pool.closed = why
-        self._started = False
-        self._pool.renew()
-
-    def _run(
-        self, what: str, context: CallContext | None, timeout: float | None, *operation: Any
-    ) -> Awaitable[Any]:
-        return self._runtime.run(self._pool.link_for(current_context(context)).run, what, timeout, *operation)
 
     def _read(
         self, method: str, params: Message, context: CallContext | None, timeout: float | None

@@ -1,13 +1,14 @@
 """Messages from a server, as something to iterate over."""
 
 import asyncio
+import os
 from collections.abc import Awaitable, Callable, Generator
 from typing import Any, Self
 
 from di_mcp.client.connection.pool import LinkPool
 from di_mcp.client.protocol.session import Deliver
 from di_mcp.context import CallContext
-from di_mcp.errors import LimitError, RequestTimeoutError
+from di_mcp.errors import LimitError, RequestTimeoutError, UsageError
 from di_mcp.runtime import Channel, Job, run_blocking
 from di_mcp.transports.wire import Message
 
@@ -26,6 +27,7 @@ class EventStream:
         self._channel: Channel[Message] = Channel(MAX_QUEUED)
         self._job: Job[None] | None = None
         self._ended = False
+        self._process = os.getpid()
 
     def __await__(self) -> Generator[Any, None, Self]:
         return self.__aenter__().__await__()
@@ -48,6 +50,12 @@ class EventStream:
         return self
 
     async def __anext__(self) -> Message:
+        if self._process != os.getpid():
+            raise UsageError(
+                "this stream belongs to the parent process.",
+                client=self._pool.scope.name,
+                fix="Open another.",
+            )
         if self._job is None:
             await self
         message = await anext(self._channel, None)
@@ -60,14 +68,14 @@ class EventStream:
 
     async def aclose(self) -> None:
         """End the stream, and drop what was not read."""
-        if self._job is not None:
+        if self._job is not None and self._process == os.getpid():
             self._ended = True
             self._job.cancel()
             async for _ in self._channel:
                 pass
 
     def __del__(self) -> None:
-        if self._job is not None:
+        if self._job is not None and self._process == os.getpid():
             self._job.cancel()
 
 

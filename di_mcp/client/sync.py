@@ -5,8 +5,9 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
-from di_mcp.client.client import ClientState, MCPClient
+from di_mcp.client.client import MCPClient
 from di_mcp.client.info import ConnectionInfo
+from di_mcp.client.lifecycle import ClientState
 from di_mcp.client.streams import SyncEventStream
 from di_mcp.config import ClientSettings
 from di_mcp.context import CallContext

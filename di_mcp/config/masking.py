@@ -19,6 +19,7 @@ _HARMLESS = re.compile(
     r"|production|development|localhost|[a-z]{2}_[A-Z]{2}\.UTF-8|https?://[\w.:-]+/?"
 )
 _SHORTEST_UNNAMED_SECRET = 8
+_PLAIN_WORD = re.compile(r"[A-Za-z][a-z]{1,11}")
 _USERINFO = re.compile(r"(?<=://)(?:(?P<user>[^/:?#\s]*):)?(?P<secret>[^/?#\s]+)(?=@)")
 _QUERY_VALUE = re.compile(r"(?<=[?&#])(?:(?P<name>[^=&#?]*)=)?(?P<secret>[^&#]+)")
 # --token=x, API_KEY=x, "Authorization: Bearer x", and the same inside a shell script or JSON.
@@ -38,6 +39,8 @@ def is_worth_masking(name: str, value: str, *, substituted: bool = False) -> boo
         return False
     if is_secret_name(name):
         return True
+    if not substituted and _PLAIN_WORD.fullmatch(value) and not is_secret_name(value):
+        return False
     return (substituted or len(value) >= _SHORTEST_UNNAMED_SECRET) and not _HARMLESS.fullmatch(value)
 
 

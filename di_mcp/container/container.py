@@ -46,13 +46,14 @@ class MCPContainer(containers.DeclarativeContainer):
     settings = Singleton(MCPSettings.load)
     events = Singleton(MCPEvents)
 
-    tool_filter = providers.Callable(policies.tool_filter, settings)
-    name_prefix_generator = providers.Callable(policies.name_prefix_generator, settings)
-    meta_converter = providers.Callable(policies.meta_converter, settings)
-    interceptors = providers.Callable(policies.interceptors, settings)
+    _built: Singleton[policies.Built] = Singleton(dict)
+    tool_filter = providers.Callable(policies.tool_filter, settings, _built)
+    name_prefix_generator = providers.Callable(policies.name_prefix_generator, settings, _built)
+    meta_converter = providers.Callable(policies.meta_converter, settings, _built)
+    interceptors = providers.Callable(policies.interceptors, settings, _built)
     local_tools = providers.Callable(policies.local_tools, settings)
-    http_client_factory = providers.Callable(policies.http_client_factory, settings)
-    handlers = providers.Callable(policies.handlers, settings)
+    http_client_factory = providers.Callable(policies.http_client_factory, settings, _built)
+    handlers = providers.Callable(policies.handlers, settings, _built)
 
     _policies = providers.Factory(
         policies.Policies,

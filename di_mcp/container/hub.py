@@ -12,10 +12,11 @@ from di_mcp.container.lifetime import Lifetime
 from di_mcp.container.policies import Policies
 from di_mcp.container.registry import Registry
 from di_mcp.container.stand_ins import StandIns, check_configured
-from di_mcp.errors import ClientClosedError, ConfigError
+from di_mcp.errors import ConfigError
 from di_mcp.events import MCPEvents
 from di_mcp.runtime import Channel, Job, run_blocking
 from di_mcp.runtime.fork import reset_after_fork
+from di_mcp.runtime.io import shut_down_error
 from di_mcp.tools.pipeline import Pipeline
 from di_mcp.tools.provider import ToolCallbackProvider
 from di_mcp.tools.sources.base import Source
@@ -26,7 +27,6 @@ from di_mcp.tools.view import Rules
 
 logger = logging.getLogger("di_mcp.container")
 
-_REMOVED = "the client was removed from the settings, or disabled.", "Put it back, and reload."
 _NO_CLIENTS = ToolsetSettings.model_construct(clients=())
 
 
@@ -89,12 +89,14 @@ class Hub:
             run_blocking(self._connect(required))
         except BaseException:
             for client in required:  # dependency-injector unwinds nothing after a failure.
-                client._stop(client._pool.closed)
+                client._disconnect()
             raise
 
     def reload(self) -> MCPSettings:
         with self._reloading:
             old, new = self.settings, self.settings.reloaded()
+            if old.clients and new.model_fields_set <= {"lock"}:  # Most likely it is just being written.
+                raise ConfigError("The config is empty.", fix="To remove every client, write `clients: {}`.")
             self._publish_settings(new)  # The policy providers read them.
             try:
                 self._apply(new)
@@ -103,7 +105,7 @@ class Hub:
                 raise
             if (new.watch, new.redis_url) != (old.watch, old.redis_url):
                 logger.warning(
-                    "A change of `watch` or `redis_url` takes full effect at the next start of the process"
+                    "A change of `watch` or `redis_url` takes effect at the next start of the process"
                 )
             return new
 
@@ -135,15 +137,13 @@ class Hub:
         is_reload = self.settings is not settings
         changed = [name for name in self.clients if name not in enabled]
         for name in changed:
-            self.clients[name]._stop(_REMOVED)
+            self.clients[name]._remove()
         client_info = settings.client_info.model_dump(mode="json", exclude_none=True)
         redis_url = settings.redis_url and settings.redis_url.get_secret_value()
         for name, own in enabled.items():
             if name not in self._every_client:
                 self._every_client[name] = MCPClient(name, own, events=self.events, _runtime=self.runtime)
             client = self._every_client[name]
-            if client._pool.closed is _REMOVED:
-                client._pool.closed = None
             if is_reload and (name not in self.clients or client.settings != own):
                 changed.append(name)
             client._reconfigure(
@@ -155,7 +155,8 @@ class Hub:
                     client_info=client_info,
                     redis_url=redis_url or None,
                     stand_in=self._stand_ins.by_client.get(name),
-                )
+                ),
+                new_http_client=settings.http_client_factory != self.settings.http_client_factory,
             )
         disabled = frozenset(settings.clients.keys() - enabled.keys())
         self.clients._replace({name: self._every_client[name] for name in enabled}, disabled)
@@ -198,7 +199,7 @@ class Hub:
 
     def _reset_clients(self) -> None:
         for client in self.clients.values():
-            client._stop(None)
+            client._reset()
 
     def _add_services(self, settings: MCPSettings) -> Callable[[list[str]], None] | None:
         """Return the way to tell other workers of an invalidation, if there is one."""
@@ -220,9 +221,7 @@ class Hub:
     def _on_use(self) -> None:
         runtime = self.runtime
         if runtime.closed:
-            raise ClientClosedError(
-                "The container is closed: it was shut down.", fix="Call init_resources() to use it again."
-            )
+            raise shut_down_error()
         if runtime.services and not runtime.is_running:
             runtime.start()
 

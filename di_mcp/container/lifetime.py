@@ -17,6 +17,8 @@ class Lifetime:
         self.managed = managed
 
     def __enter__(self) -> Self:
+        if self.runtime.closed:
+            run_blocking(self.runtime.wait_until_closed())
         self.runtime.reopen()
         self.managed._closed = False
         return self

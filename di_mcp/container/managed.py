@@ -6,9 +6,9 @@ import threading
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
-from di_mcp.errors import ClientClosedError
 from di_mcp.runtime import call_user, run_blocking
 from di_mcp.runtime.fork import reset_after_fork
+from di_mcp.runtime.io import shut_down_error
 
 logger = logging.getLogger("di_mcp.container")
 
@@ -41,9 +41,7 @@ class ManagedResources:
         """Start the resource and return it. One that already runs stays the caller's, and is never closed."""
         with self._lock:
             if self._closed:
-                raise ClientClosedError(
-                    "The container was shut down.", fix="Call init_resources() to use it again."
-                )
+                raise shut_down_error()
             alive = resource.is_alive
             if not (_finish(alive) if callable(alive) else alive):
                 _finish(resource.start)

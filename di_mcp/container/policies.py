@@ -16,6 +16,9 @@ from di_mcp.tools.policies.meta import MetaConverter, forward_all, forward_allow
 from di_mcp.tools.policies.names import NamePrefixGenerator, prefixed_name, unprefixed_name
 from di_mcp.tools.sources.local import LocalTool
 
+# A container builds each policy class once, so that its state outlasts a reload.
+Built = dict[type, Any]
+
 
 @dataclass(kw_only=True)
 class Policies:
@@ -44,44 +47,44 @@ class Policies:
         _check("handlers", self.handlers, lambda value: isinstance(value, Handlers), "a di_mcp.Handlers")
 
 
-def tool_filter(settings: MCPSettings) -> ToolFilter:
-    return _named(settings, "tool_filter") or allow_all
+def tool_filter(settings: MCPSettings, built: Built) -> ToolFilter:
+    return _named(settings, built, "tool_filter") or allow_all
 
 
-def name_prefix_generator(settings: MCPSettings) -> NamePrefixGenerator:
+def name_prefix_generator(settings: MCPSettings, built: Built) -> NamePrefixGenerator:
     return (
-        _named(settings, "name_prefix_generator", default=prefixed_name, none=unprefixed_name)
+        _named(settings, built, "name_prefix_generator", default=prefixed_name, none=unprefixed_name)
         or prefixed_name
     )
 
 
-def meta_converter(settings: MCPSettings) -> MetaConverter:
+def meta_converter(settings: MCPSettings, built: Built) -> MetaConverter:
     words = {"allow_list": forward_allowed, "all": forward_all, "none": forward_nothing}
-    return _named(settings, "meta_converter", **words) or forward_allowed
+    return _named(settings, built, "meta_converter", **words) or forward_allowed
 
 
-def http_client_factory(settings: MCPSettings) -> HTTPClientFactory:
-    return _named(settings, "http_client_factory") or default_http_client
+def http_client_factory(settings: MCPSettings, built: Built) -> HTTPClientFactory:
+    return _named(settings, built, "http_client_factory") or default_http_client
 
 
-def handlers(settings: MCPSettings) -> Handlers:
-    return _named(settings, "handlers") or Handlers()
+def handlers(settings: MCPSettings, built: Built) -> Handlers:
+    return _named(settings, built, "handlers") or Handlers()
 
 
-def interceptors(settings: MCPSettings) -> list[Interceptor]:
-    return [_instance(found) for found in _listed(settings, "interceptors")]
+def interceptors(settings: MCPSettings, built: Built) -> list[Interceptor]:
+    return [_instance(found, built) for found in _listed(settings, "interceptors")]
 
 
 def local_tools(settings: MCPSettings) -> list[Callable[..., Any] | LocalTool]:
     return _listed(settings, "local_tools")
 
 
-def _named(settings: MCPSettings, key: str, **words: Any) -> Any:
+def _named(settings: MCPSettings, built: Built, key: str, **words: Any) -> Any:
     value = getattr(settings, key)
     return (
         words[value]
         if isinstance(value, str) and value in words
-        else _instance(import_object(value, key=key))
+        else _instance(import_object(value, key=key), built)
     )
 
 
@@ -90,9 +93,11 @@ def _listed(settings: MCPSettings, key: str) -> list[Any]:
     return [item for each in found for item in (each if isinstance(each, list | tuple) else [each])]
 
 
-def _instance(policy: Any) -> Any:
+def _instance(policy: Any, built: Built) -> Any:
+    if not isinstance(policy, type):
+        return policy
     try:
-        return policy() if isinstance(policy, type) else policy
+        return built[policy] if policy in built else built.setdefault(policy, policy())
     except TypeError as error:
         raise ConfigError(
             f"The policy class {policy.__name__} cannot be built: {error}",

@@ -63,7 +63,7 @@ class Watcher:
 
     def _reload_if_changed(self) -> None:
         before, self._seen = self._seen, self._fingerprint()
-        if self._seen == before or not self._hub.settings.watch:
+        if self._seen == before:
             return
         try:
             self._hub.reload()
@@ -76,7 +76,12 @@ class Watcher:
 
     def _files(self) -> list[Path]:
         settings = self._hub.settings
-        return [*settings.source_files, *([] if settings.lock.mode == "off" else [settings.lock.path])]
+        env_files = [client.env_file for client in settings.clients.values() if client.env_file]
+        return [
+            *settings.source_files,
+            *env_files,
+            *([] if settings.lock.mode == "off" else [settings.lock.path]),
+        ]
 
     def _folders(self) -> set[Path]:
         return {

@@ -5,6 +5,7 @@ import time
 
 FIRST_PAUSE = 0.25
 LONGEST_PAUSE = 30.0
+HEALTHY_LIFETIME = 5.0
 
 
 class Backoff:
@@ -21,6 +22,12 @@ class Backoff:
         pause = 0.0 if self._failures == 1 else ceiling * random.uniform(0.5, 1.0)
         self._until = time.monotonic() + pause
         return pause
+
+    def pause_after(self, lifetime: float) -> float:
+        """Return the pause before opening again what has ended. What lasted a while is opened at once."""
+        if lifetime > HEALTHY_LIFETIME:
+            self.reset()
+        return self.fail()
 
     def reset(self) -> None:
         self._failures = 0

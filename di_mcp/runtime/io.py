@@ -36,6 +36,7 @@ class Runtime:
 
     closers: set[Callable[[], Awaitable[None]]]
     _thread: LoopThread | None
+    _closing: LoopThread | None
 
     def __init__(self) -> None:
         self.closed = False
@@ -74,9 +75,7 @@ class Runtime:
     def start(self) -> LoopThread:
         with self._lock:
             if self.closed:
-                raise ClientClosedError(
-                    "The container was shut down.", fix="Call init_resources() to use it again."
-                )
+                raise shut_down_error()
             if self._thread is None:
                 self._thread = LoopThread("io")
                 _running.add(self)
@@ -90,22 +89,29 @@ class Runtime:
                 reset()
             self.closed = False
 
-    async def close(self) -> None:
-        """Run the closers and stop the thread. Further work is refused until `reopen`."""
+    def begin_closing(self) -> None:
+        """Have the closers run and the thread stop. Further work is refused until `reopen`."""
         with self._lock:
             self.closed = True
-            thread, self._thread = self._thread, None
-        if thread is None:
+            if self._thread is not None:
+                self._closing, self._thread = self._thread, None
+                self._closing.stop_after(self._run_closers)
+
+    async def wait_until_closed(self) -> None:
+        """Return when no closing is under way. It goes on if this wait is cancelled."""
+        if (thread := self._closing) is None:
             return
-        try:
-            waiter = Waiter()
-            thread.start_job(Job(self._run_closers, (), waiter.wake, waiter.mailbox))
-            await waiter
-        finally:
-            _running.discard(self)
-            await thread.stop()
+        await thread.join()
+        with self._lock:
+            if self._closing is thread and self._thread is None:
+                self._closing = None
+                _running.discard(self)
         if not _running:
             await helper.stop_if_idle()
+
+    async def close(self) -> None:
+        self.begin_closing()
+        await self.wait_until_closed()
 
     async def _run_closers(self) -> None:
         closers, self.closers = self.closers, set()
@@ -117,9 +123,16 @@ class Runtime:
 
     def _after_fork(self) -> None:
         self._lock = threading.RLock()
-        self._thread = None
+        self._thread = self._closing = None
         self.closers = set()
         _running.discard(self)
+
+
+def shut_down_error(client: str | None = None) -> ClientClosedError:
+    subject = "The container is closed: it" if client is None else "the client is closed: its container"
+    return ClientClosedError(
+        f"{subject} was shut down.", client=client, fix="Call init_resources() to use it again."
+    )
 
 
 def _log_failure(job: Job[Any]) -> None:

@@ -39,9 +39,12 @@ class TaskSet:
     def __len__(self) -> int:
         return len(self._tasks)
 
-    async def cancel(self) -> None:
+    def cancel_now(self) -> None:
         for task in self._others():
             task.cancel()
+
+    async def cancel(self) -> None:
+        self.cancel_now()
         await self.wait()
 
     async def wait(self, timeout: float = 10.0) -> None:

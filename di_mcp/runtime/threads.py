@@ -2,14 +2,16 @@
 
 import asyncio
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import Context
 from typing import Any, Literal
 
 from di_mcp.errors import ClientClosedError
+from di_mcp.runtime.channel import Channel
 from di_mcp.runtime.jobs import Job
-from di_mcp.runtime.waiting import Mailbox, Waiter, this_thread
+from di_mcp.runtime.waiting import Mailbox, this_thread
 
 # How long cancelled tasks get to unwind when the loop stops.
 _UNWIND_TIMEOUT = 5.0
@@ -24,7 +26,8 @@ class LoopThread:
         self.jobs: set[Job[Any]] = set()
         self._role = role
         self._mailbox = Mailbox(_new_loop() if role == "io" else asyncio.new_event_loop())
-        self._stopped: Waiter | None = None
+        self._stopping = False
+        self._ended: Channel[None] = Channel(0)
         self._thread = threading.Thread(
             target=Context().run, args=(self._main,), name=f"di-mcp-{role}", daemon=True
         )
@@ -32,26 +35,35 @@ class LoopThread:
 
     def start_job(self, job: Job[Any]) -> None:
         job.send_to(self._mailbox, self.jobs)
-        if self._stopped is not None:
+        if self._stopping:
             job.fail(_shut_down())
 
-    async def stop(self) -> None:
-        self._stopped = Waiter()
-        self._mailbox.post(self._mailbox.loop.stop)
+    def stop_after(self, last_work: Callable[[], Awaitable[None]]) -> None:
+        """Nothing that happens to the caller keeps this from running to its end."""
+        self.start_job(Context().run(Job, last_work, (), self.stop, None))
+
+    def stop(self, _cause: object = None) -> None:
+        self._mailbox.post(self._stop_now)
+
+    async def join(self) -> None:
         if self._thread is not threading.current_thread():
-            await self._stopped
+            await anext(self._ended, None)
             self._thread.join()
+
+    def _stop_now(self) -> None:
+        if not self._stopping:  # A second stop would break off the unwinding.
+            self._stopping = True
+            self._mailbox.loop.stop()
 
     def _main(self) -> None:
         this_thread.role = self._role
         this_thread.mailbox = self._mailbox
         loop = self._mailbox.loop
-        loop.set_default_executor(ThreadPoolExecutor(_WORKER_THREADS, f"di-mcp-{self._role}-worker"))
+        loop.set_default_executor(_Workers(_WORKER_THREADS, f"di-mcp-{self._role}-worker"))
         try:
-            while self._stopped is None:
-                with suppress(
-                    SystemExit, KeyboardInterrupt
-                ):  # From a user's hook; others still need the loop.
+            while not self._stopping:
+                # A user's hook may raise these, and others still need the loop.
+                with suppress(SystemExit, KeyboardInterrupt):
                     loop.run_forever()
             for job in self.jobs.copy():
                 job.fail(_shut_down())
@@ -59,9 +71,27 @@ class LoopThread:
         finally:
             try:
                 loop.close()
-            finally:  # Closing raises where a ResourceWarning is an error, and `stop` must still return.
-                if self._stopped is not None:
-                    self._stopped.wake()
+            finally:  # Closing raises where a ResourceWarning is an error, and `join` must still return.
+                self._ended.close()
+
+
+class _Workers(ThreadPoolExecutor):
+    """A pool refuses work once the main thread has returned, though other threads may serve for hours."""
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        with suppress(RuntimeError):
+            return super().submit(function, *args, **kwargs)
+        future: Future[Any] = Future()
+
+        def work() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(function(*args, **kwargs))
+                except BaseException as error:
+                    future.set_exception(error)
+
+        threading.Thread(target=work, name=self._thread_name_prefix, daemon=True).start()
+        return future
 
 
 def _unwind(loop: asyncio.AbstractEventLoop) -> None:

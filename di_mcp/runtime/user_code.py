@@ -37,7 +37,8 @@ class _Helper:
             if thread is None or thread.jobs:
                 return
             self._thread = None
-        await thread.stop()
+        thread.stop()
+        await thread.join()
 
     def _after_fork(self) -> None:
         self._lock = threading.Lock()

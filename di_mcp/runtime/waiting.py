@@ -28,12 +28,15 @@ class Mailbox:
     def post(self, callback: Callable[[], object]) -> None:
         self._callbacks.append(callback)
         if not self._woken:
-            self._woken = True
             try:
+                self._woken = True
                 self.loop.call_soon_threadsafe(self._run_batch)
             except RuntimeError:  # The loop is closed, so nobody is waiting there.
                 self._callbacks.clear()
                 self._woken = False
+            except BaseException:  # Ctrl-C. The next post must not count on this wake-up.
+                self._woken = False
+                raise
 
     def _run_batch(self) -> None:
         self._woken = False

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from mcp_types import Tool
 
@@ -31,6 +31,9 @@ class _Described:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}>"
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # It stands for live connections, which have no copy.
 
     @property
     def original_name(self) -> str:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing
-from typing import Any
+from typing import Any, Self
 
 from di_mcp.client import MCPClient, SyncMCPClient, ToolResult
 from di_mcp.client.arguments import Arguments
@@ -74,6 +74,9 @@ class ToolCallbackProvider:
 
     def __repr__(self) -> str:
         return f"<ToolCallbackProvider of {list_names(source.name for source in self._catalog.sources)}>"
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # It stands for live connections, which have no copy.
 
     @property
     def failures(self) -> dict[str, MCPError]:

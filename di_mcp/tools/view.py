@@ -1,5 +1,6 @@
 """One listing after the rules have been applied to it."""
 
+import inspect
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
@@ -121,7 +122,11 @@ def _hiding_rule(info: ConnectionInfo, callback: ToolCallback, rules: Rules) -> 
         return f"tools.{rule}"
     if rules.toolset and (rule := hiding_rule(rules.toolset, tool, tool.name, callback.name)):
         return f"toolset {rule}"
-    return None if rules.tool_filter(info, tool) else "tool_filter"
+    verdict: object = rules.tool_filter(info, tool)
+    if inspect.iscoroutine(verdict):  # It would count as a yes.
+        verdict.close()
+        raise ConfigError("tool_filter is async.", fix="Make it a plain function, or use an interceptor.")
+    return None if verdict else "tool_filter"
 
 
 def _absent_names(info: ConnectionInfo, tools: list[Tool]) -> ConfigError | None:

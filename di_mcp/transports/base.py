@@ -110,7 +110,7 @@ class Transport(ABC):
         except ValueError as error:
             kind = ToolArgumentsError if message.get("method") == "tools/call" else UsageError
             raise kind(
-                f"the request cannot be written as JSON: {error}",
+                f"the request cannot be written as JSON: {error}.",
                 client=self.client,
                 fix="Pass only JSON values as arguments, metadata and forwarded context.",
             ) from None

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic_core import from_json, to_json
 
 Message = dict[str, Any]
@@ -32,6 +33,8 @@ def encode(message: Mapping[str, Any]) -> bytes:
             from_json(data, allow_inf_nan=False)
         except ValueError:
             raise ValueError("NaN and Infinity do not exist in JSON") from None
+    if b'"**********"' in data and _holds_secret(message):  # Which is what pydantic writes for one.
+        raise ValueError("it holds a SecretStr, which is sent only if you unwrap it")
     return data
 
 
@@ -63,6 +66,8 @@ def sniff_id(head: bytes, tail: bytes) -> RequestId | None:
 
 
 def _is_message(value: Message) -> bool:
+    if value.get("method", "") is None:  # Some servers write every member, used or not.
+        del value["method"]
     if "method" in value:
         return type(value["method"]) is str and ("jsonrpc" in value or "id" in value or "params" in value)
     if "result" in value or "error" in value:
@@ -78,6 +83,14 @@ def _decode_leniently(data: bytes) -> Any:
         return from_json(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
     except RecursionError:
         raise TooDeepError from None
+
+
+def _holds_secret(value: object) -> bool:
+    if isinstance(value, BaseModel):
+        value = vars(value)
+    if isinstance(value, Mapping | list | tuple):
+        return any(map(_holds_secret, value.values() if isinstance(value, Mapping) else value))
+    return hasattr(value, "get_secret_value")
 
 
 def _as_dict(value: object) -> dict[Any, Any]:

@@ -190,7 +190,7 @@ def test_resources_and_prompts():
     assert output_of("resources", "s", "--json")["resources"] == [
         {"uri": "note://one", "name": "one", "mimeType": "text/plain", "client": "s"}
     ]
-    assert output_of("read", "note://one") == "Text of note://one\n"
+    assert output_of("read", "note://one") == "Text of note://one"
     assert output_of("read", "s", "note://bin") == "\x00\x01\x02"
     output_of("read", "note://unlisted", code=2)
     assert output_of("prompts", "--json")["prompts"][0]["name"] == "greet"

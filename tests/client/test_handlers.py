@@ -142,7 +142,9 @@ def task_server(web, *states):
 
 def test_a_task_is_polled_and_its_questions_are_answered_once(make, web):
     asking = {"status": "input_required", "inputRequests": {"q": {"method": "roots/list"}}}
-    server = task_server(web, {}, asking, asking, {"status": "completed", "result": text("done")})
+    server = task_server(
+        web, {"result": None}, asking, asking, {"status": "completed", "result": text("done")}
+    )
     client = make({"srv": {"url": server.url}}, handlers=Handlers(roots=[])).sync_clients()["srv"]
     assert client.call_tool("echo").text == "done"
     (update,) = server.requests("tasks/update")

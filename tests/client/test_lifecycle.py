@@ -1,6 +1,7 @@
 """Starting, closing, and whose task or loop does it."""
 
 import asyncio
+import copy
 import pickle
 import threading
 
@@ -157,3 +158,47 @@ def test_errors_survive_pickling(make):
 def test_a_bad_endpoint_is_refused_at_construction(url):
     with pytest.raises(di_mcp.ConfigError, match=r"'remote'.*url"):
         MCPClient("remote", url=url)
+
+
+@pytest.mark.parametrize("in_container", [False, True])
+async def test_a_cancelled_close_still_closes_and_the_next_start_waits_for_it(make, in_container):
+    client = make({"srv": stdio()}).clients()["srv"] if in_container else MCPClient("srv", **stdio())
+    pids = (await client.call_tool("spawn")).data.values()
+    closing = asyncio.create_task(client.close())
+    await asyncio.sleep(0)
+    closing.cancel()
+    async with client:
+        assert not any(map(is_running, pids))
+        assert (await client.call_tool("count")).text == "1"
+
+
+async def test_a_second_close_returns_only_when_the_process_is_gone():
+    client = MCPClient("srv", **stdio())
+    pids = (await client.call_tool("spawn")).data.values()
+    first = asyncio.create_task(client.close())
+    await asyncio.sleep(0)
+    await client.close()
+    assert not any(map(is_running, pids))
+    await first
+
+
+def test_clients_providers_and_callbacks_are_their_own_deep_copies(make):
+    container = make({"srv": stdio()})
+    originals = [
+        container.clients()["srv"],
+        container.tools(),
+        container.sync_tools().get_tool_callbacks()[0],
+    ]
+    assert copy.deepcopy(originals) == originals
+
+
+@pytest.mark.parametrize("timeout", ["30s", -1, float("nan")])
+def test_a_timeout_must_be_seconds(connect, timeout):
+    with pytest.raises(di_mcp.UsageError, match="no number of seconds"):
+        connect(stdio()).ping(timeout=timeout)
+
+
+def test_a_password_that_is_a_word_is_masked_in_quotations_and_not_in_our_sentences(connect):
+    client = connect(stdio(), env={"PASSWORD": "server"})
+    with pytest.raises(di_mcp.ServerError, match=r"the server answered .*: Unknown tool \*\*\*$"):
+        client.call_tool("server")

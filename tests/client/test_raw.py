@@ -158,3 +158,24 @@ def test_a_factory_brings_its_own_transport_auth_and_hooks(make, web, transport)
     assert b"x-own" in hooked[-1]
     container.shutdown_resources()
     assert [client.is_closed for client in made] == [True]
+
+
+@pytest.mark.parametrize("request_", [None, call("hang")])
+def test_closing_the_client_ends_its_streams(connect, web, request_):
+    client = connect({"url": web("legacy").url})
+    if request_:
+        request_["params"]["_meta"] = {"progressToken": 1}
+    with client.open_event_stream(request_) as stream:
+        client.close()
+        with pytest.raises(di_mcp.ClientClosedError):
+            list(stream)
+
+
+def test_a_stream_on_stdio_holds_no_other_calls_progress_and_raises_errors(connect):
+    client = connect(stdio())
+    with client.open_event_stream(call("wait")) as stream:
+        client.call_tool("report", on_progress=lambda *_: None)
+        client.call_tool("release")
+        assert "notifications/progress" not in [message.get("method") for message in stream]
+    with pytest.raises(di_mcp.ServerError, match="Unknown tool"):
+        list(client.open_event_stream(call("nope")))

@@ -255,3 +255,8 @@ def test_a_guessed_transport_goes_with_its_url(write, setenv, named, transport):
     path = write(servers({"url": "https://example.com/sse", **named}), "other.json")
     setenv(DI_MCP_CLIENTS__S__URL=URL)
     assert MCPSettings.load(path).clients["s"].transport == transport
+
+
+def test_our_own_file_with_clients_forgotten_is_not_taken_for_another_hosts(write, refusal):
+    write("files: {command: server, tools: {read_only: true}}")
+    assert "files: unknown key" in refusal()

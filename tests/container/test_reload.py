@@ -76,7 +76,8 @@ def test_a_call_under_way_finishes_first(load, web, what_follows):
 
 
 @pytest.mark.parametrize(
-    "broken", ["clients: [", "clients: {srv: {comand: x}}", "tool_filter: nowhere:f", "lock: {mode: enforce}"]
+    "broken",
+    ["", "clients: [", "clients: {srv: {comand: x}}", "tool_filter: nowhere:f", "lock: {mode: enforce}"],
 )
 def test_invalid_settings_are_reported_and_change_nothing(load, broken):
     container = load(clients={"srv": SERVER})
@@ -130,12 +131,42 @@ def test_watching_follows_a_kubernetes_symlink_swap(make):
         eventually(lambda version=version: names(tools) == [f"{version}_a"])
 
 
-def test_watching_starts_with_no_client_and_outlasts_an_emptied_file(load):
+def test_watching_starts_with_no_client_and_outlasts_an_emptied_file(load, caplog):
     container = load(watch=True)
     tools = container.sync_tools()
     assert names(tools) == []
     write_config(**prefixed("new"))
     eventually(lambda: names(tools) == ["new_a"])
     Path("mcp.yaml").write_text("")
+    eventually(lambda: "The config is empty" in caplog.text)
+    assert names(tools) == ["new_a"]
     write_config(**prefixed("later"))
     eventually(lambda: names(tools) == ["later_a"])
+
+
+def test_a_new_env_file_or_handler_reconnects_and_a_policy_class_keeps_its_state(load, tmp_path, monkeypatch):
+    Path("reloaded_policies.py").write_text(
+        "import di_mcp\n"
+        "ROOTS = di_mcp.Handlers(roots=[])\n"
+        "class Counting:\n"
+        "    calls = 0\n"
+        "    def __call__(self, info, tool, context):\n"
+        "        self.calls += 1\n"
+        "        return {'calls': self.calls}\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    Path("vars").write_text("A=1")
+    settings = {
+        "clients": {"s": stdio("legacy") | {"env_file": "vars"}},
+        "meta_converter": "reloaded_policies:Counting",
+    }
+    container = load(**settings)
+    tools = container.sync_tools()
+    assert tools.call("s_process").data["env"]["A"] == "1"
+    Path("vars").write_text("A=2")
+    reload(container)
+    second = tools.call("s_process").data
+    write_config(**settings, handlers="reloaded_policies:ROOTS")
+    reload(container)
+    assert (second["env"]["A"], tools.call("s_process").data["pid"] != second["pid"]) == ("2", True)
+    assert tools.call("s_meta").data == {"calls": 4}

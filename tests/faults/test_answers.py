@@ -5,6 +5,7 @@ import datetime
 import itertools
 
 import pytest
+from pydantic import SecretStr
 
 import di_mcp
 from tests.support.helpers import Heard, names, stdio
@@ -130,7 +131,17 @@ def test_blank_arguments_mean_none(connect, arguments):
 
 
 @pytest.mark.parametrize(
-    "arguments", ["{oops", "[1]", "5", [1], {"a": object()}, {"a": float("nan")}, {"a": "\ud800"}]
+    "arguments",
+    [
+        "{oops",
+        "[1]",
+        "5",
+        [1],
+        {"a": object()},
+        {"a": [SecretStr("s")]},
+        {"a": float("nan")},
+        {"a": "\ud800"},
+    ],
 )
 def test_malformed_arguments_are_refused_before_anything_is_sent(connect, arguments):
     client = connect(stdio())

@@ -202,9 +202,11 @@ def test_a_call_that_is_refused_again_is_given_up(connect, web):
     assert len(calls) == 2
 
 
-def test_a_tools_own_complaint_about_a_session_is_not_resent(connect, web):
+@pytest.mark.parametrize("code", [-32602, -32000])
+@pytest.mark.parametrize("words", ["Unknown session 5", "Saved, but the mailer is not initialized"])
+def test_a_tools_own_complaint_about_a_session_is_not_resent(connect, web, code, words):
     server = web("legacy")
-    error = {"code": -32602, "message": "Unknown session 5"}
+    error = {"code": code, "message": words}
     calls = on_calls(
         server, lambda x: x.respond(400, {"jsonrpc": "2.0", "id": x.message["id"], "error": error})
     )

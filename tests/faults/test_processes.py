@@ -183,6 +183,7 @@ def test_noise_on_stdout_is_skipped(connect, banner):
     ("line", "expected"),
     [
         ('{"jsonrpc":"2.0","id":"$ID","result":{"content":[{"type":"text","text":"a"}]},"error":null}', "a"),
+        ('{"id":$ID,"method":null,"result":{"content":"b"}}', "b"),
         ('[{"jsonrpc":"2.0","id":$ID,"result":{"content":[{"type":"text","text":"batch"}]}}]', "batch"),
         ('{"id":$ID,"result":{"content":[{"type":"text","text":"half \\ud83d"}]}}\r', "half ?"),
         ('{"jsonrpc":"2.0","id":$ID,"result":{"content":[{"type":"text","text":"caf\xe9"}]}}', "caf\ufffd"),
@@ -357,3 +358,30 @@ def test_it_works_with_no_uvloop_and_under_a_selector_loop_policy():
         runner.run(main())
     """
     assert run_python(code, json.dumps(stdio())).stdout == "300000\n"
+
+
+def test_a_server_that_dies_after_every_handshake_is_not_started_without_end(make, tmp_path):
+    tools = make({"srv": stdio(exit_on="tools/list", journal=tmp_path / "log")}).sync_tools()
+    assert [len(tools.get_tool_callbacks()) for _ in range(30)] == [0] * 30
+    assert len(journal(tmp_path / "log", "server/discover")) < 15
+
+
+def test_a_thread_that_outlives_the_main_one_can_use_local_tools():
+    code = """
+    import threading, di_mcp
+    tools = di_mcp.SyncToolCallbackProvider(local_tools=[di_mcp.LocalTool(lambda: "late", name="f")])
+    tools.call("f")
+    threading.Thread(target=lambda: (threading.main_thread().join(), print(tools.call("f").text))).start()
+    """
+    assert run_python(code).stdout == "late\n"
+
+
+def test_a_stream_of_the_parent_raises_in_a_forked_child():
+    code = HOST + (
+        "stream = client.listen()\n"
+        "if os.fork(): os.wait()\n"
+        "else:\n"
+        "    try: next(stream)\n"
+        "    except Exception as error: print(type(error).__name__)"
+    )
+    assert run_python(code, json.dumps(stdio())).stdout == "UsageError\n"

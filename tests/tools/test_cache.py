@@ -219,3 +219,42 @@ def test_callbacks_outlive_a_restart_and_say_so_while_the_client_is_closed(make)
             attempt()
     client.start()
     assert (count.call().text, tools.failures) == ("1", {})
+
+
+def per_caller(server, **keys):
+    return {"srv": {"url": server.url, "headers": {"X-Tenant": "${context:tenant}"}, **keys}}
+
+
+@pytest.mark.anyio
+async def test_a_caller_that_is_evicted_in_mid_lookup_still_gets_its_answer(make, web):
+    server = web("legacy", tools=["echo"])
+    tools = make(per_caller(server, max_callers=2)).tools()
+
+    async def as_tenant(n):
+        context = {"tenant": f"t{n % 8}"}
+        listed = await tools.get_tool_callbacks(context=context)
+        return len(listed), (await tools.call("srv_echo", {"text": str(n)}, context=context)).text
+
+    assert await asyncio.gather(*map(as_tenant, range(40))) == [(1, str(n)) for n in range(40)]
+    await asyncio.to_thread(server.wait_for, lambda: len(server.sessions) <= 2)
+
+
+def test_one_callers_dropped_stream_makes_only_that_caller_list_again(make, web):
+    server = web()
+    container = make(per_caller(server))
+    tools, heard = container.sync_tools(), Heard(container.events().tools_changed)
+    names(tools, context={"tenant": "wrong"})
+    eventually(lambda: any(getattr(exchange, "is_held", False) for exchange in server.exchanges))
+    (stream,) = [exchange for exchange in server.exchanges if exchange.method == "subscriptions/listen"]
+    names(tools, context={"tenant": "other"})
+    stream.drop()
+    heard.next()
+    for tenant in ("wrong", "other"):
+        names(tools, context={"tenant": tenant})
+    assert [request.headers["x-tenant"] for request in server.requests("tools/list")] == [
+        "wrong",
+        "other",
+        "wrong",
+    ]
+    with pytest.raises(di_mcp.ToolError, match="It went wrong"):  # A tenant's plain name is no secret.
+        tools.call("srv_fail", context={"tenant": "other"})

@@ -150,3 +150,16 @@ def test_validation_follows_the_dialect_and_fetches_nothing(make, web):
         with pytest.raises(di_mcp.ProtocolError, match=words):
             tools.call(f"s_{name}", {"n": 1})
     assert server.exchanges == []
+
+
+def test_a_schema_that_python_cannot_check_never_costs_a_result(make):
+    letters = {"type": "object", "properties": {"n": {"pattern": r"^\p{L}+$"}}}
+    tools = validating(
+        make,
+        tool("js", inputSchema=letters, outputSchema=letters),
+        tool("far", outputSchema={"$ref": "urn:x"}),
+    )
+    assert tools.call("s_js", {"n": "é"}).data == {"n": "é"}
+    with pytest.raises(di_mcp.ToolError, match="The tool ran") as caught:
+        tools.call("s_far", {"n": 1})
+    assert caught.value.result.data == {"n": 1}

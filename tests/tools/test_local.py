@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 import mcp_types
 import pytest
+from dependency_injector.wiring import Provide
 from pydantic import BaseModel, Field
 
 import di_mcp
@@ -137,3 +138,11 @@ def test_unusable_functions_are_refused():
         local(opaque)
     with pytest.raises(di_mcp.DuplicateToolNameError, match="'order'"):
         local(order, order)
+
+
+def test_injected_parameters_are_not_offered_to_the_model():
+    def look(query: str, typed: Annotated[str, Provide["key"]], key: str = Provide["key"]):
+        raise AssertionError
+
+    (callback,) = local(look).get_tool_callbacks()
+    assert list(callback.input_schema["properties"]) == ["query"]

@@ -240,3 +240,11 @@ def test_a_tool_is_found_by_client_and_original_name_without_asking_others(make,
         with pytest.raises(di_mcp.ToolNotFoundError, match=words):
             tools.get_tool_callback(client, name)
     assert journal(tmp_path / "log") == []
+
+
+def test_an_async_filter_is_refused_and_not_taken_for_a_yes(make):
+    async def nothing(info, tool):
+        return False
+
+    with pytest.raises(di_mcp.ConfigError, match="tool_filter is async"):
+        make({"s": stdio()}, tool_filter=nothing).sync_tools().call("s_count")

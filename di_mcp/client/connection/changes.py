@@ -5,7 +5,6 @@ import logging
 import time
 from collections.abc import Callable
 
-from di_mcp.client.protocol.notifications import announce_missed_changes
 from di_mcp.client.protocol.session import Session
 from di_mcp.errors import AuthError, ConnectError, MCPError
 from di_mcp.runtime import Backoff
@@ -14,8 +13,6 @@ logger = logging.getLogger("di_mcp.client")
 
 # Some servers send no headers until they have an event. The first listing does not wait long for those.
 _SUBSCRIBE_TIMEOUT = 2.0
-# A stream that lasted this long was healthy, and is opened again at once.
-HEALTHY_LIFETIME = 5.0
 
 
 class ChangeStream:
@@ -23,10 +20,13 @@ class ChangeStream:
     was_open: Whether the server has ever granted it.
     """
 
-    def __init__(self, session: Session, on_lost: Callable[[MCPError], None]) -> None:
+    def __init__(
+        self, session: Session, on_lost: Callable[[MCPError], None], on_gap: Callable[[], None]
+    ) -> None:
         self.was_open = False
         self._session = session
         self._on_lost = on_lost
+        self._on_gap = on_gap
         self._settled = asyncio.Event()
 
     async def wait_until_subscribed(self) -> None:
@@ -43,9 +43,7 @@ class ChangeStream:
                     return
             finally:
                 self._settled.set()
-            if time.monotonic() - started > HEALTHY_LIFETIME:
-                backoff.reset()
-            await asyncio.sleep(backoff.fail())
+            await asyncio.sleep(backoff.pause_after(time.monotonic() - started))
 
     async def _follow(self) -> bool:
         """Return whether to open the stream again."""
@@ -54,7 +52,7 @@ class ChangeStream:
             return await session.follow_changes(self._on_open)
         except ConnectError as error:
             self._on_lost(error)
-            return False
+            return session.transport.is_alive and not session.ended.is_set()
         except MCPError as error:
             logger.debug("The change stream ended: %s", error)
             # One caller's token does not get better, whereas a shared one is renewed.
@@ -63,6 +61,6 @@ class ChangeStream:
 
     def _on_open(self) -> None:
         if self._settled.is_set():
-            announce_missed_changes(self._session.scope)
+            self._on_gap()
         self.was_open = True
         self._settled.set()

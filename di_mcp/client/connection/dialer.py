@@ -10,6 +10,7 @@ from di_mcp.client.protocol.negotiation import Negotiator
 from di_mcp.client.protocol.session import Session
 from di_mcp.client.scope import Scope
 from di_mcp.errors import ConfigError, ConnectError, MCPError, OutcomeUnknownError
+from di_mcp.redaction import excerpt
 from di_mcp.runtime import TaskSet, in_empty_context
 from di_mcp.transports.base import OUTCOME_UNKNOWN, Transport
 from di_mcp.transports.stdio.launch import child_environment, plan_launch
@@ -35,6 +36,7 @@ class Dialer:
         self._scope = scope
         self._settings = scope.settings
         self._negotiator = Negotiator(scope)
+        self._variables: dict[str, str] | None = None
         self._users: set[object] = set()
         self._http: httpx.AsyncClient | None = None
         self._auth: httpx.Auth | None = None
@@ -58,22 +60,25 @@ class Dialer:
         except Exception as error:
             if deadline.expired():
                 raise self._too_slow(tried) from None
-            if isinstance(
-                error, OutcomeUnknownError
-            ):  # Only the handshake was sent, never the caller's request.
+            if isinstance(error, OutcomeUnknownError):
+                # Only the handshake was sent, and never the caller's request.
                 reason = error.reason.replace(OUTCOME_UNKNOWN, "").strip()
-                fix = (
-                    "Run the server by hand to see why it stops."
-                    if tried[-1].is_duplex
-                    else "See the server's log."
-                )
+                fix = "See the server's log." if self._settings.url else "Run the server by hand to see why."
                 raise ConnectError(reason, client=self._scope.name, fix=fix) from None
             if isinstance(error, MCPError):
                 raise
-            raise ConnectError(f"connecting failed with {error!r}", client=self._scope.name) from error
+            raise ConnectError(
+                f"connecting failed with {excerpt(repr(error))}", client=self._scope.name
+            ) from error
         finally:
             for transport in tried:
                 cleanup.spawn(transport.close())
+
+    def env_file_has_changed(self) -> bool:
+        try:
+            return self._variables is not None and self._variables != self._settings.child_environment()
+        except ConfigError:
+            return False  # A new process could not start, so the running one is the better choice.
 
     async def release(self, user: object) -> None:
         self._users.discard(user)
@@ -87,7 +92,8 @@ class Dialer:
         if self._scope.stand_in is not None:
             return self._scope.stand_in(self._scope, headers)
         if settings.url is None:
-            env = child_environment(self._child_variables())
+            self._variables = self._child_variables()
+            env = child_environment(self._variables)
             return StdioTransport(
                 name,
                 settings.max_message_size,

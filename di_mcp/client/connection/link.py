@@ -5,12 +5,12 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from di_mcp.client.connection.changes import HEALTHY_LIFETIME, ChangeStream
+from di_mcp.client.connection.changes import ChangeStream
 from di_mcp.client.connection.dialer import Dialer
 from di_mcp.client.connection.slots import Slots
-from di_mcp.client.protocol.notifications import announce_missed_changes
 from di_mcp.client.protocol.session import Deliver, Session
 from di_mcp.errors import (
     AuthError,
@@ -20,9 +20,11 @@ from di_mcp.errors import (
     OutcomeUnknownError,
     RequestTimeoutError,
     ServerError,
+    UsageError,
 )
 from di_mcp.redaction import Secrets
 from di_mcp.runtime import Backoff, Deadlines, TaskSet
+from di_mcp.runtime.backoff import HEALTHY_LIFETIME
 from di_mcp.transports.base import ConnectionGoneError, Headers, UnreachableError
 from di_mcp.transports.wire import Message
 
@@ -36,6 +38,8 @@ T = TypeVar("T")
 # For a request that is safe to repeat, the pauses before its second and third attempt.
 _RETRY_PAUSES = (0.0, 0.25)
 _PASSING_STATUSES = (502, 503, 504)
+# A server that connects and then dies, with nothing answered, is given this many chances in a row.
+_FRUITLESS_SESSIONS = 3
 
 
 class Link:
@@ -45,6 +49,7 @@ class Link:
         session: The current one, if there is one.
         failure: Why there is none.
         tool_needs: What calls must add for each tool, from the last listing.
+        gaps: Counts the times when this caller alone may have missed a change.
         cache: The tools layer's entry, which lives and dies with this caller.
     """
 
@@ -58,6 +63,7 @@ class Link:
         self.tool_needs: dict[str, ToolNeeds] | None = None
         self.learning = asyncio.Lock()
         self.cache: Any = None
+        self.gaps = 0
         self.retired = False
         self._pool = pool
         self._dialer = dialer
@@ -72,6 +78,7 @@ class Link:
         self._healing: asyncio.Task[None] | None = None
         self._healing_backoff = Backoff()
         self._connected_at = 0.0
+        self._fruitless = 0
         self._closing: asyncio.Task[None] | None = None
         self.tasks = TaskSet()
         self._cleanup = TaskSet()
@@ -94,7 +101,7 @@ class Link:
         try:
             if self.session is None:
                 await self.connect()
-            seconds = self.scope.settings.timeout if timeout is None else timeout
+            seconds = self.scope.settings.timeout if timeout is None else self._checked(timeout)
             deadline = self._deadlines.start(seconds)
             try:
                 result = await operation(self, *args)
@@ -105,9 +112,16 @@ class Link:
             self._deadlines.stop(deadline)
             return result
         finally:
-            self._users -= 1
-            if self.retired:
-                self.close_when_idle()
+            self.release()
+
+    def hold(self) -> None:
+        """Keep an eviction or a reload from closing the link until `release`."""
+        self._users += 1
+
+    def release(self, _cause: object = None) -> None:
+        self._users -= 1
+        if self.retired:
+            self.close_when_idle()
 
     async def request(
         self,
@@ -122,7 +136,7 @@ class Link:
         while True:
             session = self.session or await self.connect()
             try:
-                return await session.request(method, params, headers, on_progress)
+                result = await session.request(method, params, headers, on_progress)
             except (ConnectionGoneError, UnreachableError) as error:
                 self.lose(session, error)
                 if was_refused:
@@ -134,6 +148,9 @@ class Link:
                     raise
                 await asyncio.sleep(_RETRY_PAUSES[attempts])
                 attempts += 1
+            else:
+                self._fruitless = 0
+                return result
 
     async def connect(self, *, in_background: bool = False) -> Session:
         """Return the session, opening one for all who wait. Repeated failures fail fast for a while."""
@@ -167,8 +184,12 @@ class Link:
             self._parked = session
         else:
             self._discard(session)
-        logger.warning("Connection lost: %s", error)
-        self.scope.events.tools_changed.send(self.scope.name)
+        self._fruitless = (
+            self._fruitless + 1 if time.monotonic() - self._connected_at < HEALTHY_LIFETIME else 0
+        )
+        self.backoff.fail() if self._fruitless > _FRUITLESS_SESSIONS else self.backoff.reset()
+        logger.warning("Connection lost: %s", error, extra={"is_reported": True})
+        self._doubt_tools()
         self.scope.events.disconnected.send(self.scope.name, error=error)
         # A local process is started again by the next call. A remote server may be back before that.
         had_stream = self.scope.settings.url and (
@@ -185,14 +206,19 @@ class Link:
 
     def close(self) -> asyncio.Task[None]:
         self.retired = True
-        self._closing = self._closing or self._pool.tasks.spawn(self._close())
+        if self._closing is None:
+            # At once, so that whoever comes next waits for the close and is not caught in it.
+            session, tasks = self.session, self.tasks
+            self.session, self.cache, self.tasks = None, None, TaskSet()
+            tasks.cancel_now()
+            self._closing = self._pool.tasks.spawn(self._close(session, tasks))
         return self._closing
 
     async def _open(self, *, counts: bool) -> Session:
         try:
             session = await self._resume() or await self._dialer.open(self, self._headers, self._cleanup)
             self._draining.add(session)  # So that a close during the next wait finds it.
-            changes = self._changes = ChangeStream(session, lambda error: self.lose(session, error))
+            changes = self._changes = ChangeStream(session, partial(self.lose, session), self._announce_gap)
             self._following = self.tasks.spawn(changes.keep_open())
             await changes.wait_until_subscribed()
         except MCPError as error:
@@ -203,15 +229,16 @@ class Link:
         finally:
             self._connecting = None
         self._draining.remove(session)
-        session.transport.on_lost = lambda error: self.lose(session, error)
+        session.transport.on_lost = partial(self.lose, session)
         had_failed, self.failure, self.session, self.tool_needs = self.failure, None, session, None
-        self.backoff.reset()
         self._connected_at = time.monotonic()
-        if not self.retired:
+        if self.retired:  # Meanwhile, or before a straggler came.
+            asyncio.get_running_loop().call_soon(self.close_when_idle)
+        else:
             self._pool.info = session.info
         logger.info("Client %r connected with protocol %s", self.scope.name, session.version)
         if had_failed:
-            announce_missed_changes(self.scope)
+            self._announce_gap()
         self.scope.events.connected.send(self.scope.name, info=session.info)
         return session
 
@@ -232,19 +259,30 @@ class Link:
         self._parked = None
         return session
 
+    def _announce_gap(self) -> None:
+        """Nothing is replayed after a gap, so anything may have changed."""
+        self._doubt_tools()
+        self.scope.events.prompts_changed.send(self.scope.name)
+        self.scope.events.resources_changed.send(self.scope.name)
+
+    def _doubt_tools(self) -> None:
+        self.gaps += 1
+        self.scope.events.tools_changed.send_unstamped(self.scope.name)
+
+    def _checked(self, timeout: float) -> float:
+        if not (isinstance(timeout, int | float) and timeout >= 0):
+            raise UsageError(f"the timeout {timeout!r} is no number of seconds.", client=self.scope.name)
+        return timeout
+
     async def _heal(self) -> None:
-        if time.monotonic() - self._connected_at > HEALTHY_LIFETIME:
-            self._healing_backoff.reset()
-        while True:
-            await asyncio.sleep(self._healing_backoff.fail())
+        await asyncio.sleep(self._healing_backoff.pause_after(time.monotonic() - self._connected_at))
+        while self.session is None:
             try:
                 await self.connect(in_background=True)
             except (ClientClosedError, AuthError):
                 return
             except MCPError:
-                continue
-            if self.session is not None:
-                return
+                await asyncio.sleep(self._healing_backoff.fail())
 
     def _discard(self, session: Session) -> None:
         async def close_after_its_requests() -> None:
@@ -256,10 +294,9 @@ class Link:
         self._draining.add(session)
         self._cleanup.spawn(close_after_its_requests())
 
-    async def _close(self) -> None:
+    async def _close(self, current: Session | None, tasks: TaskSet) -> None:
         try:
-            current, self.session, self.cache = self.session, None, None
-            await self.tasks.cancel()
+            await tasks.wait()
             self._connecting = None
             sessions = {*self._draining, *filter(None, (current, self._parked))}
             self._draining, self._parked = set(), None
@@ -276,7 +313,8 @@ class Link:
 
 def _timed_out(client: str, what: str, seconds: float) -> RequestTimeoutError:
     return RequestTimeoutError(
-        f"{what} timed out after {seconds:g} s and was cancelled. The outcome is unknown: it may have run.",
+        f"{what} timed out after {seconds:g} s and was cancelled. "
+        "If it was sent, the outcome is unknown: it may have run.",
         client=client,
         fix="If it needs longer, raise `timeout` in the config or for this call.",
     )

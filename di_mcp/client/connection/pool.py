@@ -13,14 +13,15 @@ from di_mcp.client.connection.link import Link
 from di_mcp.client.connection.slots import Slots
 from di_mcp.client.info import ConnectionInfo
 from di_mcp.client.scope import Scope
+from di_mcp.config.masking import is_worth_masking
 from di_mcp.context import CallContext
 from di_mcp.errors import ClientClosedError, ContextError
 from di_mcp.redaction import Secrets
 from di_mcp.runtime import Runtime, TaskSet
 from di_mcp.runtime.fork import reset_after_fork
+from di_mcp.runtime.io import shut_down_error
 
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\x85\u2028\u2029\ud800-\udfff]")
-SHUT_DOWN = "the client is closed: its container was shut down.", "Call init_resources() to use it again."
 
 
 class LinkPool:
@@ -43,9 +44,10 @@ class LinkPool:
         return any(link.is_alive for link in self._enrolled.copy() if not link.retired)
 
     def check_open(self) -> None:
-        if self.closed is not None or self.runtime.closed:
-            reason, fix = self.closed or SHUT_DOWN
-            raise ClientClosedError(reason, client=self.scope.name, fix=fix)
+        if self.closed is not None:
+            raise ClientClosedError(self.closed[0], client=self.scope.name, fix=self.closed[1])
+        if self.runtime.closed:
+            raise shut_down_error(self.scope.name)
 
     def link_for(self, context: CallContext) -> Link:
         self.check_open()
@@ -97,13 +99,26 @@ class LinkPool:
             link = self._by_caller.get(identity)
             if link is None:
                 headers = self._settings.render_headers(dict(zip(self._keys, identity, strict=True)))
-                link = self._by_caller[identity] = Link(self, self._dialer, headers, Secrets(identity))
+                link = self._by_caller[identity] = Link(
+                    self, self.dialer, headers, self._secrets_in(identity)
+                )
             self._by_caller.move_to_end(identity)
             if len(self._by_caller) > self._settings.max_callers:
                 evicted = self._by_caller.popitem(last=False)[1]
         if evicted is not None:
             self._retire(evicted)
         return link
+
+    def _secrets_in(self, identity: tuple[str, ...]) -> Secrets:
+        """Masking is for all text in the process, so a tenant called "acme" must not count."""
+        headers = self._settings.headers
+        return Secrets(
+            value
+            for key, value in zip(self._keys, identity, strict=True)
+            if is_worth_masking(
+                " ".join([key, *(name for name in headers if key in headers[name].context_keys)]), value
+            )
+        )
 
     def _identify(self, context: CallContext) -> tuple[str, ...]:
         return tuple(self._header_value(key, context.get(key)) for key in self._keys)
@@ -138,9 +153,9 @@ class LinkPool:
         self.info: ConnectionInfo | None = None
         self.slots = Slots(self.scope.name, settings.max_concurrency)
         self._keys = sorted(settings.context_keys)
-        self._dialer = Dialer(self.scope)
+        self.dialer = Dialer(self.scope)
         self._by_caller: OrderedDict[tuple[str, ...], Link] = OrderedDict()
-        self._shared = None if self._keys else Link(self, self._dialer, settings.render_headers({}))
+        self._shared = None if self._keys else Link(self, self.dialer, settings.render_headers({}))
 
     def _after_fork(self) -> None:
         self.tasks = TaskSet()

@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 
-from di_mcp.client.connection.changes import HEALTHY_LIFETIME
 from di_mcp.client.connection.link import Link
 from di_mcp.client.connection.pool import LinkPool
 from di_mcp.client.protocol.notifications import LIST_CHANGES, RESOURCE_UPDATED
@@ -45,9 +44,7 @@ async def listen(
         except TransportError:
             if not was_open:
                 raise
-        if time.monotonic() - started > HEALTHY_LIFETIME:
-            backoff.reset()
-        await asyncio.sleep(backoff.fail())
+        await asyncio.sleep(backoff.pause_after(time.monotonic() - started))
 
 
 async def _listen_once(

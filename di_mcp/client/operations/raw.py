@@ -2,29 +2,29 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager
+from typing import Any, TypeVar
 
 from di_mcp.client.connection.link import Link
+from di_mcp.client.connection.pool import LinkPool
 from di_mcp.client.protocol.session import FIRST_ID, Deliver, Session, next_id, server_error
+from di_mcp.context import CallContext
 from di_mcp.errors import AuthError, HTTPStatusError, OutcomeUnknownError
+from di_mcp.runtime import TaskSet
 from di_mcp.transports.base import ConnectionGoneError, Headers, UnreachableError
 from di_mcp.transports.wire import Message
 
 logger = logging.getLogger("di_mcp.client")
+T = TypeVar("T")
 
 # Abandoned ids are remembered, so that a late reply finds no new owner. Past this, all ids are replaced.
 _REMEMBERED_IDS = 1000
 
 
 async def send(link: Link, message: Message, headers: Headers) -> Message | None:
-    session = await link.connect()
     try:
-        return await _send_once(session, message, headers)
-    except (ConnectionGoneError, UnreachableError) as error:
-        link.lose(session, error)
-    try:
-        return await _send_once(await link.connect(), message, headers)
+        return await _on_a_live_session(link, lambda session: _send_once(session, message, headers))
     except ConnectionGoneError as error:
         if error.refusal is None:
             raise
@@ -32,21 +32,53 @@ async def send(link: Link, message: Message, headers: Headers) -> Message | None
 
 
 async def stream(
-    link: Link, message: Message | None, headers: Headers, deliver: Deliver, on_open: Callable[[], object]
+    pool: LinkPool,
+    context: CallContext,
+    message: Message | None,
+    headers: Headers,
+    deliver: Deliver,
+    on_open: Callable[[], object],
 ) -> None:
-    # A 404 to a GET may only mean that there is no such route, which is no reason to give the session up.
-    for is_last_attempt in (message is None, True):
-        session = await link.connect()
+    link = pool.link_for(context)
+    try:
+        if message is None:  # A 404 to a GET may only mean that there is no such route, so the session stays.
+            session = await link.connect()
+            return await _until_it_ends(pool, session, _stream_all(session, headers, deliver, on_open))
+        link.hold()
         try:
-            return await _stream_once(session, message, headers, deliver, on_open)
-        except (ConnectionGoneError, UnreachableError) as error:
-            if not is_last_attempt:
-                link.lose(session, error)
-            elif isinstance(error, ConnectionGoneError) and error.refusal is not None:
-                raise server_error(error.refusal, session.scope.name) from None
-            else:
-                raise
-    return None
+            return await _on_a_live_session(
+                link,
+                lambda session: _until_it_ends(
+                    pool, session, _stream_reply(session, message, headers, deliver, on_open)
+                ),
+            )
+        finally:
+            link.release()
+    except ConnectionGoneError as error:
+        raise error if error.refusal is None else server_error(error.refusal, pool.scope.name) from None
+
+
+async def _on_a_live_session(link: Link, attempt: Callable[[Session], Awaitable[T]]) -> T:
+    session = await link.connect()
+    try:
+        return await attempt(session)
+    except (ConnectionGoneError, UnreachableError) as error:
+        link.lose(session, error)
+    return await attempt(await link.connect())
+
+
+async def _until_it_ends(pool: LinkPool, session: Session, reading: Coroutine[Any, Any, None]) -> None:
+    """Read a stream, but no longer than its session lasts."""
+    tasks = TaskSet()
+    reader = tasks.spawn_for_caller(reading)
+    try:
+        await asyncio.wait([reader, tasks.spawn(session.ended.wait())], return_when=asyncio.FIRST_COMPLETED)
+        if reader.done():
+            return reader.result()
+    finally:
+        await tasks.cancel()
+    pool.check_open()
+    raise OutcomeUnknownError("the connection ended, and the stream with it.", client=pool.scope.name)
 
 
 async def _send_once(session: Session, message: Message, headers: Headers) -> Message | None:
@@ -60,23 +92,17 @@ async def _send_once(session: Session, message: Message, headers: Headers) -> Me
         return _as_asked(await session.transport.request(request, headers), request, message)
 
 
-async def _stream_once(
-    session: Session,
-    message: Message | None,
-    headers: Headers,
-    deliver: Deliver,
-    on_open: Callable[[], object],
+async def _stream_all(
+    session: Session, headers: Headers, deliver: Deliver, on_open: Callable[[], object]
 ) -> None:
     http = session.http
-    if message is not None:
-        return await _stream_reply(session, message, headers, deliver, on_open)
     if http is not None:
         try:
             refusal = await http.stream(
                 None, headers, parser=http.new_parser(), on_open=on_open, take=deliver
             )
             if refusal is None:
-                return None
+                return
             if refusal.status != 409:
                 raise server_error(refusal, session.scope.name)
         except HTTPStatusError as error:
@@ -85,8 +111,7 @@ async def _stream_once(
     # There is only the one channel, or the server allows one stream and the client holds it.
     with _tapped(session, deliver):
         on_open()
-        await session.ended.wait()
-    raise OutcomeUnknownError("the connection ended, and the stream with it.", client=session.scope.name)
+        await asyncio.Event().wait()
 
 
 async def _stream_reply(
@@ -94,9 +119,12 @@ async def _stream_reply(
 ) -> None:
     with _on_the_wire(session, message, headers) as (request, headers):
         if (http := session.http) is None:
-            with _tapped(session, deliver):
+            with _tapped(session, lambda event: _may_belong_to(request, event) and deliver(event)):
                 on_open()
-                deliver(_as_asked(await session.transport.request(request, headers), request, message))
+                reply = await session.transport.request(request, headers)
+            if reply.get("error") is not None:
+                raise server_error(reply, session.scope.name)
+            deliver(_as_asked(reply, request, message))
             return
 
         def take(event: Message) -> None:
@@ -149,3 +177,18 @@ def _tapped(session: Session, deliver: Deliver) -> Iterator[None]:
 def _as_asked(reply: Message, request: Message, original: Message) -> Message:
     is_ours = "method" not in reply and reply.get("id") == request["id"]
     return {**reply, "id": original.get("id")} if is_ours else dict(reply)
+
+
+def _may_belong_to(request: Message, notification: Message) -> bool:
+    """On a shared channel, progress and subscriptions say whose they are. A log message does not."""
+    params = notification["params"]
+    if notification["method"] == "notifications/progress":
+        return bool(params.get("progressToken") == _meta_of(request.get("params")).get("progressToken"))
+    return bool(
+        _meta_of(params).get("io.modelcontextprotocol/subscriptionId", request["id"]) == request["id"]
+    )
+
+
+def _meta_of(params: object) -> Message:
+    meta = params.get("_meta") if isinstance(params, dict) else None
+    return meta if isinstance(meta, dict) else {}

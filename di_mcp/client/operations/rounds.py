@@ -70,7 +70,9 @@ async def _await_task(link: Link, task: Message) -> Message:
     answered: set[str] = set()
     rounds = 0
     try:
-        while (status := task.get("status")) not in ("failed", "cancelled") and "result" not in task:
+        while (status := task.get("status")) not in ("completed", "failed", "cancelled") and task.get(
+            "result"
+        ) is None:
             asked = task.get("inputRequests") if status == "input_required" else None
             if isinstance(asked, dict) and (new := {key: asked[key] for key in asked if key not in answered}):
                 rounds += 1

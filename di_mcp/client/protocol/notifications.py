@@ -31,12 +31,6 @@ def announce(scope: Scope, method: str, params: Message) -> None:
         )
 
 
-def announce_missed_changes(scope: Scope) -> None:
-    """Nothing is replayed after a gap, so anything may have changed."""
-    for method in LIST_CHANGES:
-        announce(scope, method, {})
-
-
 def is_update_of(message: Message, uris: Sequence[str]) -> bool:
     """Tell whether a notification is about one of these resources, or a part of one."""
     uri = str(message["params"].get("uri"))

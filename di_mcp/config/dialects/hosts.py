@@ -98,7 +98,9 @@ def recognize(document: Table, path: Path) -> Host | None:
         return CONTINUE
     if "mcpServers" in document or path.name == ".claude.json":
         return _by_path_or_keys(document.table("mcpServers"), path)
-    if all(isinstance(entry, Table) and _is_server(entry) for entry in document.values()):
+    # Only plugins' JSON is a bare map. In YAML or TOML it is our own file with `clients:` forgotten.
+    is_bare = all(isinstance(entry, Table) and _is_server(entry) for entry in document.values())
+    if is_bare and path.suffix.lower() not in {".yaml", ".yml", ".toml"}:
         return _by_path_or_keys(document, path)._replace(root=())
     if any(key.startswith("spring.") for key in document):
         return SPRING

@@ -1,16 +1,18 @@
 """The interceptor behind `tools.validate`."""
 
 import itertools
+import re
+from contextlib import suppress
 from typing import Any
 
 from mcp_types import TextContent
 
 from di_mcp.client import ToolResult
+from di_mcp.client.arguments import as_json
 from di_mcp.errors import ProtocolError, ToolArgumentsError
 from di_mcp.extras import needs_extra
 from di_mcp.redaction import excerpt
 from di_mcp.tools.policies.interceptors import CallNext, ToolCall
-from di_mcp.tools.sources.local import as_json
 
 with needs_extra("validate", "`tools.validate`"):
     import jsonschema
@@ -38,19 +40,27 @@ class SchemaValidation:
         result = await call_next(call)
         if result.is_error or call.tool.output_schema is None:
             return result
-        if problems := self._problems(call, "output", call.tool.output_schema, result.data):
-            verdict = TextContent(
-                text=f"The tool ran, but its result does not fit its output schema:\n{problems}"
-            )
-            return result.model_copy(update={"content": [verdict, *result.content], "is_error": True})
-        return result
+        try:
+            problems = self._problems(call, "output", call.tool.output_schema, result.data)
+        except ProtocolError as error:  # The tool has run, so its result must not be lost.
+            problems = error.reason
+        if not problems:
+            return result
+        verdict = TextContent(
+            text=f"The tool ran, but its result does not fit its output schema:\n{problems}"
+        )
+        return result.model_copy(update={"content": [verdict, *result.content], "is_error": True})
 
     def _problems(self, call: ToolCall, side: str, schema: dict[str, Any], value: Any) -> str:
+        problems: list[str] = []
         try:
             if side not in self._validators:
                 self._validators[side] = _validator(schema)
-            errors = itertools.islice(self._validators[side].iter_errors(value), _MOST_PROBLEMS)
-            return "\n".join(f"- {error.json_path}: {excerpt(error.message)}" for error in errors)
+            # A pattern that only JavaScript can read ends the check, and the rest is left to the server.
+            with suppress(re.error):
+                for problem in itertools.islice(self._validators[side].iter_errors(value), _MOST_PROBLEMS):
+                    problems.append(f"- {problem.json_path}: {excerpt(problem.message)}")
+            return "\n".join(problems)
         except jsonschema.SchemaError as error:
             cause = error.message
         except referencing.exceptions.Unresolvable as error:
@@ -70,6 +80,6 @@ def _validator(schema: dict[str, Any]) -> jsonschema.protocols.Validator:
         kind = jsonschema.validators.validator_for(schema, default=kind)
     if kind is None:
         raise jsonschema.SchemaError(f"the dialect {schema['$schema']!r} is not supported")
-    kind.check_schema(schema)
+    kind.check_schema(schema, format_checker=None)
     validator: jsonschema.protocols.Validator = kind(schema, registry=_NO_NETWORK)
     return validator

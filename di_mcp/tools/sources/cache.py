@@ -7,6 +7,7 @@ import time
 from di_mcp.client.connection.link import Link
 from di_mcp.client.operations.tools import list_tools
 from di_mcp.errors import ClientClosedError, MCPError
+from di_mcp.redaction import excerpt
 from di_mcp.runtime import Backoff
 from di_mcp.tools.sources.base import Fetched, Listing
 
@@ -40,10 +41,10 @@ class CacheEntry:
 
     def fresh(self) -> Listing | None:
         listing, stamp, expires = self._state
-        return listing if stamp == self._changes.stamp(self._name) and time.monotonic() < expires else None
+        return listing if stamp == self._stamp() and time.monotonic() < expires else None
 
     async def fetch(self, patient: bool) -> Fetched:
-        wanted = self._changes.stamp(self._name)
+        wanted = self._stamp()
         if self.failure is not None:
             await self._retry(wanted, patient and self._state[0] is None)
         elif self.fresh() is None:
@@ -52,6 +53,9 @@ class CacheEntry:
         if self.failure is None and self._state[1] < wanted:
             await self._join()
         return Fetched(self._state[0], self.failure)
+
+    def _stamp(self) -> int:
+        return self._changes.stamp(self._name) + self._link.gaps
 
     async def _retry(self, wanted: int, patient: bool) -> None:
         has_news = wanted != self._failed_at_stamp
@@ -79,6 +83,8 @@ class CacheEntry:
         if self._refresh is None or self._refresh.done():
             self._refresh_started = time.monotonic()
             self._refresh = self._link.tasks.spawn_for_caller(self._run_refresh())
+            self._link.hold()
+            self._refresh.add_done_callback(self._link.release)
         return self._refresh
 
     async def _run_refresh(self) -> None:
@@ -89,7 +95,9 @@ class CacheEntry:
         except (
             Exception
         ) as error:  # From a user's httpx hook or auth. It must not cost the other clients' tools.
-            self._note_failure(MCPError(f"listing the tools failed with {error!r}", client=self._name))
+            self._note_failure(
+                MCPError(f"listing the tools failed with {excerpt(repr(error))}", client=self._name)
+            )
         else:
             self.failure = None
             self._backoff.reset()
@@ -97,7 +105,7 @@ class CacheEntry:
             self._refresh = None
 
     async def _list(self, link: Link) -> tuple[Listing, int, float]:
-        stamp = self._changes.stamp(self._name)  # Before the request, so that a change during it is not lost.
+        stamp = self._stamp()  # Before the request, so that a change during it is not lost.
         pages = await list_tools(link)
         ttl = link.scope.settings.tools.cache_ttl
         expires = time.monotonic() + ((pages.ttl or ttl) if ttl else 0)
@@ -106,10 +114,10 @@ class CacheEntry:
     def _note_failure(self, error: MCPError) -> None:
         self.failure = error
         self._state = self._state[0], -1, 0.0
-        self._failed_at_stamp = self._changes.stamp(self._name)
+        self._failed_at_stamp = self._stamp()
         self._failed_slowly = (
             isinstance(error, TimeoutError) or time.monotonic() - self._refresh_started > _SLOW_FAILURE
         )
         if self._link.session is not None:  # Otherwise the link's own back-off sets the pace.
             self._backoff.fail()
-        logger.warning("Listing tools failed. %s", error)
+        logger.warning("Listing tools failed. %s", error, extra={"is_reported": True})

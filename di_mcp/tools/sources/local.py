@@ -13,9 +13,9 @@ import mcp_types as types
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import to_jsonable_python
 
 from di_mcp.client import ConnectionInfo, ToolResult
+from di_mcp.client.arguments import as_json
 from di_mcp.client.progress import ProgressCallback
 from di_mcp.client.results import parse_tool_result, wire_form
 from di_mcp.context import CallContext, tool_context
@@ -160,19 +160,23 @@ class _WithoutTitles(GenerateJsonSchema):
         return False
 
 
-def as_json(value: Any) -> Any:
-    return to_jsonable_python(
-        value, fallback=lambda other: dict(other) if isinstance(other, Mapping) else str(other)
-    )
-
-
 def _exposed_parameters(
     function: Callable[..., Any], signature: inspect.Signature
 ) -> list[inspect.Parameter]:
-    # What a partial has bound is the application's choice, and a model must not override it.
+    # What is bound or injected is the application's choice, and a model must not override it.
     bound = function.keywords if isinstance(function, functools.partial) else {}
     variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
-    return [p for p in signature.parameters.values() if p.name not in bound and p.kind not in variadic]
+    return [
+        p
+        for p in signature.parameters.values()
+        if p.name not in bound and p.kind not in variadic and not _is_injected(p)
+    ]
+
+
+def _is_injected(parameter: inspect.Parameter) -> bool:
+    """Tell whether it has one of dependency-injector's `Provide[...]` markers, perhaps inside `Depends`."""
+    marks = (parameter.default, *getattr(parameter.annotation, "__metadata__", ()))
+    return any(hasattr(getattr(mark, "dependency", mark), "__IS_MARKER__") for mark in marks)
 
 
 def _arguments_model(

@@ -64,4 +64,8 @@ class ServerSource:
 
 async def _fetch(link: Link, patient: bool) -> Fetched:
     entry = link.cache = link.cache or CacheEntry(link)
-    return await entry.fetch(patient)
+    link.hold()
+    try:
+        return await entry.fetch(patient)
+    finally:
+        link.release()

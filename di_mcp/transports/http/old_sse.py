@@ -14,6 +14,7 @@ from di_mcp.errors import (
     OutcomeUnknownError,
     ProtocolError,
 )
+from di_mcp.redaction import excerpt
 from di_mcp.transports import wire
 from di_mcp.transports.base import (
     OUTCOME_UNKNOWN,
@@ -62,7 +63,7 @@ class OldSSETransport(HTTPTransport):
     async def notify(self, message: Message, headers: Headers = None) -> None:
         if refusal := await self._post(self._encode(message), headers):
             raise HTTPStatusError(
-                f"the server answered HTTP {refusal.status}: {refusal['error']}",
+                f"the server answered HTTP {refusal.status}: {excerpt(str(refusal['error']))}",
                 status=refusal.status,
                 client=self.client,
             )

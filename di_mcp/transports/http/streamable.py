@@ -27,13 +27,16 @@ _DELETE_TIMEOUT = 2.0
 _RESUME_PAUSE = 0.2
 _RESUME_ATTEMPTS = 3
 # Many servers refuse an unknown session with 400 instead of 404, and only their words tell.
+# They must be the whole message: a tool's own failure may mention a session too, and has run.
 _NO_SUCH_SESSION = re.compile(
-    r"(no valid|invalid|unknown|missing|expired) session"
-    r"|session( id)? (not found|expired|is required)|not initialized|unsupported protocol version",
-    re.I,
+    r"(bad request: )?("
+    r"(no valid|invalid|unknown|missing|expired)( or \w+)? session( id)?( provided)?"
+    r"|(mcp-)?session([ -]id)?( header)? (not found|expired|is required)"
+    r"|server not initialized|unsupported protocol version\b.*"
+    r")\.?",
+    re.IGNORECASE,
 )
 _GENERIC_CODES = (None, -32000, -32001, -32600)
-_ABOUT_THE_REQUEST = (-32601, -32602, -32002)
 _UNSUPPORTED_VERSION = -32022
 
 
@@ -232,7 +235,7 @@ class StreamableTransport(HTTPTransport):
         try:
             refusal = await super()._read_refusal(response)
         except HTTPStatusError as error:
-            if self._is_forgotten(response, None, error.reason):
+            if self._is_forgotten(response, None, error.reason.partition(": ")[2]):
                 raise self._forgotten(response, error.reason, None) from None
             raise
         words = str(refusal["error"].get("message"))
@@ -246,10 +249,12 @@ class StreamableTransport(HTTPTransport):
         if self.version is None or sent.get("mcp-protocol-version") != self.version:
             return False
         if response.status_code == 404:
-            return "mcp-session-id" in sent and code not in _ABOUT_THE_REQUEST
+            return "mcp-session-id" in sent and (
+                code in _GENERIC_CODES or bool(_NO_SUCH_SESSION.fullmatch(words))
+            )
         return response.status_code == 400 and (
             code == _UNSUPPORTED_VERSION
-            or (code in _GENERIC_CODES and _NO_SUCH_SESSION.search(words) is not None)
+            or (code in _GENERIC_CODES and _NO_SUCH_SESSION.fullmatch(words) is not None)
         )
 
     def _forgotten(
