@@ -29,8 +29,10 @@ class FixedBearer(httpx.Auth):
 
 
 class _Token:
-    """Attributes:
-    replacement: The one new question for all the requests that were refused with this token.
+    """A token as it was sent.
+
+    Attributes:
+        replacement: The one new question for all the requests that were refused with this token.
     """
 
     def __init__(self, value: str) -> None:

@@ -44,9 +44,8 @@ def check(
 def _problems(results: list[Surveyed]) -> dict[str, MCPError]:
     problems = {}
     seen: dict[str, Any] = {}
-    for result in sorted(
-        results, key=lambda result: not result.is_local
-    ):  # A clash counts against the client.
+    # Local tools come first, so that a clash counts against the client.
+    for result in sorted(results, key=lambda result: not result.is_local):
         problem = result.failure or result.view.absent or result.view.withheld
         try:
             check_unique(result.view.callbacks, seen)

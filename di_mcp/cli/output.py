@@ -35,7 +35,10 @@ def text(value: object, style: str = "") -> None:
 def data(value: Any) -> None:
     """Print JSON. It is ASCII, so no control character of a server's reaches the terminal."""
     document = json.dumps(redact_json(value), indent=2, default=str).replace("\x7f", "\\u007f")
-    out.print_json(document, ensure_ascii=True) if out.is_terminal else _write(document)
+    if out.is_terminal:
+        out.print_json(document, ensure_ascii=True)
+    else:
+        _write(document)
 
 
 def table(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

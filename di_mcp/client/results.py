@@ -81,8 +81,10 @@ def parse_tool_result(raw: dict[str, Any]) -> ToolResult:
         pass
     known, unknown = [], []
     for item in _as_list(raw.get("content")):
-        block = _parse_block(item)
-        known.append(block) if block else unknown.append(item)
+        if (block := _parse_block(item)) is not None:
+            known.append(block)
+        else:
+            unknown.append(item)
     meta = raw.get("_meta")
     return ToolResult(
         content=known,

@@ -49,9 +49,11 @@ class Image:
 
 @dataclass(frozen=True)
 class Reply:
-    """Attributes:
-    parts: Text and images in the tool's order. No text is empty, and a failure has no images.
-    data: The structured content, for the application.
+    """What a model is told of a call.
+
+    Attributes:
+        parts: Text and images in the tool's order. No text is empty, and a failure has no images.
+        data: The structured content, for the application.
     """
 
     parts: tuple[str | Image, ...]

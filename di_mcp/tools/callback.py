@@ -19,10 +19,12 @@ if TYPE_CHECKING:
 
 
 class _Described:
-    """Attributes:
-    name: The exposed name.
-    client_name: The client that offers the tool, or "local".
-    tool: The server's definition, unchanged.
+    """What a callback and its blocking twin both tell of a tool.
+
+    Attributes:
+        name: The exposed name.
+        client_name: The client that offers the tool, or "local".
+        tool: The server's definition, unchanged.
     """
 
     name: str

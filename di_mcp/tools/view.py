@@ -42,9 +42,11 @@ class Hidden(NamedTuple):
 
 @dataclass(eq=False)
 class View:
-    """Attributes:
-    absent: Describes the exact names in `include` that the server lacks.
-    withheld: Reports the tools that the lock file keeps back.
+    """A source's exposed and hidden tools.
+
+    Attributes:
+        absent: Describes the exact names in `include` that the server lacks.
+        withheld: Reports the tools that the lock file keeps back.
     """
 
     callbacks: list[ToolCallback] = field(default_factory=list)
@@ -81,7 +83,10 @@ def build_view(
         ):
             objections.append(objection)
             rule = f"lock: {objection}" if rules.lock.enforced else None
-        view.callbacks.append(callback) if rule is None else view.hidden.append(Hidden(callback, rule))
+        if rule is None:
+            view.callbacks.append(callback)
+        else:
+            view.hidden.append(Hidden(callback, rule))
     if rules.lock and objections:
         view.withheld = rules.lock.report(info.name, objections)
     if view.absent:

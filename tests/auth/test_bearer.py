@@ -132,7 +132,7 @@ async def test_a_provider_that_reads_the_context_never_renews_for_another_user(m
     client = make({"srv": {"url": server.url, "auth": {"provider": token}}}).clients()["srv"]
     await client.list_tools()
     refuse_together(server, 2, lambda sent: sent.endswith("-1"))
-    assert await asyncio.gather(call_as("ann"), call_as("bob")) == ["Bearer ann-2", "Bearer bob-2"]
+    assert await asyncio.gather(call_as("u1"), call_as("u2")) == ["Bearer u1-2", "Bearer u2-2"]
 
 
 def test_a_401_is_retried_once_without_reading_its_body(connect, web):

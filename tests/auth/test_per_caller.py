@@ -55,7 +55,7 @@ def test_a_missing_or_unsendable_value_is_an_error_before_anything_is_sent(make,
 
 def test_the_bearer_setting_takes_a_context_value(connect, web):
     client = connect({"url": web().url, "auth": {"bearer": "${context:token}"}})
-    assert client.call_tool("headers", context={"token": "ann"}).data["authorization"] == "Bearer ann"
+    assert client.call_tool("headers", context={"token": "u1"}).data["authorization"] == "Bearer u1"
 
 
 def test_cookies_are_kept_apart_while_connections_are_shared(make, web):
@@ -70,13 +70,12 @@ def test_cookies_are_kept_apart_while_connections_are_shared(make, web):
 
     server.intercept = set_cookie
     client = make(per_caller(server)).sync_clients()["srv"]
-    for user in ("ann", "bob"):
+    for user in ("u1", "u2"):
         client.list_prompts(context={"token": user})
     cookies = [
-        client.call_tool("headers", context={"token": user}).data.get("cookie")
-        for user in ("ann", "bob", "cy")
+        client.call_tool("headers", context={"token": user}).data.get("cookie") for user in ("u1", "u2", "u3")
     ]
-    assert cookies == ["id=ann", "id=bob", None]
+    assert cookies == ["id=u1", "id=u2", None]
     by_port = {}
     for exchange in server.exchanges:
         by_port.setdefault(exchange.client_address[1], set()).add(token_of(exchange))
@@ -87,16 +86,16 @@ def test_cookies_are_kept_apart_while_connections_are_shared(make, web):
 def test_the_least_recent_caller_is_evicted_with_its_session_stream_and_cache(make, web, era):
     server = web(era, results={"tools/list": own_tools})
     tools = make(per_caller(server, max_callers=2)).sync_tools()
-    for user in ("ann", "bob", "ann", "cy"):
+    for user in ("u1", "u2", "u1", "u3"):
         names(tools, context={"token": user})
 
     def streams():
         return sorted(token_of(each) for each in server.exchanges if getattr(each, "is_held", False))
 
-    server.wait_for(lambda: streams() == ["ann", "cy"] and len(server.sessions) <= 2)
-    assert "Bearer bob" not in [fields["authorization"] for fields in server.sessions.values()]
+    server.wait_for(lambda: streams() == ["u1", "u3"] and len(server.sessions) <= 2)
+    assert "Bearer u2" not in [fields["authorization"] for fields in server.sessions.values()]
     assert len(server.requests("tools/list")) == 3
-    assert "srv_only_bob" in names(tools, context={"token": "bob"})
+    assert "srv_only_u2" in names(tools, context={"token": "u2"})
     assert len(server.requests("tools/list")) == 4
 
 

@@ -452,3 +452,11 @@ def test_a_reply_counts_at_its_expanded_size(connect, web, kind, encoding, pack)
     with pytest.raises(di_mcp.LimitError, match="max_message_size"):
         client.call_tool("big", {"size": 2_000_000})
     assert len(client.call_tool("big", {"size": 900_000}).text) == 900_000
+
+
+@pytest.mark.parametrize(("era", "status"), [("modern", 202), ("legacy", 200), ("legacy", 204)])
+def test_an_empty_reply_fails_at_once(connect, web, era, status):
+    server = web(era)
+    on_calls(server, lambda exchange: exchange.respond(status))
+    with pytest.raises(di_mcp.ProtocolError, match=f"HTTP {status}"):
+        connect({"url": server.url}).call_tool("count")

@@ -143,10 +143,10 @@ def test_the_run_context_adds_to_the_tool_context(run, make):
     def sent(*args, **options):
         return json.loads(run(provider, [("srv_meta", {})], *args, **options).results[0])
 
-    with tool_context(user="ada"):
-        assert sent({"tenant": "a", "pool": threading.Lock()}) == {"tenant": "a", "user": "ada"}
-        assert sent(Deps("b"), context=vars) == {"tenant": "b", "user": "ada"}
-        assert sent(Deps("c")) == {"user": "ada"}
+    with tool_context(user="u1"):
+        assert sent({"tenant": "a", "pool": threading.Lock()}) == {"tenant": "a", "user": "u1"}
+        assert sent(Deps("b"), context=vars) == {"tenant": "b", "user": "u1"}
+        assert sent(Deps("c")) == {"user": "u1"}
     with pytest.raises(UsageError, match="not a mapping"):
         sent(Deps("d"), context=lambda deps: deps.tenant)
 

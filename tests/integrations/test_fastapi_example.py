@@ -31,11 +31,11 @@ async def test_concurrent_requests_each_carry_their_own_tenant(example):
     app, tenants = example.app, ["acme", "globex"] * 10
     async with app.router.lifespan_context(app), client_of(app) as http:
         responses = await asyncio.gather(
-            *(http.get("/greetings/Ada", headers={"X-API-Key": f"{tenant}-key"}) for tenant in tenants)
+            *(http.get("/greetings/world", headers={"X-API-Key": f"{tenant}-key"}) for tenant in tenants)
         )
-        assert (await http.get("/greetings/Ada", headers={"X-API-Key": "guess"})).status_code == 401
+        assert (await http.get("/greetings/world", headers={"X-API-Key": "guess"})).status_code == 401
     for tenant, response in zip(tenants, responses, strict=True):
-        assert "Ada" in response.json()
+        assert "world" in response.json()
         assert tenant in response.json()
 
 

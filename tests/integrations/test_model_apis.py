@@ -201,11 +201,11 @@ def test_the_models_mistakes_become_failed_results(provider):
 
 @pytest.mark.anyio
 async def test_context_arrives_also_from_sync_code_inside_a_loop(provider):
-    with tool_context(user="ada"):
+    with tool_context(user="u1"):
         [message] = SyncModelTools(provider, "openai").run(
             chat_response([("srv_meta", {})]), context={"t": 1}
         )
-    assert json.loads(message["content"]) == {"user": "ada", "t": 1}
+    assert json.loads(message["content"]) == {"user": "u1", "t": 1}
 
 
 def test_an_error_for_the_application_is_raised_after_the_other_calls(make, web):
@@ -241,4 +241,4 @@ def test_the_command_line_prints_the_definitions(definitions, api):
 
 
 def test_a_message_with_a_name_is_no_call(provider):
-    assert SyncModelTools(provider, "openai").run({"role": "assistant", "name": "ada", "content": None}) == []
+    assert SyncModelTools(provider, "openai").run({"role": "assistant", "name": "u1", "content": None}) == []

@@ -70,7 +70,7 @@ def gunicorn(port):
 
 def greeting(port):
     with suppress(httpx.ConnectError):
-        response = httpx.get(f"http://127.0.0.1:{port}/greetings/Ada", timeout=PATIENCE)
+        response = httpx.get(f"http://127.0.0.1:{port}/greetings/world", timeout=PATIENCE)
         return response.raise_for_status().json()["greeting"]
 
 
@@ -87,7 +87,7 @@ def send_tasks(redis_server):
     with Celery(broker=redis_server.url, backend=redis_server.url, set_as_current=False) as app:
 
         def send(*tenants):
-            sent = [app.send_task("tasks.greet", [tenant, "Ada"]) for tenant in tenants]
+            sent = [app.send_task("tasks.greet", [tenant, "world"]) for tenant in tenants]
             return [result.get(timeout=PATIENCE) for result in sent]
 
         yield send

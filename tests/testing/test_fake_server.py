@@ -101,7 +101,7 @@ def test_filters_names_converters_and_later_overrides_are_real(mcp_container, fa
     assert names(tools) == ["math_add"]
     tools.call("math_add", {"a": 1}, context={"tenant": "acme", "password": "kept"})
     with pytest.raises(ToolNotFoundError):
-        tools.call("math_greet", {"name": "Ada"})
+        tools.call("math_greet", {"name": "world"})
     assert fake.calls == [RecordedCall("add", {"a": 1}, {"tenant": "acme", "v": 1})]
 
 
@@ -198,11 +198,11 @@ def test_failures_on_demand(fake, tools):
         with pytest.raises(ToolError, match="Rate limited"):
             tools.call("srv_add", {"a": 1})
         with pytest.raises(ServerError) as raised:
-            tools.call("srv_greet", {"name": "Ada"})
+            tools.call("srv_greet", {"name": "world"})
         assert raised.value.code == -32000
     assert tools.call("srv_add", {"a": 1}).data == 2
     fake.recover()
-    assert tools.call("srv_greet", {"name": "Ada"}).text == "Hello, Ada"
+    assert tools.call("srv_greet", {"name": "world"}).text == "Hello, world"
 
 
 def test_a_hanging_call_times_out_or_goes_on_after_recover(fake, tools):
@@ -239,7 +239,7 @@ def test_a_crash_in_a_call_is_retried_only_where_the_config_says_so(make):
     fake.crash("greet", times=1)
     assert tools.call("srv_add", {"a": 1}).data == 2
     with pytest.raises(OutcomeUnknownError):
-        tools.call("srv_greet", {"name": "Ada"})
+        tools.call("srv_greet", {"name": "world"})
     assert [call.name for call in fake.calls] == ["add", "add", "greet"]
 
 

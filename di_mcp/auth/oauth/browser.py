@@ -13,8 +13,10 @@ from di_mcp.errors import AuthError, ConfigError
 
 
 class Browser:
-    """Attributes:
-    redirect_uri: Where it listens.
+    """The loopback address to which a login returns.
+
+    Attributes:
+        redirect_uri: Where it listens.
     """
 
     def __init__(self, redirect_uri: str, show: Callable[[str], object]) -> None:

@@ -16,9 +16,11 @@ _PUBLIC, _PRIVATE, _LOOPBACK, _LINK_LOCAL = range(len(_ZONES))
 
 
 class AddressGuard:
-    """Args:
-    server: The MCP server's URL.
-    configured: URLs from the settings, whose hosts may be in any zone.
+    """Checks the addresses that servers name.
+
+    Args:
+        server: The MCP server's URL.
+        configured: URLs from the settings, whose hosts may be in any zone.
     """
 
     def __init__(self, client: str, server: httpx.URL, configured: Iterable[str], allow_http: bool) -> None:

@@ -23,8 +23,10 @@ Form = dict[str, str]
 
 
 class GrantRefusedError(AuthError):
-    """Attributes:
-    code: OAuth's `error`, such as "invalid_grant".
+    """The token endpoint gave no token.
+
+    Attributes:
+        code: OAuth's `error`, such as "invalid_grant".
     """
 
     code: object = None

@@ -43,8 +43,10 @@ class Reply(NamedTuple):
 
 
 class OAuthWeb:
-    """Attributes:
-    server: The MCP server's URL, without login, query and fragment.
+    """Makes OAuth's own HTTP requests.
+
+    Attributes:
+        server: The MCP server's URL, without login, query and fragment.
     """
 
     def __init__(

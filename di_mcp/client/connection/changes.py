@@ -16,8 +16,10 @@ _SUBSCRIBE_TIMEOUT = 2.0
 
 
 class ChangeStream:
-    """Attributes:
-    was_open: Whether the server has ever granted it.
+    """Opens the stream, and opens it again whenever it ends.
+
+    Attributes:
+        was_open: Whether the server has ever granted it.
     """
 
     def __init__(

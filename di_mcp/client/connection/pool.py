@@ -8,6 +8,7 @@ from uuid import UUID
 
 from pydantic import SecretStr
 
+from di_mcp.client.connection.connection import Connection
 from di_mcp.client.connection.dialer import Dialer
 from di_mcp.client.connection.link import Link
 from di_mcp.client.connection.slots import Slots
@@ -73,13 +74,13 @@ class LinkPool:
         for link in old:
             self._retire(link)
 
-    def enrol(self, link: Link) -> None:
+    def enrol(self, link: Connection) -> None:
         """Note a link that is about to hold resources."""
         self.check_open()
         self._enrolled.add(link)
         self.runtime.closers.add(self.close_links)
 
-    def strike_off(self, link: Link) -> None:
+    def strike_off(self, link: Connection) -> None:
         self._enrolled.discard(link)
         if not self._enrolled:
             self.runtime.closers.discard(self.close_links)
@@ -160,5 +161,5 @@ class LinkPool:
     def _after_fork(self) -> None:
         self.tasks = TaskSet()
         self._lock = threading.Lock()
-        self._enrolled: set[Link] = set()
+        self._enrolled: set[Connection] = set()
         self._start_afresh()

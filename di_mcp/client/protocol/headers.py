@@ -75,9 +75,8 @@ def _encode(value: object) -> str:
         return "true" if value else "false"
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    text = (
-        str.__str__(value) if isinstance(value, str) else str(value)
-    )  # An enum member's value, not its name.
+    # Of an enum member, the value and not the name.
+    text = str.__str__(value) if isinstance(value, str) else str(value)
     looks_encoded = text.startswith("=?base64?") and text.endswith("?=")
     if text.isascii() and text.isprintable() and text == text.strip() and not looks_encoded:
         return text

@@ -41,9 +41,11 @@ def next_id() -> int:
 
 
 class Session(ABC):
-    """Attributes:
-    taps: Get every notification.
-    ended: Set when the session is lost or closed.
+    """Requests and notifications on one transport.
+
+    Attributes:
+        taps: Get every notification.
+        ended: Set when the session is lost or closed.
     """
 
     def __init__(self, scope: Scope, transport: Transport, version: str) -> None:

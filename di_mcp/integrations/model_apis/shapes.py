@@ -16,8 +16,10 @@ class Call(NamedTuple):
 
 
 class Shape(ABC):
-    """Attributes:
-    path: The members that lead from a whole response to its calls. A caller may start anywhere on it.
+    """How one model API writes tools, calls and results.
+
+    Attributes:
+        path: The members that lead from a whole response to its calls. A caller may start anywhere on it.
     """
 
     path: tuple[str, ...]

@@ -94,10 +94,8 @@ def _cut(result: ToolResult, limit: int) -> ToolResult:
             room = 0
         else:
             lost.append(f"one {getattr(block, 'type', 'unknown')} block")
-    data = result.structured_content
-    if (
-        data is not None and len(to_json(data).decode()) > limit
-    ):  # It repeats the text, so it is measured alone.
+    data = result.structured_content  # It repeats the text, so it is measured alone.
+    if data is not None and len(to_json(data).decode()) > limit:
         data = None
         lost.append("the structured content")
     if not lost:

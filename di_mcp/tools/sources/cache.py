@@ -73,9 +73,8 @@ class CacheEntry:
 
     async def _join(self) -> None:
         refresh = self._start()
-        await asyncio.wait(
-            [refresh]
-        )  # Not a plain await, which would pass one waiter's cancellation on to all.
+        # Not a plain await, which would pass one waiter's cancellation on to all.
+        await asyncio.wait([refresh])
         if refresh.cancelled():
             raise ClientClosedError("the client was closed while its tools were listed.", client=self._name)
 

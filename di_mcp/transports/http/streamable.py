@@ -2,19 +2,19 @@
 
 import asyncio
 import logging
-import re
 from collections.abc import Callable
 from contextlib import suppress
 
 import httpx
 
 from di_mcp.errors import ConnectError, HTTPStatusError, MCPError, OutcomeUnknownError, TransportError
-from di_mcp.redaction import Secrets, excerpt
+from di_mcp.redaction import Secrets
 from di_mcp.transports import wire
-from di_mcp.transports.base import OUTCOME_UNKNOWN, RETRY_ADVICE, ConnectionGoneError, Headers, Refusal
+from di_mcp.transports.base import OUTCOME_UNKNOWN, RETRY_ADVICE, Headers, Refusal
 from di_mcp.transports.http.base import EVENT_STREAM, HTTPTransport
 from di_mcp.transports.http.body import media_type
 from di_mcp.transports.http.endpoint import Endpoint
+from di_mcp.transports.http.lost_session import lost_session
 from di_mcp.transports.http.sse import Event, SSEParser
 from di_mcp.transports.wire import Message
 
@@ -26,24 +26,14 @@ _DRAIN_TIMEOUT = 1.0
 _DELETE_TIMEOUT = 2.0
 _RESUME_PAUSE = 0.2
 _RESUME_ATTEMPTS = 3
-# Many servers refuse an unknown session with 400 instead of 404, and only their words tell.
-# They must be the whole message: a tool's own failure may mention a session too, and has run.
-_NO_SUCH_SESSION = re.compile(
-    r"(bad request: )?("
-    r"(no valid|invalid|unknown|missing|expired)( or \w+)? session( id)?( provided)?"
-    r"|(mcp-)?session([ -]id)?( header)? (not found|expired|is required)"
-    r"|server not initialized|unsupported protocol version\b.*"
-    r")\.?",
-    re.IGNORECASE,
-)
-_GENERIC_CODES = (None, -32000, -32001, -32600)
-_UNSUPPORTED_VERSION = -32022
 
 
 class StreamableTransport(HTTPTransport):
-    """Attributes:
-    version: The agreed protocol version. None during the opening exchange.
-    resumable: Whether a broken stream is continued from its last event id.
+    """One session with a Streamable HTTP endpoint.
+
+    Attributes:
+        version: The agreed protocol version. None during the opening exchange.
+        resumable: Whether a broken stream is continued from its last event id.
     """
 
     is_duplex = False
@@ -147,7 +137,7 @@ class StreamableTransport(HTTPTransport):
             await self._read_reply_stream(response, reply)
         else:
             body = await self._read_body(response)
-            if not body and self._standalone_streams:
+            if response.status_code == 202 and not body and self._standalone_streams:
                 return  # Some servers accept a request, and answer it on the body-less stream.
             try:
                 messages = wire.decode(body)
@@ -235,38 +225,10 @@ class StreamableTransport(HTTPTransport):
         try:
             refusal = await super()._read_refusal(response)
         except HTTPStatusError as error:
-            if self._is_forgotten(response, None, error.reason.partition(": ")[2]):
-                raise self._forgotten(response, error.reason, None) from None
-            raise
-        words = str(refusal["error"].get("message"))
-        if self._is_forgotten(response, refusal["error"]["code"], words):
-            raise self._forgotten(response, words, refusal)
+            raise lost_session(self.client, self.version, response, error) or error from None
+        if (lost := lost_session(self.client, self.version, response, refusal)) is not None:
+            raise lost
         return refusal
-
-    def _is_forgotten(self, response: httpx.Response, code: object, words: str) -> bool:
-        """Tell whether a refusal is about what was agreed at the start, so that the request did not run."""
-        sent = response.request.headers
-        if self.version is None or sent.get("mcp-protocol-version") != self.version:
-            return False
-        if response.status_code == 404:
-            return "mcp-session-id" in sent and (
-                code in _GENERIC_CODES or bool(_NO_SUCH_SESSION.fullmatch(words))
-            )
-        return response.status_code == 400 and (
-            code == _UNSUPPORTED_VERSION
-            or (code in _GENERIC_CODES and _NO_SUCH_SESSION.fullmatch(words) is not None)
-        )
-
-    def _forgotten(
-        self, response: httpx.Response, words: str, refusal: Refusal | None
-    ) -> ConnectionGoneError:
-        error = ConnectionGoneError(
-            f"the server does not know the session (HTTP {response.status_code}: {excerpt(words)}).",
-            client=self.client,
-            fix="If the server has several replicas, route each session to one of them.",
-        )
-        error.refusal = refusal
-        return error
 
     def _keep_session(self, response: httpx.Response) -> None:
         if response.is_success:

@@ -1,6 +1,6 @@
 """A Celery worker. With a Redis running, in this folder: celery -A tasks worker
 
-celery -A tasks call tasks.greet --args '["acme", "Ada"]'
+celery -A tasks call tasks.greet --args '["acme", "world"]'
 """
 
 import os

@@ -1,6 +1,6 @@
 """A multi-tenant service. In this folder: uvicorn app:app
 
-curl -H 'X-API-Key: acme-key' localhost:8000/greetings/Ada
+curl -H 'X-API-Key: acme-key' localhost:8000/greetings/world
 """
 
 from collections.abc import AsyncIterator
