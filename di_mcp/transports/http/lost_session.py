@@ -25,7 +25,7 @@ _UNSUPPORTED_VERSION = -32022
 def lost_session(
     client: str, version: str | None, response: httpx.Response, refusal: Refusal | HTTPStatusError
 ) -> ConnectionGoneError | None:
-    """Return an error if the refusal is about what was agreed at the start, so that the request did not run."""
+    """Return an error if what was agreed at the start is refused, so that the request did not run."""
     sent = response.request.headers
     if version is None or sent.get("mcp-protocol-version") != version:
         return None
