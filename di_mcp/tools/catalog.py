@@ -1,6 +1,7 @@
 """Finds a provider's tools among its sources."""
 
 import functools
+import logging
 import weakref
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
@@ -24,6 +25,7 @@ from di_mcp.tools.snapshot import Snapshot
 from di_mcp.tools.sources.base import Fetched, Listing, Source
 from di_mcp.tools.view import Rules, View, build_view, check_unique
 
+logger = logging.getLogger("di_mcp.tools")
 _NO_TOOLS = View()
 
 
@@ -88,6 +90,8 @@ class Catalog:
                     else:
                         jobs[source.fetch(context, done.put, patient=patient)] = source
                 except (ClientClosedError, ContextError) as error:
+                    if isinstance(error, ContextError):
+                        logger.warning("Listing tools failed. %s", error, extra={"is_reported": True})
                     ready.append(Found(source, _NO_TOOLS, error))
             for found in ready:
                 yield found

@@ -2,9 +2,11 @@
 
 import gzip
 import json
+import socket
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 import di_mcp
@@ -460,3 +462,13 @@ def test_an_empty_reply_fails_at_once(connect, web, era, status):
     on_calls(server, lambda exchange: exchange.respond(status))
     with pytest.raises(di_mcp.ProtocolError, match=f"HTTP {status}"):
         connect({"url": server.url}).call_tool("count")
+
+
+def test_a_quiet_stream_is_probed_by_tcp(connect, web):
+    server = web()
+    connect({"url": server.url}).start()
+    ours = [
+        each for each in psutil.Process().net_connections() if each.raddr and each.raddr.port == server.port
+    ]
+    with socket.fromfd(ours[0].fd, socket.AF_INET, socket.SOCK_STREAM) as stream:
+        assert stream.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)

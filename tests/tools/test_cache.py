@@ -258,3 +258,10 @@ def test_one_callers_dropped_stream_makes_only_that_caller_list_again(make, web)
     ]
     with pytest.raises(di_mcp.ToolError, match="It went wrong"):  # A tenant's plain name is no secret.
         tools.call("srv_fail", context={"tenant": "other"})
+
+
+def test_a_lookup_with_no_caller_is_logged_and_kept(make, web, caplog):
+    server = web()
+    tools = make(per_caller(server)).sync_tools()
+    assert (names(tools), type(tools.failures["srv"]), server.exchanges) == ([], di_mcp.ContextError, [])
+    assert "needs the context value 'tenant'" in caplog.text

@@ -8,9 +8,11 @@ import base64
 import functools
 import ipaddress
 import os
+import socket
 import ssl
 import urllib.request
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import Any
 
 import aiohttp
@@ -23,6 +25,7 @@ from di_mcp.version import __version__
 
 # Below the 5 s of uvicorn and Node, so that a request does not race the server's closing.
 _KEEP_ALIVE = 4.0
+_TCP_PROBES = {"TCP_KEEPIDLE": 60, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 4}
 _NO_TIMEOUT = aiohttp.ClientTimeout(total=None)
 _NEVER_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ClientHttpProxyError, aiohttp.InvalidURL)
 
@@ -122,13 +125,25 @@ def new_http_client(settings: ClientSettings) -> httpx.AsyncClient:
 
 def _new_session() -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE),
+        connector=aiohttp.TCPConnector(
+            limit=0, keepalive_timeout=_KEEP_ALIVE, socket_factory=_probing_socket
+        ),
         cookie_jar=aiohttp.DummyCookieJar(),
         auto_decompress=False,
         skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
         read_bufsize=2**20,
         max_field_size=65_536,
     )
+
+
+def _probing_socket(address: tuple[Any, ...]) -> socket.socket:
+    """A change stream may be quiet for hours. Without probes, nobody would notice a gateway dropping it."""
+    opened = socket.socket(*address[:3])
+    opened.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option, value in _TCP_PROBES.items():
+        with suppress(AttributeError, OSError):  # Not every system has each of them.
+            opened.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
+    return opened
 
 
 @functools.lru_cache(maxsize=32)
