@@ -90,7 +90,10 @@ class _Workers(ThreadPoolExecutor):
                 except BaseException as error:
                     future.set_exception(error)
 
-        threading.Thread(target=work, name=self._thread_name_prefix, daemon=True).start()
+        try:
+            threading.Thread(target=work, name=self._thread_name_prefix, daemon=True).start()
+        except RuntimeError:  # Python 3.12.0 to 3.12.2 refuse a new thread too.
+            work()
         return future
 
 
