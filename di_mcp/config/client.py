@@ -1,6 +1,5 @@
 """The settings of one client."""
 
-import ipaddress
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -25,6 +24,7 @@ from di_mcp.config.fields import (
     Timeout,
     VariableName,
 )
+from di_mcp.config.loopback import is_loopback
 from di_mcp.config.problems import InvalidError
 from di_mcp.config.sections import MetaSettings, TelemetrySettings, TLSSettings, ToolSettings
 from di_mcp.config.text import Expanded, substitutions_in
@@ -217,7 +217,7 @@ class ClientSettings(ClientDefaults):
 
     def _check_plain_http(self) -> None:
         url = urlsplit(self.url or "")
-        if url.scheme != "http" or self.allow_insecure_http or _is_loopback(url.hostname or ""):
+        if url.scheme != "http" or self.allow_insecure_http or is_loopback(url.hostname or ""):
             return
         if (
             self.auth
@@ -230,10 +230,3 @@ class ClientSettings(ClientDefaults):
                 key="url",
                 fix="Use https, or set allow_insecure_http: true if you trust that network.",
             )
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.rstrip(".") == "localhost"

@@ -107,7 +107,7 @@ class Catalog:
         self._on_use()
         sources = self._candidates(name)
         if len(sources) == 1 and (listing := sources[0].cached(context)) is not None:
-            return (self._views.get(listing) or self._view(sources[0], listing)).by_name.get(name)
+            return self._view(sources[0], listing).by_name.get(name)
         return None
 
     async def find(self, name: str, context: CallContext) -> ToolCallback:
@@ -119,7 +119,7 @@ class Catalog:
         if matches:
             return matches[0]
         for source, _, failure in results:
-            if failure and (_is_required(source) or tuple(self._candidates(name)) == (source,)):
+            if failure and (_is_required(source) or self._candidates(name) == (source,)):
                 raise failure.copy()
         failed = [found.source.name for found in results if found.failure]
         client = sources[0].name if len(sources) == 1 else None
@@ -174,7 +174,7 @@ class Catalog:
                 listing = source.cached(context)
                 if listing is None:
                     return None
-                views.append(self._views.get(listing) or self._view(source, listing))
+                views.append(self._view(source, listing))
         except (ClientClosedError, ContextError):
             return None
         return views

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import httpx
 
+from di_mcp.config.loopback import is_loopback
 from di_mcp.errors import AuthError
 
 # From the outside in. Cloud metadata services are link-local.
@@ -61,13 +62,6 @@ class AddressGuard:
 
 def shown(url: httpx.URL | str) -> str:
     return str(httpx.URL(url).copy_with(userinfo=b"", query=None, fragment=None))
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.rstrip(".") == "localhost"
 
 
 async def _zones_of(host: str) -> set[int]:

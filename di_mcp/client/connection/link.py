@@ -55,7 +55,7 @@ class Link(Connection):
         self, what: str, timeout: float | None, operation: Callable[..., Awaitable[T]], *args: Any
     ) -> T:
         """Connect within `startup_timeout`, then run `operation(self, *args)` within `timeout`."""
-        self._users += 1
+        self.hold()
         try:
             if self.session is None:
                 await self.connect()

@@ -11,6 +11,7 @@ from di_mcp.transports.base import Headers
 from di_mcp.transports.wire import Message
 
 MAX_ROUNDS = 20
+_FINAL_STATUSES = ("completed", "failed", "cancelled")
 _STATE_ONLY_PAUSE = 0.05
 _POLL_INTERVAL = 0.5
 _SHORTEST_POLL_INTERVAL = 0.01
@@ -70,9 +71,7 @@ async def _await_task(link: Link, task: Message) -> Message:
     answered: set[str] = set()
     rounds = 0
     try:
-        while (status := task.get("status")) not in ("completed", "failed", "cancelled") and task.get(
-            "result"
-        ) is None:
+        while (status := task.get("status")) not in _FINAL_STATUSES and task.get("result") is None:
             asked = task.get("inputRequests") if status == "input_required" else None
             if isinstance(asked, dict) and (new := {key: asked[key] for key in asked if key not in answered}):
                 rounds += 1
