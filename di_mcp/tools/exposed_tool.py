@@ -24,7 +24,7 @@ from di_mcp.tools.call_lookup import CallLookup
 from di_mcp.tools.callback import ToolCallback
 from di_mcp.tools.overrides import completed, visible
 from di_mcp.tools.policies.interceptors import CallNext, Interceptor, ToolCall
-from di_mcp.tools.policies.meta import MetaConverter, forward_allowed
+from di_mcp.tools.policies.meta import MetaConverter, forward_allowed, forward_nothing
 from di_mcp.tools.sources.base import Run, ToolSource
 
 _QUOTED_CHARACTERS = 2000
@@ -80,35 +80,24 @@ class ExposedTool:
             live = await self._live(timeout, approved=approved)
             return await live.invoke(arguments, None, meta, timeout, on_progress, approved=approved)
         callback = self.callback
+        arguments = parse_arguments(arguments, callback.name, callback.client_name)
+        if self._goes_as_given and not self.pipeline.events.tool_called.receivers:
+            result = await self.run(self.original.name, arguments, meta, timeout, on_progress)
+            if result.is_error:
+                raise self._tool_error(result, current_context())
+            return result
         call = ToolCall(
             name=callback.name,
             client_name=callback.client_name,
             tool=callback.tool,
-            arguments=parse_arguments(arguments, callback.name, callback.client_name),
-            context={**ambient} if (ambient := current_context()) else {},
-            meta=dict(meta) if meta else {},
+            arguments=arguments,
+            context=dict(current_context()),
+            meta=dict(meta or {}),
             timeout=timeout,
             needs_approval=callback.needs_approval,
             approved=approved,
         )
-        started = time.perf_counter()
-        result = None
-        try:
-            if self.override is not None:  # Here too, so that policies see what will be sent.
-                call.arguments = self._completed(call, self.override)
-            if self.pipeline.interceptors or self._validation:
-                result = await self._intercepted(call, on_progress)
-            else:
-                result = await self.send(call, on_progress)
-            if result.is_error:
-                with self.source.masking(call.context):
-                    raise _tool_error(call, result)
-        except BaseException as error:
-            self._announce(call, result, error, started)
-            raise
-        if self.pipeline.events.tool_called.receivers:
-            self._announce(call, result, None, started)
-        return result
+        return await self._through_policies(call, on_progress)
 
     def shown(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """Return the arguments as they would be sent, without the hidden ones."""
@@ -120,12 +109,27 @@ class ExposedTool:
             self._check_approval(approved=call.approved)
         if self.override is not None:
             call.arguments = self._completed(call, self.override)
-        # Whatever the operator's converter would send, a tenant's server gets only what its settings forward.
-        convert = self.pipeline.meta_converter if self.info.tenant is None else forward_allowed
-        converted: Any = {} if self.info.settings is None else convert(self.info, call.tool, call.context)
+        converted: Any = self._meta_converter(self.info, call.tool, call.context)
         if type(converted) is not dict and inspect.isawaitable(converted):
             return self._send_once_converted(call, converted, on_progress)
         return self._send_with(call, converted, on_progress)
+
+    @cached_property
+    def _goes_as_given(self) -> bool:
+        """Whether no policy would see or change a call, which then needs no `ToolCall`."""
+        meta = self.info.settings.meta if self.info.settings else None
+        adds_meta = self._meta_converter not in (forward_allowed, forward_nothing) or (
+            meta is not None and (meta.forward or meta.static)
+        )
+        is_checked = self.pipeline.interceptors or self._validation or self.callback.needs_approval
+        return not (adds_meta or is_checked or self.override)
+
+    @cached_property
+    def _meta_converter(self) -> MetaConverter:
+        if self.info.settings is None:
+            return forward_nothing
+        # Whatever the operator's converter would send, a tenant's server gets only what its settings forward.
+        return self.pipeline.meta_converter if self.info.tenant is None else forward_allowed
 
     @cached_property
     def _validation(self) -> Interceptor | None:
@@ -137,6 +141,24 @@ class ExposedTool:
         return SchemaValidation(
             {name for name in arguments if arguments[name].is_hidden}, self.source.masking
         )
+
+    async def _through_policies(self, call: ToolCall, on_progress: ProgressCallback | None) -> ToolResult:
+        started = time.perf_counter()
+        result = None
+        try:
+            if self.override is not None:  # Here too, so that policies see what will be sent.
+                call.arguments = self._completed(call, self.override)
+            if self.pipeline.interceptors or self._validation:
+                result = await self._intercepted(call, on_progress)
+            else:
+                result = await self.send(call, on_progress)
+            if result.is_error:
+                raise self._tool_error(result, call.context)
+        except BaseException as error:
+            self._announce(call, result, error, started)
+            raise
+        self._announce(call, result, None, started)
+        return result
 
     async def _intercepted(self, call: ToolCall, on_progress: ProgressCallback | None) -> ToolResult:
         async def send(call: ToolCall) -> ToolResult:
@@ -189,7 +211,7 @@ class ExposedTool:
         settings, meta = self.info.settings, call.meta
         if settings is not None and (converted or settings.meta.static):
             meta = {**settings.meta.static, **(converted or {}), **meta}
-        return self.run(call, meta, on_progress)
+        return self.run(call.tool.name, call.arguments, meta, call.timeout, on_progress)
 
     async def _send_once_converted(
         self, call: ToolCall, converting: Awaitable[Any], on_progress: ProgressCallback | None
@@ -199,10 +221,20 @@ class ExposedTool:
     def _announce(
         self, call: ToolCall, result: ToolResult | None, error: BaseException | None, started: float
     ) -> None:
-        duration = time.perf_counter() - started
-        self.pipeline.events.tool_called.send(
-            call.client_name, call=call, result=result, error=error, duration=duration
-        )
+        signal, duration = self.pipeline.events.tool_called, time.perf_counter() - started
+        if signal.receivers:
+            signal.send(call.client_name, call=call, result=result, error=error, duration=duration)
+
+    def _tool_error(self, result: ToolResult, context: CallContext) -> ToolError:
+        with self.source.masking(context):
+            masked = redact(result.text)
+            text = masked or "it gave no reason."
+            quote = text if len(text) <= _QUOTED_CHARACTERS else text[:_QUOTED_CHARACTERS] + "..."
+            error = ToolError(
+                f"the tool {self.callback.name!r} failed: {quote}", result=result, client=self.source.name
+            )
+        error.masked_text = masked
+        return error
 
 
 async def _pass_through(interceptor: Interceptor, call_next: CallNext, call: ToolCall) -> ToolResult:
@@ -216,12 +248,3 @@ async def _pass_through(interceptor: Interceptor, call_next: CallNext, call: Too
             fix="End it with `return await call_next(call)`.",
         )
     return result
-
-
-def _tool_error(call: ToolCall, result: ToolResult) -> ToolError:
-    masked = redact(result.text)
-    text = masked or "it gave no reason."
-    quote = text if len(text) <= _QUOTED_CHARACTERS else text[:_QUOTED_CHARACTERS] + "..."
-    error = ToolError(f"the tool {call.name!r} failed: {quote}", result=result, client=call.client_name)
-    error.masked_text = masked
-    return error

@@ -14,10 +14,13 @@ from di_mcp.config import ClientSettings
 from di_mcp.context import CallContext
 from di_mcp.runtime import Job
 from di_mcp.tool_result import ToolResult
-from di_mcp.tools.policies.interceptors import ToolCall
 from di_mcp.tools.policies.names import NamePrefixGenerator
 
-Run = Callable[[ToolCall, Mapping[str, Any], ProgressCallback | None], Awaitable[ToolResult]]
+# Takes a tool's original name, its arguments, `_meta`, the timeout and the progress callback.
+Run = Callable[
+    [str, dict[str, Any], Mapping[str, Any] | None, float | None, ProgressCallback | None],
+    Awaitable[ToolResult],
+]
 
 
 class ToolSource(Protocol):
@@ -57,10 +60,9 @@ class ToolSource(Protocol):
     ) -> Job[Fetched]:
         """Refresh the listing. With `wait_for_retry`, wait even for a server that has been hanging."""
 
-    def call(
-        self, call: ToolCall, meta: Mapping[str, Any], on_progress: ProgressCallback | None
-    ) -> Awaitable[ToolResult]:
-        """Run the tool for the caller that the ambient context names."""
+    @property
+    def call(self) -> Run:
+        """Runs a tool for the caller that the ambient context names."""
 
     def masking(self, context: CallContext) -> AbstractContextManager[object]:
         """Mask, within the block, the secrets that it may quote to this caller."""

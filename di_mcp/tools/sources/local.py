@@ -26,7 +26,6 @@ from di_mcp.errors import ConfigError, DuplicateToolNameError, RequestTimeoutErr
 from di_mcp.redaction import SecretScope, redact
 from di_mcp.runtime import Job, OverdueError, Timeout, call_user, call_user_off_loop, within
 from di_mcp.tool_result import ToolResult
-from di_mcp.tools.policies.interceptors import ToolCall
 from di_mcp.tools.policies.names import NamePrefixGenerator, unprefixed_name
 
 logger = logging.getLogger("di_mcp.tools")
@@ -150,17 +149,20 @@ class LocalSource:
         return self._secrets.entered()
 
     async def call(
-        self, call: ToolCall, meta: Mapping[str, Any], on_progress: ProgressCallback | None
+        self,
+        name: str,
+        arguments: dict[str, Any],
+        meta: Mapping[str, Any] | None,
+        seconds: float | None,
+        on_progress: ProgressCallback | None,
     ) -> ToolResult:
-        timeout = Timeout(*seconds_left(_DEFAULT_TIMEOUT if call.timeout is None else call.timeout, LOCAL))
+        timeout = Timeout(*seconds_left(_DEFAULT_TIMEOUT if seconds is None else seconds, LOCAL))
         try:
-            with self.masking(call.context):
-                result: ToolResult = await within(
-                    timeout, call_user(self._tools[call.tool.name].run, call.arguments)
-                )
+            with self._secrets.entered():
+                result: ToolResult = await within(timeout, call_user(self._tools[name].run, arguments))
         except OverdueError:
             raise RequestTimeoutError(
-                f"the call of {call.name!r} timed out after {timeout.seconds:g} s. A sync function runs on.",
+                f"the call of {name!r} timed out after {timeout.seconds:g} s. A sync function runs on.",
                 client=LOCAL,
                 fix="If it needs longer, pass `timeout`.",
             ) from None

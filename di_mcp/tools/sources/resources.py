@@ -10,7 +10,6 @@ from di_mcp.client import MCPClient
 from di_mcp.client.progress import ProgressCallback
 from di_mcp.errors import ToolArgumentsError
 from di_mcp.tool_result import ToolResult
-from di_mcp.tools.policies.interceptors import ToolCall
 
 _PAGE = 200
 _SHOWN = {"uri", "uri_template", "name", "description", "mime_type"}
@@ -37,16 +36,21 @@ def resource_tools(client: str) -> list[types.Tool]:
 
 
 async def call_resource_tool(
-    client: MCPClient, call: ToolCall, meta: Mapping[str, Any], on_progress: ProgressCallback | None
+    client: MCPClient,
+    name: str,
+    arguments: dict[str, Any],
+    meta: Mapping[str, Any] | None,
+    timeout: float | None,
+    on_progress: ProgressCallback | None,
 ) -> ToolResult:
-    uri, offset = call.arguments.get("uri"), call.arguments.get("offset") or 0
-    if call.original_name == "read_resource" and isinstance(uri, str):
-        read = await client.read_resource(uri, timeout=call.timeout)
+    uri, offset = arguments.get("uri"), arguments.get("offset") or 0
+    if name == "read_resource" and isinstance(uri, str):
+        read = await client.read_resource(uri, timeout=timeout)
         return ToolResult(content=[types.EmbeddedResource(resource=each) for each in read.contents])
-    if call.original_name == "list_resources" and isinstance(offset, int) and offset >= 0:
+    if name == "list_resources" and isinstance(offset, int) and offset >= 0:
         items = [
-            *await client.list_resources(timeout=call.timeout),
-            *await client.list_resource_templates(timeout=call.timeout),
+            *await client.list_resources(timeout=timeout),
+            *await client.list_resource_templates(timeout=timeout),
         ]
         page = [
             each.model_dump(mode="json", by_alias=True, include=_SHOWN, exclude_none=True)
@@ -59,7 +63,7 @@ async def call_resource_tool(
             content=[types.TextContent(text=json.dumps(data, ensure_ascii=False))], structured_content=data
         )
     raise ToolArgumentsError(
-        f"the arguments of {call.name!r} do not fit its schema.",
+        f"the arguments of {name!r} do not fit its schema.",
         client=client.name,
         fix="Correct them and call again.",
     )

@@ -1,9 +1,8 @@
 """A client as a source of tools."""
 
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any
 
 from mcp_types import Tool
 
@@ -11,13 +10,10 @@ from di_mcp.client import MCPClient
 from di_mcp.client.connection.tool_cache import Fetched
 from di_mcp.client.handle import ClientHandle
 from di_mcp.client.operations.tools import Listing
-from di_mcp.client.progress import ProgressCallback
 from di_mcp.context import AmbientContext, CallContext
 from di_mcp.errors import ClientClosedError, ContextError
 from di_mcp.redaction import SecretScope
 from di_mcp.runtime import Job
-from di_mcp.tool_result import ToolResult
-from di_mcp.tools.policies.interceptors import ToolCall
 from di_mcp.tools.policies.names import NamePrefixGenerator, start_of_names
 from di_mcp.tools.sources.base import Run
 from di_mcp.tools.sources.resources import call_resource_tool, resource_tools
@@ -30,6 +26,7 @@ class ServerSource:
         self._entry = entry = client.entry
         self.client = client
         self.name = client.name
+        self.call = client.call_tool
         self.pool = entry.pool
         self.settings = entry.options.settings
         self.pinned = pinned if self.settings.lazy else None
@@ -91,11 +88,6 @@ class ServerSource:
 
         with AmbientContext(context):
             return self.client.runtime.submit(fetch, on_done=on_done)
-
-    def call(
-        self, call: ToolCall, meta: Mapping[str, Any], on_progress: ProgressCallback | None
-    ) -> Awaitable[ToolResult]:
-        return self.client.call_tool(call.tool.name, call.arguments, meta, call.timeout, on_progress)
 
     @contextmanager
     def masking(self, context: CallContext) -> Iterator[object]:
