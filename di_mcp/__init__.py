@@ -15,12 +15,16 @@ if TYPE_CHECKING:
 else:
 
     def _import_api() -> object:
-        # Importing makes many objects and no garbage, so collecting meanwhile would only add a tenth.
+        """Importing makes many objects and no garbage. Collecting them would add a fifth to a cold start."""
         was_collecting = gc.isenabled()
         gc.disable()
         try:
             return import_module("di_mcp.api")
         finally:
+            # What an application has frozen must stay so. Python 3.12 freezes a few hundred objects itself.
+            if gc.get_freeze_count() < 1000:
+                gc.freeze()
+                gc.unfreeze()  # All are now in the oldest generation, which is seldom collected.
             if was_collecting:
                 gc.enable()
 

@@ -1,12 +1,29 @@
-"""import-linter sees circles between siblings. This sees those through a package's own `__init__` too."""
-
+import subprocess
+import sys
 from graphlib import TopologicalSorter
 
 import grimp
+import pytest
 
 
 def test_no_module_is_in_an_import_circle():
+    """import-linter sees circles between siblings. This sees those through a package's own `__init__` too."""
     graph = grimp.build_graph("di_mcp", cache_dir=None)
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
     order = list(TopologicalSorter(imports).static_order())
     assert order.index("di_mcp.errors") < order.index("di_mcp.api")
+
+
+@pytest.mark.parametrize("setup", ["pass", "gc.disable()", "gc.freeze()"])
+def test_importing_leaves_the_garbage_collector_as_the_application_set_it(setup):
+    program = f"""
+import gc
+ours = []
+{setup}
+def state():
+    return gc.isenabled(), any(each is ours for each in gc.get_objects())
+before = state()
+from di_mcp import MCPContainer
+assert state() == before, (before, state())
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=60)
