@@ -12,9 +12,9 @@ from di_mcp.config import MCPSettings, ToolsetSettings, credential_keys
 from di_mcp.container.policies import Policies
 from di_mcp.events import MCPEvents
 from di_mcp.runtime import Runtime
-from di_mcp.tools.exposed_tool import Pipeline
 from di_mcp.tools.exposure import ExposureRules
 from di_mcp.tools.handle import ToolPolicies
+from di_mcp.tools.pipeline import Pipeline
 from di_mcp.tools.search.meaning import Embedder, Embeddings
 from di_mcp.tools.sources.local import LOCAL, local_sources
 from di_mcp.tools.tenants.clients import Tenancy

@@ -80,7 +80,7 @@ class ToolCallback(_Described):
         name: str,
         client_name: str,
         tool: Tool,
-        find: Callable[[str, str, CallContext, float | None], Awaitable[Invocable]],
+        find: Callable[[str, CallContext, float | None, str], Awaitable[Invocable]],
         *,
         needs_approval: bool = False,
     ) -> None:
@@ -102,7 +102,7 @@ class ToolCallback(_Described):
     ) -> ToolResult:
         """Call the tool. The arguments and errors are those of `ToolCallbackProvider.call`."""
         timeout = timeout and shared(timeout)
-        current = await self._find(self.client_name, self.tool.name, current_context(context), timeout)
+        current = await self._find(self.tool.name, current_context(context), timeout, self.client_name)
         return await current.invoke(arguments, context, meta, timeout, on_progress, approved=approved)
 
 

@@ -2,7 +2,7 @@
 
 import inspect
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -15,32 +15,26 @@ from di_mcp.client.connection.tool_cache import Fetched
 from di_mcp.client.progress import ProgressCallback
 from di_mcp.config import ToolOverride
 from di_mcp.context import AmbientContext, CallContext, current_context
-from di_mcp.errors import ApprovalRequiredError, ToolError, UsageError
-from di_mcp.events import MCPEvents
+from di_mcp.errors import ApprovalRequiredError, ToolError
 from di_mcp.redaction import redact
 from di_mcp.runtime import Channel, Job, call_user
 from di_mcp.tool_result import ToolResult
 from di_mcp.tools.call_lookup import CallLookup
 from di_mcp.tools.callback import ToolCallback
 from di_mcp.tools.overrides import completed, visible
-from di_mcp.tools.policies.interceptors import CallNext, Interceptor, ToolCall
+from di_mcp.tools.pipeline import Pipeline
+from di_mcp.tools.policies.interceptors import Interceptor, ToolCall
 from di_mcp.tools.policies.meta import MetaConverter, forward_allowed, forward_nothing
 from di_mcp.tools.sources.base import Run, ToolSource
 
 _QUOTED_CHARACTERS = 2000
 
 
-@dataclass(frozen=True)
-class Pipeline:
-    interceptors: Sequence[Interceptor]
-    meta_converter: MetaConverter
-    events: MCPEvents
+# Takes a tool's original name, the context, the call's timeout and the client.
+FindOriginal = Callable[[str, CallContext, float | None, str], Awaitable["ExposedTool"]]
 
 
-FindOriginal = Callable[[str, str, CallContext, float | None], Awaitable["ExposedTool"]]
-
-
-@dataclass(eq=False)
+@dataclass(eq=False, kw_only=True)
 class ExposedTool:
     """One tool of one source.
 
@@ -149,32 +143,24 @@ class ExposedTool:
             if self.override is not None:  # Here too, so that policies see what will be sent.
                 call.arguments = self._completed(call, self.override)
             if self.pipeline.interceptors or self._validation:
-                result = await self._intercepted(call, on_progress)
+                send = partial(self._send_intercepted, on_progress)
+                result = await self.pipeline.intercept(call, self._validation, send)
             else:
                 result = await self.send(call, on_progress)
             if result.is_error:
                 raise self._tool_error(result, call.context)
         except BaseException as error:
-            self._announce(call, result, error, started)
+            self.pipeline.announce(call, result, error, started)
             raise
-        self._announce(call, result, None, started)
+        self.pipeline.announce(call, result, None, started)
         return result
 
-    async def _intercepted(self, call: ToolCall, on_progress: ProgressCallback | None) -> ToolResult:
-        async def send(call: ToolCall) -> ToolResult:
-            tool = self
-            with AmbientContext(call.context):  # An interceptor may have changed it.
-                if self.source.is_outdated:  # The newest rules decide.
-                    tool = await self.find(self.source.name, self.original.name, call.context, call.timeout)
-                return await tool.send(call, on_progress)
-
-        step: CallNext = send
-        if self._validation:  # Innermost, so that it sees the arguments that are really sent.
-            step = partial(_pass_through, self._validation, step)
-        for interceptor in reversed(self.pipeline.interceptors):
-            step = partial(_pass_through, interceptor, step)
-        result: ToolResult = await (call_user(step, call) if self.pipeline.interceptors else step(call))
-        return result
+    async def _send_intercepted(self, on_progress: ProgressCallback | None, call: ToolCall) -> ToolResult:
+        tool = self
+        with AmbientContext(call.context):  # An interceptor may have changed it.
+            if self.source.is_outdated:  # The newest rules decide.
+                tool = await self.find(self.original.name, call.context, call.timeout, self.source.name)
+            return await tool.send(call, on_progress)
 
     def _completed(self, call: ToolCall, override: ToolOverride) -> dict[str, Any]:
         return completed(call.arguments, self.original, override, call.context, call.client_name)
@@ -194,7 +180,7 @@ class ExposedTool:
             job.cancel()
         if failure:
             raise failure.copy()
-        tool = await self.find(self.source.name, self.original.name, current_context(), None)
+        tool = await self.find(self.original.name, current_context(), None, self.source.name)
         return replace(tool, is_pinned=False)
 
     def _check_approval(self, *, approved: bool) -> None:
@@ -218,13 +204,6 @@ class ExposedTool:
     ) -> ToolResult:
         return await self._send_with(call, await call_user(lambda: converting), on_progress)
 
-    def _announce(
-        self, call: ToolCall, result: ToolResult | None, error: BaseException | None, started: float
-    ) -> None:
-        signal, duration = self.pipeline.events.tool_called, time.perf_counter() - started
-        if signal.receivers:
-            signal.send(call.client_name, call=call, result=result, error=error, duration=duration)
-
     def _tool_error(self, result: ToolResult, context: CallContext) -> ToolError:
         with self.source.masking(context):
             masked = redact(result.text)
@@ -235,16 +214,3 @@ class ExposedTool:
             )
         error.masked_text = masked
         return error
-
-
-async def _pass_through(interceptor: Interceptor, call_next: CallNext, call: ToolCall) -> ToolResult:
-    with AmbientContext(call.context):
-        outcome: Any = interceptor(call, call_next)
-        result = await outcome if inspect.isawaitable(outcome) else outcome
-    if not isinstance(result, ToolResult):
-        raise UsageError(
-            f"the interceptor {interceptor!r} returned {type(result).__name__}, not a ToolResult.",
-            client=call.client_name,
-            fix="End it with `return await call_next(call)`.",
-        )
-    return result

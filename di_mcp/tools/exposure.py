@@ -18,8 +18,9 @@ from di_mcp.globs import matcher
 from di_mcp.redaction import excerpt
 from di_mcp.tools.absent import absent_names
 from di_mcp.tools.callback import ToolCallback
-from di_mcp.tools.exposed_tool import ExposedTool, FindOriginal, Pipeline
+from di_mcp.tools.exposed_tool import ExposedTool, FindOriginal
 from di_mcp.tools.overrides import lacking_arguments, offered
+from di_mcp.tools.pipeline import Pipeline
 from di_mcp.tools.policies.filters import CallerFilter, ToolFilter, allow_all, hiding_rule
 from di_mcp.tools.policies.names import NamePrefixGenerator, prefixed_name, unprefixed_name
 from di_mcp.tools.sources.base import ToolSource
@@ -123,24 +124,23 @@ def expose(
         if is_held and lock and (objection := lock.objection(info.name, original)):
             objections.append(objection)
             rule = f"lock: {objection}" if lock.enforced else None
-        if rule is None:
-            is_pinned = listing is source.pinned
-            tools.append(
-                ExposedTool(
-                    source,
-                    info,
-                    original,
-                    callback,
-                    pipeline,
-                    find,
-                    run or source.call,
-                    override,
-                    is_pinned,
-                    run is not None,
-                )
-            )
-        else:
+        if rule is not None:
             hidden.append(Hidden(callback, rule))
+            continue
+        tools.append(
+            ExposedTool(
+                source=source,
+                info=info,
+                original=original,
+                callback=callback,
+                pipeline=pipeline,
+                find=find,
+                run=run or source.call,
+                override=override,
+                is_pinned=listing is source.pinned,
+                is_added=run is not None,
+            )
+        )
     withheld = lock.report(info.name, objections) if lock and objections else None
     # The lock file lacks the tools that are hidden, so only a live list shows what the server lacks.
     absent = (

@@ -21,9 +21,10 @@ from di_mcp.runtime import Runtime
 from di_mcp.tools.call_lookup import CallLookup
 from di_mcp.tools.callback import ToolCallback
 from di_mcp.tools.discovery import Discovery, Found
-from di_mcp.tools.exposed_tool import ExposedTool, Pipeline
+from di_mcp.tools.exposed_tool import ExposedTool
 from di_mcp.tools.exposure import ExposureRules
 from di_mcp.tools.index import ToolIndex
+from di_mcp.tools.pipeline import Pipeline
 from di_mcp.tools.search.meaning import Embeddings
 from di_mcp.tools.search.meta_tools import CALL, SEARCH, MetaTools, inner_call
 from di_mcp.tools.search.ranking import Ranking
@@ -94,11 +95,6 @@ class ProviderHandle:
                 return self.index(must_be_open=False)  # Another reload may have come in between.
         return index
 
-    async def look_up(self, lookup: Callable[[ToolIndex], Awaitable[T]]) -> T:
-        while True:
-            with suppress(_OutdatedError):
-                return await lookup(self.index())
-
     @property
     def events(self) -> set[MCPEvents]:
         """The provider's signals, and those of any client that has others."""
@@ -112,7 +108,7 @@ class ProviderHandle:
     async def tools(self, context: CallContext) -> ToolList:
         """Return all that this caller may use."""
         tools = self.index().cached_tools(context)
-        return await self.look_up(lambda index: index.tools(context)) if tools is None else tools
+        return await self._on_current_index(lambda index: index.tools(context)) if tools is None else tools
 
     async def offered_by_search(self, always: tuple[str, ...], context: CallContext) -> ToolList:
         ours = self.meta_tools.callbacks
@@ -140,26 +136,18 @@ class ProviderHandle:
             callback = (await self.find(name, current_context(context), timeout)).callback
         return callback, parse_arguments(arguments, callback.name, callback.client_name)
 
-    async def find(self, name: str, context: CallContext, timeout: float | None = None) -> ExposedTool:
-        """Return the tool of that exposed name, for a call with that timeout."""
-        index = self.index()
-        return index.cached_tool(name, context) or await self._find_in_time(
-            name,
-            CallLookup(partial(index.candidates, name, context), context, timeout),
-            lambda index: index.find(name, context),
-            [each.by_name for each in index.at_hand(index.candidates(name, context), context)],
-        )
-
-    async def find_original(
-        self, client: str, name: str, context: CallContext, timeout: float | None = None
+    async def find(
+        self, name: str, context: CallContext, timeout: float | None = None, client: str | None = None
     ) -> ExposedTool:
+        """Return the tool for a call with that timeout: by its exposed name, or a `client`'s by its own."""
         index = self.index()
-        return index.cached_original(client, name, context) or await self._find_in_time(
-            name,
-            CallLookup(partial(index.named, client, context), context, timeout),
-            lambda index: index.find_original(client, name, context),
-            [each.by_original_name for each in index.at_hand(index.named(client, context), context)],
-        )
+        if tool := index.cached_tool(name, client, context):
+            return tool
+        lookup = CallLookup(partial(index.candidates, name, client, context), context, timeout)
+        ask = partial(self._ask_for, name, client, context)
+        if tool := index.at_hand(name, client, context):
+            return await lookup.wait_briefly(ask, tool, tool.source)
+        return await lookup.wait(name, ask)
 
     async def discover(self, context: CallContext) -> AsyncGenerator[Found, None]:
         """Yield each source's tools as they arrive, once, also if a reload comes in between."""
@@ -204,17 +192,15 @@ class ProviderHandle:
         if self._workers is not None:
             self._workers.tell_of_release(selection)
 
-    def _find_in_time(
-        self,
-        name: str,
-        lookup: CallLookup,
-        find: Callable[[ToolIndex], Awaitable[ExposedTool]],
-        at_hand: list[Mapping[str, ExposedTool]],
-    ) -> Awaitable[ExposedTool]:
-        known = [tools[name] for tools in at_hand if name in tools]
-        if len(known) == 1:
-            return lookup.wait_briefly(partial(self.look_up, find), known[0], known[0].source)
-        return lookup.wait(name, partial(self.look_up, find))
+    async def _on_current_index(self, lookup: Callable[[ToolIndex], Awaitable[T]]) -> T:
+        while True:
+            with suppress(_OutdatedError):
+                return await lookup(self.index())
+
+    def _ask_for(self, name: str, client: str | None, context: CallContext) -> Awaitable[ExposedTool]:
+        if client is None:
+            return self._on_current_index(lambda index: index.find(name, context))
+        return self._on_current_index(lambda index: index.find_original(client, name, context))
 
     async def _search_for_model(
         self, query: str, context: CallContext, timeout: float | None
@@ -246,7 +232,7 @@ class ProviderHandle:
         index = ToolIndex(
             [source for source in sources if chosen is None or source.name in chosen],
             rules,
-            Discovery(rules, policies.pipeline, self.find_original, self._restart_if_outdated),
+            Discovery(rules, policies.pipeline, self.find, self._restart_if_outdated),
             policies.tenants if chosen is None else None,
             Ranking(policies.embeddings),
         )

@@ -28,7 +28,7 @@ class ToolIndex:
         tenants: TenantDirectory | None,
         ranking: Ranking,
     ) -> None:
-        self.own = SourceGroup(sources, rules.name_prefix_generator, 16_384)
+        self.own = SourceGroup(sources, rules.name_prefix_generator, names_kept=16_384)
         self.tenants = tenants
         self.ranking = ranking
         self.search = rules.toolset.search if rules.toolset else None
@@ -47,38 +47,37 @@ class ToolIndex:
             parts.append(exposed)
         return self._join(parts)
 
-    def cached_tool(self, name: str, context: CallContext) -> ExposedTool | None:
-        """The fast path of a call: one source can have the name, and its listing is fresh."""
-        sources = self.candidates(name, context)
-        exposed = self._discovery.cached(sources[0], context) if len(sources) == 1 else None
-        tool = exposed.by_name.get(name) if exposed else None
-        return tool if tool is None or self._rules.caller_filter is None else self._if_allowed(tool, context)
+    def cached_tool(self, name: str, client: str | None, context: CallContext) -> ExposedTool | None:
+        """The fast path of a call: one source can have the tool, and its listing is fresh.
 
-    def cached_original(self, client: str, name: str, context: CallContext) -> ExposedTool | None:
-        sources = self.named(client, context)
+        Here and below, `name` is the exposed name, or with a `client` the original one.
+        """
+        sources = self.own.candidates(name, client) or self.candidates(name, client, context)
         exposed = self._discovery.cached(sources[0], context) if len(sources) == 1 else None
-        tool = exposed.by_original_name.get(name) if exposed else None
-        return tool and self._if_allowed(tool, context)
+        if exposed is None:
+            return None
+        tool = (exposed.by_name if client is None else exposed.by_original_name).get(name)
+        caller_filter = self._rules.caller_filter
+        if tool is None or caller_filter is None or not refused_to(context, [tool], caller_filter):
+            return tool
+        return None
 
-    def candidates(self, name: str, context: CallContext) -> Sequence[ToolSource]:
-        """Return the sources that can have this exposed name, as far as that is known without waiting."""
-        sources = self.own.candidates(name)
+    def candidates(self, name: str, client: str | None, context: CallContext) -> Sequence[ToolSource]:
+        """Return the sources that can have the tool, as far as that is known without waiting."""
+        sources = self.own.candidates(name, client)
         if not sources and self.tenants and (theirs := self.tenants.fresh(context)):
-            return theirs.sources.candidates(name)
+            return theirs.sources.candidates(name, client)
         return sources
 
-    def named(self, client: str, context: CallContext) -> Sequence[ToolSource]:
-        """Likewise, those that are called so."""
-        sources = self.own.by_name.get(client, [])
-        if not sources and self.tenants and (theirs := self.tenants.fresh(context)):
-            return theirs.sources.by_name.get(client, [])
-        return sources
-
-    def at_hand(self, sources: Sequence[ToolSource], context: CallContext) -> list[ExposedTools]:
-        """Return the listings that a call may rely on without waiting. An enforced lock allows no old one."""
+    def at_hand(self, name: str, client: str | None, context: CallContext) -> ExposedTool | None:
+        """Return the tool as it was last listed, if a call may rely on that. An enforced lock forbids it."""
+        sources = self.candidates(name, client, context)
         if self._rules.lock and self._rules.lock.enforced:
             sources = [source for source in sources if self._discovery.cached(source, context)]
-        return [self._discovery.found(source, source.last(context), context).exposed for source in sources]
+        listed = [self._discovery.found(source, source.last(context), context).exposed for source in sources]
+        tables = [each.by_name if client is None else each.by_original_name for each in listed]
+        matches = [tools[name] for tools in tables if name in tools]
+        return matches[0] if len(matches) == 1 else None
 
     async def tools(self, context: CallContext) -> ToolList:
         """Return every source's tools, in their order, or raise the failure of a required one."""
@@ -106,11 +105,11 @@ class ToolIndex:
 
     async def find(self, name: str, context: CallContext) -> ExposedTool:
         """Return the tool of that exposed name. Only the servers that can have it are asked."""
-        results = await self._ask(self.own.candidates(name), context)
+        results = await self._ask(self.own.candidates(name, None), context)
         theirs = NO_CLIENTS
         if not any(name in found.exposed.by_name for found in results):
             theirs = await self._tenants_clients(context)
-            results += await self._ask(theirs.sources.candidates(name), context)
+            results += await self._ask(theirs.sources.candidates(name, None), context)
         is_candidate = bool(results)
         # With no candidate all are asked, so that the error can suggest a name.
         results = self._settled(results or await self._ask([*self.own.all, *theirs.sources.all], context))
@@ -127,10 +126,10 @@ class ToolIndex:
 
     async def find_original(self, client: str, original_name: str, context: CallContext) -> ExposedTool:
         """Return the tool that one client knows by that name, whatever it is exposed as."""
-        sources = self.own.by_name.get(client)
-        if sources is None:
+        sources = self.own.candidates(original_name, client)
+        if not sources:
             theirs = await self._tenants_clients(context)
-            sources = theirs.sources.by_name.get(client, [])
+            sources = theirs.sources.candidates(original_name, client)
             if client in theirs.failures:
                 raise theirs.failures[client].copy()
         results = await self._ask(sources, context)
@@ -168,10 +167,6 @@ class ToolIndex:
         if not (results and results[-1].source.is_tenants):
             return results
         return list(without_taken_names(results, self._rules.name_prefix_generator))
-
-    def _if_allowed(self, tool: ExposedTool, context: CallContext) -> ExposedTool | None:
-        caller_filter = self._rules.caller_filter
-        return None if caller_filter is not None and refused_to(context, [tool], caller_filter) else tool
 
     def _join(self, parts: list[ExposedTools]) -> ToolList:
         joined, callbacks = self._joined

@@ -15,9 +15,9 @@ from di_mcp.events import MCPEvents
 from di_mcp.redaction import EVERY_SETTING
 from di_mcp.tool_result import ToolResult
 from di_mcp.tools.callback import ToolCallback
-from di_mcp.tools.exposed_tool import Pipeline
 from di_mcp.tools.exposure import ExposureRules, check_unique
 from di_mcp.tools.handle import ProviderHandle, ToolPolicies, client_handle
+from di_mcp.tools.pipeline import Pipeline
 from di_mcp.tools.policies.filters import CallerFilter, ToolFilter, allow_all
 from di_mcp.tools.policies.interceptors import Interceptor
 from di_mcp.tools.policies.meta import MetaConverter, forward_allowed
@@ -118,7 +118,7 @@ class ToolCallbackProvider:
         Raises:
             ToolNotFoundError: There is no such tool, or a rule hides it.
         """
-        return (await self.handle.find_original(client, original_name, current_context(context))).callback
+        return (await self.handle.find(original_name, current_context(context), client=client)).callback
 
     async def stream_tool_callbacks(
         self, *, context: CallContext | None = None
@@ -167,7 +167,7 @@ class ToolCallbackProvider:
         index, whole = self.handle.index(), current_context(context)
         timeout = timeout and shared(timeout)
         tool = self.handle.meta_tools.by_name.get(name) if index.search else None
-        tool = tool or index.cached_tool(name, whole) or await self.handle.find(name, whole, timeout)
+        tool = tool or index.cached_tool(name, None, whole) or await self.handle.find(name, whole, timeout)
         return await tool.invoke(arguments, context, meta, timeout, on_progress, approved=approved)
 
     async def search(

@@ -35,7 +35,7 @@ class MetaTools:
             tool.name: ToolCallback(tool.name, CLIENT, tool, self._find) for tool in _definitions()
         }
 
-    async def _find(self, client: str, name: str, context: CallContext, timeout: float | None) -> Invocable:
+    async def _find(self, name: str, context: CallContext, timeout: float | None, client: str) -> Invocable:
         return self.by_name[name]
 
 

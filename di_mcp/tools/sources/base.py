@@ -69,15 +69,24 @@ class ToolSource(Protocol):
 
 
 class SourceGroup:
-    """The operator's sources, or one tenant's, and which of them can have a name."""
+    """The operator's sources, or one tenant's.
+
+    Attributes:
+        candidates: Gives those that can have a tool, by its exposed name or by its client and original name.
+    """
 
     def __init__(
         self, sources: Sequence[ToolSource], generator: NamePrefixGenerator, names_kept: int
     ) -> None:
-        self.all = sources
-        self.candidates = functools.lru_cache(names_kept)(
-            lambda name: tuple(source for source in sources if source.may_expose(name, generator))
-        )
-        self.by_name: dict[str, list[ToolSource]] = {}  # A client may be called "local" too.
+        by_name: dict[str, list[ToolSource]] = {}  # A client may be called "local" too.
         for source in sources:
-            self.by_name.setdefault(source.name, []).append(source)
+            by_name.setdefault(source.name, []).append(source)
+
+        def candidates(name: str, client: str | None) -> Sequence[ToolSource]:
+            if client is None:
+                return [source for source in sources if source.may_expose(name, generator)]
+            return by_name.get(client, ())
+
+        self.all = sources
+        self.by_name = by_name
+        self.candidates = functools.lru_cache(names_kept)(candidates)

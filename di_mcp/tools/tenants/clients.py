@@ -58,7 +58,7 @@ class TenantClients:
     failures: Mapping[str, MCPError]
 
 
-NO_CLIENTS = TenantClients(SourceGroup((), prefixed_name, 0), {})
+NO_CLIENTS = TenantClients(SourceGroup((), prefixed_name, names_kept=0), {})
 
 
 class CachedTenant:
@@ -154,7 +154,7 @@ class CachedTenant:
         self.current, self._answer, self._built_with = ClientSet(entries, frozenset()), answer, tenancy
         handles = (ClientHandle(entry, factory.runtime, factory.events, self) for entry in entries.values())
         self.clients = TenantClients(
-            SourceGroup(list(map(ServerSource, handles)), tenancy.generator, 256), failures
+            SourceGroup(list(map(ServerSource, handles)), tenancy.generator, names_kept=256), failures
         )
         retire_left_over(old, self.current)
 
