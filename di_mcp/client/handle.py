@@ -103,7 +103,7 @@ class ClientHandle:
 
         def on_loop() -> Awaitable[T]:
             connection = self.connection()
-            return connection.with_deadline(what, timeout, work, connection)
+            return connection.with_deadline(timeout, work, connection)
 
         timeout = RequestTimeout(what, seconds, self.open_entry(), self.runtime)
         return self.runtime.run_on_loop(on_loop, limit=timeout)
@@ -162,9 +162,7 @@ class ClientHandle:
         self, params: Message, retry: tuple[str, ...], timeout: RequestTimeout, report: Deliver | None
     ) -> Awaitable[ToolResult]:
         connection = self.connection()
-        return connection.with_deadline(
-            timeout.what, timeout, connection.call_tool, params, retry, timeout.seconds, report
-        )
+        return connection.with_deadline(timeout, connection.call_tool, params, retry, timeout.seconds, report)
 
     async def _wait_for_pools(self) -> None:
         for pool in self.entry.history.pools:

@@ -11,15 +11,14 @@ from di_mcp.runtime import Runtime, Timeout
 class RequestTimeout(Timeout):
     """With no `seconds`, it is the client's `timeout`."""
 
-    __slots__ = ("_entry", "_runtime", "what")
+    __slots__ = ("_entry", "_runtime")
 
     def __init__(self, what: str, seconds: float | None, entry: ClientEntry, runtime: Runtime) -> None:
         if seconds is None:
             seconds = left = entry.options.settings.timeout
         else:
             seconds, left = seconds_left(seconds, entry.name)
-        Timeout.__init__(self, seconds, left)
-        self.what = what
+        Timeout.__init__(self, what, seconds, left)
         self._entry = entry
         self._runtime = runtime
 
@@ -29,4 +28,4 @@ class RequestTimeout(Timeout):
         is_starting = not (self.is_paused or any(each.server.session for each in entry.pool.connections))
         if time.monotonic() < self.due + (longest_start(entry.options.settings) if is_starting else 0):
             return None
-        return blocked(entry.name, self.what, self, self._runtime.where_is_loop())
+        return blocked(entry.name, self, self._runtime.where_is_loop())

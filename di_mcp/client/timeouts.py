@@ -1,10 +1,16 @@
 """What a `timeout` covers, and what is said when it expires."""
 
+from typing import TypeVar
+
 from di_mcp.config import ClientSettings
 from di_mcp.errors import RequestTimeoutError, UsageError
 from di_mcp.runtime import Timeout, descriptors
-from di_mcp.runtime.overdue import GRACE
 
+T = TypeVar("T")
+
+# A step of a call gets this long, however little is left of the call's timeout.
+SHORTEST_STEP = 0.25
+_LONGEST_WAIT_FOR_LISTING = 1.0
 _OUTCOME = "If it was sent, the outcome is unknown: it may have run."
 
 
@@ -18,23 +24,23 @@ class CallTimeout(float):
     spent = 0.0
 
 
-def call_timeout(seconds: object, client: str | None = None) -> CallTimeout:
-    if isinstance(seconds, CallTimeout):
-        return seconds
-    if isinstance(seconds, (int, float)) and seconds >= 0:
+def shared(seconds: T) -> T | CallTimeout:
+    """Return a timeout that the steps of one call can share. A wrong one is left to the step that uses it."""
+    if isinstance(seconds, (int, float)) and seconds >= 0 and not isinstance(seconds, CallTimeout):
         return CallTimeout(seconds)
+    return seconds
+
+
+def call_timeout(seconds: object, client: str | None = None) -> CallTimeout:
+    if isinstance(timeout := shared(seconds), CallTimeout):
+        return timeout
     raise UsageError(f"the timeout {seconds!r} is no number of seconds.", client=client)
 
 
 def seconds_left(given: object, client: str) -> tuple[float, float]:
-    """Return a caller's timeout, and what is left of it. A call that is sent at all gets a moment."""
+    """Return a caller's timeout, and what is left of it."""
     whole = call_timeout(given, client)
-    return float(whole), max(whole - whole.spent, min(whole, GRACE))
-
-
-def shared(seconds: float | None) -> float | None:
-    """Return a timeout that the steps of one call can share. A wrong one is left to the step that uses it."""
-    return call_timeout(seconds) if isinstance(seconds, (int, float)) and seconds >= 0 else seconds
+    return float(whole), max(whole - whole.spent, min(whole, SHORTEST_STEP))
 
 
 def longest_start(settings: ClientSettings) -> float:
@@ -42,12 +48,12 @@ def longest_start(settings: ClientSettings) -> float:
     return 2 * settings.startup_timeout + 2
 
 
-def patience(seconds: float) -> float:
+def listing_wait(seconds: float) -> float:
     """Return how long a call with that timeout waits for a new listing, if the old one has its tool."""
-    return min(1.0, seconds / 2)
+    return min(_LONGEST_WAIT_FOR_LISTING, seconds / 2)
 
 
-def timed_out(client: str, what: str, timeout: Timeout, *, awaits_login: bool) -> RequestTimeoutError:
+def timed_out(client: str, timeout: Timeout, *, awaits_login: bool) -> RequestTimeoutError:
     if timeout.is_paused:
         when, key = "waiting for a person's answer", "`elicitation_timeout` in the config"
     else:
@@ -56,15 +62,15 @@ def timed_out(client: str, what: str, timeout: Timeout, *, awaits_login: bool) -
     if awaits_login:
         when, fix = f"{when}, while a login was pending,", f"Finish the login, and try again. {fix}"
     return RequestTimeoutError(
-        f"{what} timed out {when} and was cancelled. {_OUTCOME}",
+        f"{timeout.what} timed out {when} and was cancelled. {_OUTCOME}",
         client=client,
         fix=fix,
     )
 
 
-def blocked(client: str, what: str, timeout: Timeout, stack: str) -> RequestTimeoutError:
+def blocked(client: str, timeout: Timeout, stack: str) -> RequestTimeoutError:
     return RequestTimeoutError(
-        f"{what} timed out after {timeout.seconds:g} s and was cancelled. {_OUTCOME}\n"
+        f"{timeout.what} timed out after {timeout.seconds:g} s and was cancelled. {_OUTCOME}\n"
         f"di-mcp's I/O thread is held up:{stack}",
         client=client,
         fix="Log handlers, signal receivers and httpx hooks run on that thread, and must not block.",

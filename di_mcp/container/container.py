@@ -74,17 +74,17 @@ class MCPContainer(containers.DeclarativeContainer):
     _reloader = Singleton(
         Reloader, settings.provider, _policies.provider, _policies_changed, _runtime, events
     )
-    _deployed = Singleton(with_services, _reloader, _runtime, events)
+    _parts = Singleton(with_services, _reloader, _runtime, events)
 
-    clients: Singleton[Mapping[str, MCPClient]] = Singleton(handles.clients, _deployed)
-    sync_clients: Singleton[Mapping[str, SyncMCPClient]] = Singleton(handles.sync_clients, clients, _deployed)
-    tools: Singleton[ToolCallbackProvider] = Singleton(handles.tools, clients, _deployed)
+    clients: Singleton[Mapping[str, MCPClient]] = Singleton(handles.clients, _parts)
+    sync_clients: Singleton[Mapping[str, SyncMCPClient]] = Singleton(handles.sync_clients, clients, _parts)
+    tools: Singleton[ToolCallbackProvider] = Singleton(handles.tools, clients, _parts)
     sync_tools: Singleton[SyncToolCallbackProvider] = Singleton(SyncToolCallbackProvider, tools)
-    toolsets: Singleton[Mapping[str, ToolCallbackProvider]] = Singleton(handles.toolsets, clients, _deployed)
+    toolsets: Singleton[Mapping[str, ToolCallbackProvider]] = Singleton(handles.toolsets, clients, _parts)
     sync_toolsets: Singleton[Mapping[str, SyncToolCallbackProvider]] = Singleton(
         handles.sync_toolsets, toolsets
     )
-    logins: Singleton[Logins] = Singleton(handles.logins, clients, _deployed)
+    logins: Singleton[Logins] = Singleton(handles.logins, clients, _parts)
     sync_logins: Singleton[SyncLogins] = Singleton(SyncLogins, logins)
 
     _startup = providers.Resource(start_required, clients, _lifetime)

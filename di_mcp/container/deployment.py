@@ -120,17 +120,15 @@ def token_storage(settings: MCPSettings) -> TokenStorage:
 def _tenancy(settings: MCPSettings, policies: Policies, factory: EntryFactory) -> Tenancy | None:
     if policies.tenant_clients is None:
         return None
-    for_strangers = replace(factory, handlers=replace(policies.handlers, roots=None, sampling=None))
+    for_tenants = replace(factory, handlers=replace(policies.handlers, roots=None, sampling=None))
     reserved = frozenset([*settings.clients, LOCAL, "tenant_clients"])
-    return Tenancy(policies.tenant_clients, for_strangers, policies.name_prefix_generator, reserved)
+    return Tenancy(policies.tenant_clients, for_tenants, policies.name_prefix_generator, reserved)
 
 
 def _from_lock_file(settings: MCPSettings) -> tuple["LockGuard | None", dict[str, Listing | None]]:
     """Return what holds servers to it, and the lazy clients' listings."""
-    lazy, mode = (
-        [name for name, own in settings.clients.items() if own.lazy and own.enabled],
-        settings.lock.mode,
-    )
+    lazy = [name for name, own in settings.clients.items() if own.lazy and own.enabled]
+    mode = settings.lock.mode
     if mode == "off" and not lazy:
         return None, {}
     from di_mcp.tools.lock.guard import LockGuard, load_lock, pinned_listing

@@ -10,7 +10,7 @@ from di_mcp.tools.handle import OtherWorkers
 
 
 @dataclass(frozen=True)
-class Deployed:
+class ContainerParts:
     """What the injected objects need of their container."""
 
     reloader: Reloader
@@ -19,9 +19,9 @@ class Deployed:
     workers: OtherWorkers | None
 
 
-def with_services(reloader: Reloader, runtime: Runtime, events: MCPEvents) -> Deployed:
+def with_services(reloader: Reloader, runtime: Runtime, events: MCPEvents) -> ContainerParts:
     """The services start with the runtime's loop, and not here."""
-    settings, bus = reloader.current.settings, None
+    settings, relay = reloader.current.settings, None
     services: list[Work] = []
     if settings.watch:
         from di_mcp.container.watcher import Watcher
@@ -31,7 +31,7 @@ def with_services(reloader: Reloader, runtime: Runtime, events: MCPEvents) -> De
         from di_mcp.container.bus import Bus
         from di_mcp.container.relay import Relay
 
-        bus = Relay(Bus(settings.redis_url.get_secret_value()), reloader, runtime, events)
-        services.append(bus.listen)
+        relay = Relay(Bus(settings.redis_url.get_secret_value()), reloader, runtime, events)
+        services.append(relay.listen)
     runtime.set_services(services)
-    return Deployed(reloader, runtime, events, bus)
+    return ContainerParts(reloader, runtime, events, relay)

@@ -22,12 +22,18 @@ class Deadline(Protocol):
 
 
 class Timeout:
-    """A timeout that has begun to run, and whose clock can be stopped. Any thread may read it."""
+    """A timeout that has begun to run, and whose clock can be stopped. Any thread may read it.
 
-    __slots__ = ("_left", "_pauses", "due", "seconds")
+    Args:
+        what: Names the work, for the error.
+        left: How many of its `seconds` earlier steps have not used.
+    """
+
+    __slots__ = ("_left", "_pauses", "due", "seconds", "what")
     _left: float
 
-    def __init__(self, seconds: float, left: float) -> None:
+    def __init__(self, what: str, seconds: float, left: float) -> None:
+        self.what = what
         self.seconds = seconds
         self.due = time.monotonic() + left
         self._pauses = 0

@@ -10,7 +10,7 @@ from types import FrameType, MethodType
 from typing import Protocol
 
 # How long a fork waits for other threads, which may in turn be waiting for the one that forks.
-_PATIENCE = 5.0
+_LONGEST_WAIT = 5.0
 _POLL_INTERVAL = 0.005
 
 
@@ -39,7 +39,7 @@ def keep_forever(inherited: object) -> None:
 
 
 def _before() -> None:
-    deadline, asked = time.monotonic() + _PATIENCE, set[Pausable]()
+    deadline, asked = time.monotonic() + _LONGEST_WAIT, set[Pausable]()
     resumed = _forking.resumed = threading.Event()
     while time.monotonic() < deadline:
         if threads := paused_for_forks - asked:

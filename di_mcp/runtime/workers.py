@@ -13,6 +13,7 @@ from di_mcp.runtime.executor import DaemonExecutor, outcome_of
 from di_mcp.runtime.fork import after_fork
 
 T = TypeVar("T")
+_Queue = deque[tuple[Future[Any], Callable[[], Any]]]
 
 MAX_THREADS_EACH = 256
 MAX_THREADS = 4096
@@ -42,7 +43,7 @@ class _Workers:
             old, self._executor = self._executor, _new_executor()
         old.shutdown(wait=True)
 
-    def _work_for(self, key: object, queue: "_Queue") -> None:
+    def _work_for(self, key: object, queue: _Queue) -> None:
         while True:
             with self._lock:
                 if not queue:
@@ -58,9 +59,6 @@ class _Workers:
         self._executor = _new_executor()
         self._waiting: dict[object, _Queue] = {}
         self._running: Counter[object] = Counter()
-
-
-_Queue = deque[tuple[Future[Any], Callable[[], Any]]]
 
 
 def _new_executor() -> DaemonExecutor:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from di_mcp.client.connection.connection import Connection
-from di_mcp.client.timeouts import call_timeout, longest_start, patience
+from di_mcp.client.timeouts import SHORTEST_STEP, call_timeout, listing_wait, longest_start
 from di_mcp.context import CallContext
 from di_mcp.errors import ContextError, RequestTimeoutError
 from di_mcp.runtime import OverdueError, within
@@ -56,10 +56,10 @@ class CallLookup:
     async def wait_briefly(self, lookup: Callable[[], Awaitable[T]], at_hand: T, source: ToolSource) -> T:
         """Likewise, but if that is slow, what the source listed earlier will do."""
         self._timed = lambda: [source]
-        seconds = patience(self._whole_timeout())
+        seconds = listing_wait(self._whole_timeout())
         if any(each and each.tools.is_slower_than(seconds) for _, each in self._connections(self._sources())):
             return at_hand
-        self._seconds = max(seconds, GRACE)
+        self._seconds = max(seconds, SHORTEST_STEP)
         with suppress(OverdueError):
             return await self._run(lookup)
         return at_hand

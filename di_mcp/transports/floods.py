@@ -77,7 +77,7 @@ class Dropped:
 
     def add(self, count: int = 1) -> None:
         self._last = time.monotonic()
-        if count and not self._count:
+        if not self._count:
             self._first = self._last
             self._check_later()
         self._count += count

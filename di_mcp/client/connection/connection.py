@@ -20,7 +20,7 @@ from di_mcp.client.results import parse_tool_result
 from di_mcp.client.sessions.capacity import Capacity
 from di_mcp.client.sessions.factory import SessionFactory
 from di_mcp.client.sessions.reconnector import Reconnector
-from di_mcp.client.timeouts import longest_start, patience, timed_out
+from di_mcp.client.timeouts import longest_start, timed_out
 from di_mcp.context import CallContext
 from di_mcp.errors import RequestTimeoutError, ServerError
 from di_mcp.globs import matcher
@@ -106,9 +106,7 @@ class Connection:
             self._listeners -= 1
             self._after_use()
 
-    async def with_deadline(
-        self, what: str, timeout: Timeout, work: Callable[[*Args], Awaitable[T]], *args: *Args
-    ) -> T:
+    async def with_deadline(self, timeout: Timeout, work: Callable[[*Args], Awaitable[T]], *args: *Args) -> T:
         """Connect within `startup_timeout`, then do the work within `timeout`. It is in use meanwhile."""
         self._users += 1
         try:
@@ -123,7 +121,7 @@ class Connection:
                 result = await work(*args)
             except BaseException as error:
                 if self._deadlines.stop(timeout, watched) and isinstance(error, asyncio.CancelledError):
-                    raise self._timed_out(what, timeout) from None
+                    raise self._timed_out(timeout) from None
                 raise
             self._deadlines.stop(timeout, watched)
             return result
@@ -140,14 +138,13 @@ class Connection:
             await slots.wait()
         try:
             session = server.session or await server.connect()
-            listing = (
-                await self.tools.for_call(params["name"], patience(seconds))
-                if session.mirrors_arguments or session.has_task_tools
-                else None
-            )
+            sent, headers = params, None
+            if session.mirrors_arguments or session.has_task_tools:
+                listing = await self.tools.for_call(params["name"], seconds)
+                if listing is not None and listing.needs:
+                    sent, headers = listing.fit(params)
             state = self._state  # A repeat would run in another session, without the state.
             repeatable = bool(retry) and state is None and matcher(retry)(params["name"])
-            sent, headers = listing.fit(params) if listing and listing.needs else (params, None)
             try:
                 result = await request(
                     server, "tools/call", sent, headers, on_progress, repeatable=repeatable, state=state
@@ -209,14 +206,14 @@ class Connection:
         self.tools.close()
         await self.server.close()
 
-    def _timed_out(self, what: str, timeout: Timeout) -> RequestTimeoutError:
+    def _timed_out(self, timeout: Timeout) -> RequestTimeoutError:
         if self.server.session is not None:
             self.server.session.note_timeout()
-        return timed_out(self.server.client, what, timeout, awaits_login=self.server.awaits_login)
+        return timed_out(self.server.client, timeout, awaits_login=self.server.awaits_login)
 
     def _list_tools(self) -> Awaitable[Listing]:
         seconds = self._options().settings.timeout
-        return self.with_deadline("tools/list", Timeout(seconds, seconds), self.tools.list_now)
+        return self.with_deadline(Timeout("tools/list", seconds, seconds), self.tools.list_now)
 
     def _after_use(self) -> None:
         if self._users:

@@ -101,18 +101,14 @@ class ConnectionPool:
         """Retire the connections of these callers, who have no more use for their state."""
         if selection.clients is not None and self.spec.name not in selection.clients:
             return
-        for key in [
-            key
-            for key in {**self._by_caller, **self._lost_states}
-            if self.callers.is_selected(key, selection)
-        ]:
+        known = {**self._by_caller, **self._lost_states}
+        for key in [key for key in known if self.callers.is_selected(key, selection)]:
             self._lost_states.pop(key, None)
             if key in self._by_caller:
                 self._retire(key, loses_state=False)
         if selection.digests.keys() <= ({self.spec.tenant.key} if self.spec.tenant else set()):
-            self._factory = (
-                None  # All are released, as by a logout, which no token that they shared outlives.
-            )
+            # All are released, as by a logout, which no token that they shared may outlive.
+            self._factory = None
 
     def close_now(self) -> None:
         """Close the connections, whatever they are doing. The next caller gets a new one."""

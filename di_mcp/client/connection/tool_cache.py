@@ -12,6 +12,7 @@ from mcp_types import Tool
 from di_mcp.client.operations.tools import Listing, list_tools
 from di_mcp.client.protocol.owner import SessionOwner
 from di_mcp.client.sessions.reconnector import Reconnector
+from di_mcp.client.timeouts import listing_wait
 from di_mcp.context import CallContext, current_context
 from di_mcp.errors import HTTPStatusError, LoginRequiredError, MCPError, ServerError
 from di_mcp.redaction import excerpt
@@ -103,21 +104,20 @@ class ToolCache:
         elif self.fresh(context) is None:
             await self._join()
         await self._catch_up(wanted)
-        if self.failure is None and not self._cached.suits(
-            context
-        ):  # It joined a refresh under another token.
-            return await self._attempt()
+        if self.failure is None and not self._cached.suits(context):
+            return await self._attempt()  # It joined a refresh under another token.
         return self.last(context)
 
-    async def for_call(self, tool: str, patience: float) -> Listing | None:
+    async def for_call(self, tool: str, timeout: float) -> Listing | None:
         """List again after a change, since the definition says how to call. An old one beats none."""
         if self._stamp() not in (self._cached.stamp, self._tried_for_calls):
+            seconds = listing_wait(timeout)
             if self._refresh.is_running and self._has(tool):
-                await self._refresh.wait(max(0, self._refresh_started + patience - time.monotonic()))
+                await self._refresh.wait(max(0, self._refresh_started + seconds - time.monotonic()))
                 return self._cached.listing
             async with self._listing_for_calls:
                 if (wanted := self._stamp()) not in (self._cached.stamp, self._tried_for_calls):
-                    await self._list_for(tool, patience)
+                    await self._list_for(tool, seconds)
                     self._tried_for_calls = wanted
         return self._cached.listing
 
@@ -156,15 +156,14 @@ class ToolCache:
         listing = self._cached.listing
         return listing is not None and any(each.name == tool for each in listing.tools)
 
-    async def _list_for(self, tool: str, patience: float) -> None:
+    async def _list_for(self, tool: str, seconds: float) -> None:
         is_known = self._has(tool)
         try:
-            async with asyncio.timeout(patience if is_known else None):
+            async with asyncio.timeout(seconds if is_known else None):
                 await self.list_now()
         except (MCPError, TimeoutError) as error:
-            if not (
-                is_known or isinstance(error, ServerError | HTTPStatusError)
-            ):  # The call may work all the same.
+            call_may_work = is_known or isinstance(error, ServerError | HTTPStatusError)
+            if not call_may_work:
                 raise
 
     async def _catch_up(self, wanted: int) -> None:

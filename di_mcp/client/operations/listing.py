@@ -43,9 +43,9 @@ async def list_all(server: Reconnector, method: str) -> Pages:
     ttls = []
     cursors: set[str] = set()
     params: dict[str, Any] = {}
-    is_strangers = server.spec.tenant is not None
-    max_pages, max_items = (MAX_TENANT_PAGES, MAX_TENANT_ITEMS) if is_strangers else (MAX_PAGES, MAX_ITEMS)
-    max_size = server.spec.settings.max_message_size * (1 if is_strangers else MAX_SIZE_IN_MESSAGES)
+    is_tenants = server.spec.tenant is not None
+    max_pages, max_items = (MAX_TENANT_PAGES, MAX_TENANT_ITEMS) if is_tenants else (MAX_PAGES, MAX_ITEMS)
+    max_size = server.spec.settings.max_message_size * (1 if is_tenants else MAX_SIZE_IN_MESSAGES)
     size, is_private = 0, False
     while len(cursors) < max_pages:
         page = await _fetch(server, method, params)

@@ -4,8 +4,9 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextvars import Context, copy_context
+from typing import Any
 
 from di_mcp.client.protocol.notifications import is_update_of
 from di_mcp.client.protocol.owner import SessionOwner
@@ -63,17 +64,11 @@ class LegacySession(Session):
         except (HTTPStatusError, ServerError) as error:
             logger.warning("Going on after a refusal during the handshake: %s", error)
 
-    async def request(
+    def request(
         self, method: str, params: Message, headers: Headers = None, on_progress: Deliver | None = None
-    ) -> Message:
-        if not self.owner.spec.capabilities:
-            return await super().request(method, params, headers, on_progress)
-        key = object()
-        self._callers[key] = copy_context()
-        try:
-            return await super().request(method, params, headers, on_progress)
-        finally:
-            del self._callers[key]
+    ) -> Coroutine[Any, Any, Message]:
+        send = self._request_with_caller if self.owner.spec.capabilities else super().request
+        return send(method, params, headers, on_progress)
 
     def prepare_request(self, method: str, params: Message) -> tuple[Message, dict[str, str] | None]:
         return params, None
@@ -128,6 +123,17 @@ class LegacySession(Session):
     async def close(self) -> None:
         self._dropped.report()
         await super().close()
+
+    async def _request_with_caller(
+        self, method: str, params: Message, headers: Headers, on_progress: Deliver | None
+    ) -> Message:
+        """The server may ask something back, and the handler is to see this caller's context."""
+        key = object()
+        self._callers[key] = copy_context()
+        try:
+            return await super().request(method, params, headers, on_progress)
+        finally:
+            del self._callers[key]
 
     def _on_request(self, request: Message) -> None:
         key = repr(request["id"])

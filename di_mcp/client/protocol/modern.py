@@ -17,7 +17,10 @@ logger = logging.getLogger("di_mcp.client")
 MODERN_VERSION = "2026-07-28"
 UNSUPPORTED_VERSION = -32022
 _PREFIX = "io.modelcontextprotocol/"
+_TASKS = _PREFIX + "tasks"
 SKILLS = _PREFIX + "skills"
+# Only these declare the extension. A server may offer fewer tools to a client that says it loads skills.
+_SKILLS_METHODS = frozenset({"skills/list", "skills/get"})
 
 
 class ModernSession(Session):
@@ -26,11 +29,7 @@ class ModernSession(Session):
     def __init__(self, owner: SessionOwner, transport: Transport) -> None:
         super().__init__(owner, transport, MODERN_VERSION)
         self.mirrors_arguments = self.http is not None
-        self._meta = self._declaring(_PREFIX + "tasks")
-        # Only on these requests. A server may offer fewer tools to a client that says it loads skills.
-        self._meta_by_method = dict.fromkeys(
-            ("skills/list", "skills/get"), self._declaring(_PREFIX + "tasks", SKILLS)
-        )
+        self._meta = self._declaring(_TASKS)
 
     async def discover(self) -> list[str]:
         """Return the versions that the server speaks. If ours is among them, the session is ready."""
@@ -50,7 +49,7 @@ class ModernSession(Session):
         return versions
 
     def prepare_request(self, method: str, params: Message) -> tuple[Message, dict[str, str] | None]:
-        meta = self._meta_by_method.get(method, self._meta)
+        meta = self._declaring(_TASKS, SKILLS) if method in _SKILLS_METHODS else self._meta
         if level := self.log_level():
             meta = {**meta, _PREFIX + "logLevel": level}
         if "_meta" in params:

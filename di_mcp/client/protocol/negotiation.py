@@ -30,7 +30,7 @@ PROBE_TIMEOUT = 5.0
 _MAY_BE_OLD_SSE = (400, 404, 405)
 
 
-class Dial(Protocol):
+class OpenTransport(Protocol):
     """Opens a new transport. Its owner closes those that end up unused."""
 
     def __call__(self, *, old_sse: bool) -> Awaitable[Transport]: ...
@@ -43,14 +43,14 @@ class Negotiator:
         skip_probe: Whether the server took a probe badly, and is to be spared the next one.
     """
 
-    def __init__(self, owner: SessionOwner, dial: Dial, *, skip_probe: bool) -> None:
+    def __init__(self, owner: SessionOwner, open_transport: OpenTransport, *, skip_probe: bool) -> None:
         self.skip_probe = skip_probe
         self._owner = owner
-        self._dial = dial
+        self._open_transport = open_transport
 
     async def open(self) -> Session:
         settings = self._owner.spec.settings
-        transport = await self._dial(old_sse=settings.transport == "sse")
+        transport = await self._open_transport(old_sse=settings.transport == "sse")
         if settings.protocol == MODERN_VERSION:
             return await self._modern(transport)
         if settings.protocol != "auto":
@@ -117,7 +117,7 @@ class Negotiator:
                 if transport.is_alive:
                     raise
         self.skip_probe = True  # The probe may be what ended the process.
-        return await self._legacy_unless_refused(await self._dial(old_sse=False), version)
+        return await self._legacy_unless_refused(await self._open_transport(old_sse=False), version)
 
     async def _legacy_unless_refused(self, transport: Transport, version: str) -> Session:
         try:
@@ -148,7 +148,7 @@ class Negotiator:
             if transport.is_duplex or not _suggests_old_sse(refusal):
                 raise
             try:
-                stream = await asyncio.wait_for(self._dial(old_sse=True), PROBE_TIMEOUT)
+                stream = await asyncio.wait_for(self._open_transport(old_sse=True), PROBE_TIMEOUT)
             except (HTTPStatusError, ConnectError, TimeoutError):
                 raise refusal from None
             session = LegacySession(self._owner, stream, version)

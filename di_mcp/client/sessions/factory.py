@@ -27,12 +27,15 @@ class SessionFactory:
         name, seconds = self._spec.name, owner.options().settings.startup_timeout
         tried: list[Transport] = []
 
-        async def dial(*, old_sse: bool) -> Transport:
+        async def open_transport(*, old_sse: bool) -> Transport:
             tried.append(self._transports.create(caller, old_sse=old_sse))
             await tried[-1].open()
             return tried[-1]
 
-        negotiator, deadline = Negotiator(owner, dial, skip_probe=self._skip_probe), asyncio.timeout(seconds)
+        negotiator, deadline = (
+            Negotiator(owner, open_transport, skip_probe=self._skip_probe),
+            asyncio.timeout(seconds),
+        )
         try:
             async with deadline:
                 session = await negotiator.open()

@@ -79,7 +79,7 @@ class Reconnector:
         self._checking: SingleFlight[None] = SingleFlight(self.client, "it was connecting", self._tasks)
         self._capacities = capacities
         self._join = join
-        self._rooms: list[asyncio.Semaphore] = []
+        self._acquired: list[Capacity] = []
         self._disconnecting: asyncio.Task[None] | None = None
         self._is_closed = False
         self._parked: Session | None = None
@@ -189,8 +189,8 @@ class Reconnector:
             await self._cleanup.wait()
             await self._factory.release(self._caller)
         finally:
-            while self._rooms:
-                self._rooms.pop().release()
+            while self._acquired:
+                self._acquired.pop().release()
         if current is not None:
             self._owner.events.disconnected.send(self.client, error=None)
 
@@ -198,19 +198,9 @@ class Reconnector:
         seconds = self._owner.options().settings.startup_timeout
         for capacity in self._capacities:
             self._join(capacity)  # In turn, so that waiting at a narrow bound takes nothing from a wider.
-            if capacity.room is None or capacity.room in self._rooms:
-                continue
-            try:
-                async with asyncio.timeout(seconds):
-                    await capacity.room.acquire()
-            except TimeoutError:
-                raise ConnectError(
-                    f"all {capacity.size} connections that {capacity.key} allows "
-                    f"stayed busy for {seconds:g} s.",
-                    client=self.client,
-                    fix=f"Raise {capacity.key}.",
-                ) from None
-            self._rooms.append(capacity.room)
+            if capacity not in self._acquired:
+                await capacity.acquire(self.client, seconds)
+                self._acquired.append(capacity)
 
     async def _open(self, *, in_background: bool) -> Session:
         try:

@@ -156,13 +156,14 @@ class LocalSource:
         seconds: float | None,
         on_progress: ProgressCallback | None,
     ) -> ToolResult:
-        timeout = Timeout(*seconds_left(_DEFAULT_TIMEOUT if seconds is None else seconds, LOCAL))
+        whole, left = seconds_left(_DEFAULT_TIMEOUT if seconds is None else seconds, LOCAL)
+        timeout = Timeout(f"the call of {name!r}", whole, left)
         try:
             with self._secrets.entered():
                 result: ToolResult = await within(timeout, call_user(self._tools[name].run, arguments))
         except OverdueError:
             raise RequestTimeoutError(
-                f"the call of {name!r} timed out after {timeout.seconds:g} s. A sync function runs on.",
+                f"{timeout.what} timed out after {whole:g} s. A sync function runs on.",
                 client=LOCAL,
                 fix="If it needs longer, pass `timeout`.",
             ) from None
