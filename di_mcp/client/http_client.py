@@ -10,13 +10,13 @@ if TYPE_CHECKING:
 
 def default_http_client(settings: ClientSettings) -> "httpx.AsyncClient":
     """Return the client that di-mcp uses by default. Add hooks or an `auth` to it as you like."""
-    from di_mcp.transports.http.network import new_http_client
+    from di_mcp.transports.http.client import new_http_client
 
     return new_http_client(settings)
 
 
 def default_http_transport(settings: ClientSettings) -> "httpx.AsyncBaseTransport":
     """Return the default transport, for you to wrap. It applies `tls`, `proxy` and the proxy variables."""
-    from di_mcp.transports.http.network import PooledTransport
+    from di_mcp.transports.http.pooled import PooledTransport
 
     return PooledTransport(settings)

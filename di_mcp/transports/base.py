@@ -140,7 +140,7 @@ class Transport(ABC):
     def _answer_without_id(self, message: Message) -> None:
         # Such an error may be about a notification. Only a parse error is surely about the request.
         error = message["error"]
-        if isinstance(error, dict) and error.get("code") in (-32700, -32600):
+        if isinstance(error, dict) and error.get("code") in (wire.PARSE_ERROR, wire.INVALID_REQUEST):
             self._deliver({**message, "id": next(iter(self._pending))})
         else:
             logger.warning("Client %r: the server reported an error: %s", self.client, excerpt(str(error)))

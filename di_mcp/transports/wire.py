@@ -13,6 +13,16 @@ RequestId = int | str
 
 # The depth at which pydantic-core's parser stops.
 MAX_NESTING = 200
+# Of a message that cannot be read, this many bytes at each end are searched for its id.
+EDGE = 256
+
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+HEADER_MISMATCH = -32020
+UNSUPPORTED_VERSION = -32022
 
 _ID = rb'"id"\s*:\s*(-?\d{1,19}|"[^"\\]*")'
 _VERSION = rb'"jsonrpc"\s*:\s*"2\.0"'

@@ -26,12 +26,10 @@ from di_mcp.errors import RequestTimeoutError, ServerError
 from di_mcp.globs import matcher
 from di_mcp.runtime import Timeout, in_empty_context
 from di_mcp.tool_result import ToolResult
-from di_mcp.transports.wire import Message
+from di_mcp.transports.wire import HEADER_MISMATCH, Message
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
-
-_HEADER_MISMATCH = -32020
 
 
 class PoolParts(NamedTuple):
@@ -151,7 +149,7 @@ class Connection:
                 )
             except ServerError as error:
                 # By the specification, this refusal comes before the tool runs. Its definition has changed.
-                if error.code != _HEADER_MISMATCH or not session.mirrors_arguments:
+                if error.code != HEADER_MISMATCH or not session.mirrors_arguments:
                     raise
                 sent, headers = (await self.tools.list_now()).fit(params)
                 result = await request(

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 from pydantic_core import to_json
 
 from di_mcp.client.operations.requests import request
-from di_mcp.client.protocol.session import METHOD_NOT_FOUND
 from di_mcp.client.results import items_in
 from di_mcp.client.sessions.reconnector import Reconnector
 from di_mcp.errors import LimitError, ProtocolError, ServerError
+from di_mcp.transports.wire import METHOD_NOT_FOUND
 
 logger = logging.getLogger("di_mcp.client")
 

@@ -19,7 +19,7 @@ from di_mcp.errors import (
     ServerError,
 )
 from di_mcp.redaction import excerpt
-from di_mcp.transports.wire import Message
+from di_mcp.transports.wire import INTERNAL_ERROR, Message
 
 MAX_ROUNDS = 20
 _FINAL_STATUSES = ("completed", "failed", "cancelled")
@@ -100,7 +100,7 @@ async def _await_task(server: Reconnector, task: Message) -> Message:
         raise server_error(task, server.client)
     raise ServerError(
         f"the task ended as {status}. {task.get('statusMessage') or ''}".strip(),
-        code=-32603,
+        code=INTERNAL_ERROR,
         client=server.client,
     )
 

@@ -10,13 +10,13 @@ from typing import Any
 
 from di_mcp.client.protocol.notifications import is_update_of
 from di_mcp.client.protocol.owner import SessionOwner
-from di_mcp.client.protocol.session import INVALID_PARAMS, METHOD_NOT_FOUND, Deliver, Session
+from di_mcp.client.protocol.session import Deliver, Session
 from di_mcp.errors import ConnectionGoneError, HTTPStatusError, NotOfferedError, ProtocolError, ServerError
 from di_mcp.redaction import background_context
 from di_mcp.runtime import has_caller
 from di_mcp.transports.base import Headers, Transport
 from di_mcp.transports.floods import Dropped
-from di_mcp.transports.wire import Message, RequestId
+from di_mcp.transports.wire import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, Message, RequestId
 
 logger = logging.getLogger("di_mcp.client")
 
@@ -169,7 +169,7 @@ class LegacySession(Session):
             }
         except Exception:
             logger.exception("Client %r: the handler of %s failed", self.client, method)
-            outcome = {"error": {"code": -32603, "message": "The client's handler failed."}}
+            outcome = {"error": {"code": INTERNAL_ERROR, "message": "The client's handler failed."}}
         self.in_background(
             "answer the server", self.transport.notify, {"jsonrpc": "2.0", "id": request["id"], **outcome}
         )

@@ -7,15 +7,14 @@ from collections.abc import Callable, Sequence
 from di_mcp.client.protocol.headers import routing_headers
 from di_mcp.client.protocol.notifications import RESOURCE_UPDATED
 from di_mcp.client.protocol.owner import SessionOwner
-from di_mcp.client.protocol.session import INVALID_PARAMS, METHOD_NOT_FOUND, Deliver, Session, next_id
+from di_mcp.client.protocol.session import Deliver, Session, next_id
 from di_mcp.errors import ServerError
 from di_mcp.transports.base import Transport
-from di_mcp.transports.wire import Message, RequestId
+from di_mcp.transports.wire import INVALID_PARAMS, METHOD_NOT_FOUND, UNSUPPORTED_VERSION, Message, RequestId
 
 logger = logging.getLogger("di_mcp.client")
 
 MODERN_VERSION = "2026-07-28"
-UNSUPPORTED_VERSION = -32022
 _PREFIX = "io.modelcontextprotocol/"
 _TASKS = _PREFIX + "tasks"
 SKILLS = _PREFIX + "skills"

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Protocol
 
 from di_mcp.client.protocol.legacy import LEGACY_VERSIONS, LegacySession, no_shared_version
-from di_mcp.client.protocol.modern import MODERN_VERSION, UNSUPPORTED_VERSION, ModernSession, versions_in
+from di_mcp.client.protocol.modern import MODERN_VERSION, ModernSession, versions_in
 from di_mcp.client.protocol.owner import SessionOwner
 from di_mcp.client.protocol.session import Session
 from di_mcp.errors import (
@@ -25,6 +25,7 @@ from di_mcp.errors import (
     UnreachableError,
 )
 from di_mcp.transports.base import Transport
+from di_mcp.transports.wire import UNSUPPORTED_VERSION
 
 PROBE_TIMEOUT = 5.0
 _MAY_BE_OLD_SSE = (400, 404, 405)

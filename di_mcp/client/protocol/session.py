@@ -20,7 +20,7 @@ from di_mcp.errors import AuthError, MCPError, ProtocolError, ServerError
 from di_mcp.redaction import excerpt
 from di_mcp.runtime import TaskSet
 from di_mcp.transports.base import Headers, Refusal, Transport
-from di_mcp.transports.wire import Message, RequestId
+from di_mcp.transports.wire import INTERNAL_ERROR, Message, RequestId
 
 if TYPE_CHECKING:
     from di_mcp.transports.http.streamable import StreamableTransport
@@ -28,8 +28,6 @@ if TYPE_CHECKING:
 logger = logging.getLogger("di_mcp.client")
 Deliver = Callable[[Message], object]
 
-METHOD_NOT_FOUND = -32601
-INVALID_PARAMS = -32602
 # Far above the ids that people pick for raw requests, so that theirs can go out as they are.
 FIRST_ID = 1_000_000
 _BACKGROUND_TIMEOUT = 10.0
@@ -227,7 +225,7 @@ def server_error(reply: Message, client: str) -> ServerError:
     code = error.get("code")
     return ServerError(
         str(error.get("message", "")),
-        code=code if isinstance(code, int) else -32603,
+        code=code if isinstance(code, int) else INTERNAL_ERROR,
         data=error.get("data"),
         status=reply.status if isinstance(reply, Refusal) else None,
         client=client,

@@ -7,7 +7,7 @@ same. Only a comparison tells them apart: the session is lost if it is refused w
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from di_mcp.client.protocol.session import INVALID_PARAMS, METHOD_NOT_FOUND, Session
+from di_mcp.client.protocol.session import Session
 from di_mcp.errors import (
     AuthError,
     ConnectionGoneError,
@@ -16,6 +16,7 @@ from di_mcp.errors import (
     TransportError,
     UnreachableError,
 )
+from di_mcp.transports.wire import INVALID_PARAMS, METHOD_NOT_FOUND
 
 _TOO_MANY_REQUESTS = 429
 # The last is all that older Python servers say to a request that comes before the handshake.

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import httpx
 
+from di_mcp.errors import TransportError
 from di_mcp.transports import wire
 from di_mcp.transports.base import Refusal, Transport
 from di_mcp.transports.http.body import chunks, read_up_to
@@ -13,6 +14,8 @@ from di_mcp.transports.http.endpoint import Endpoint
 from di_mcp.transports.http.sse import Event, EventTooLargeError, SSEParser
 
 EVENT_STREAM = "text/event-stream"
+# A response that is read to its end leaves the connection fit for the next request.
+DRAIN_TIMEOUT = 1.0
 _ERROR_BODY_LIMIT = 2**20
 # Small enough that parsing one never holds up the loop.
 _PIECE = 16_384
@@ -35,6 +38,10 @@ class HTTPTransport(Transport):
         if len(body) > self.max_message_size:
             raise self._too_large()
         return body
+
+    async def _drain(self, response: httpx.Response) -> None:
+        with suppress(TimeoutError, TransportError):
+            await asyncio.wait_for(self._read_body(response), DRAIN_TIMEOUT)
 
     async def _read_events(
         self, response: httpx.Response, parser: SSEParser, take: Callable[[Event], None]

@@ -23,7 +23,7 @@ from di_mcp.errors import (
 from di_mcp.redaction import MASK, Secrets, excerpt, redact
 from di_mcp.runtime import descriptors, on_io_thread
 from di_mcp.transports.base import OUTCOME_UNKNOWN, RETRY_ADVICE
-from di_mcp.transports.http.body import media_type
+from di_mcp.transports.http.body import close, media_type
 
 MAX_REDIRECTS = 5
 _REMEMBERED_CREDENTIALS = 256
@@ -92,7 +92,7 @@ class Endpoint:
             response = await self._send_once(method, url, headers, body)
             if response.status_code not in _REDIRECTS or "location" not in response.headers:
                 return response
-            await response.aclose()
+            await close(response)
             url = self.same_origin(
                 url, response.headers["location"], f"redirects (HTTP {response.status_code})"
             )

@@ -8,6 +8,7 @@ from di_mcp.errors import ConnectionGoneError, HTTPStatusError
 from di_mcp.redaction import excerpt
 from di_mcp.transports.base import Refusal
 from di_mcp.transports.http.endpoint import shown
+from di_mcp.transports.wire import INVALID_REQUEST, UNSUPPORTED_VERSION
 
 # Many servers refuse an unknown session with 400 instead of 404, and only their words tell.
 # They must be the whole message: a tool's own failure may mention a session too, and has run.
@@ -19,8 +20,7 @@ _NO_SUCH_SESSION = re.compile(
     r")\.?",
     re.IGNORECASE,
 )
-_GENERIC_CODES = (None, -32000, -32001, -32600)
-_UNSUPPORTED_VERSION = -32022
+_GENERIC_CODES = (None, -32000, -32001, INVALID_REQUEST)
 
 
 def lost_session(
@@ -36,7 +36,7 @@ def lost_session(
         code, words = None, refusal.reason.partition(": ")[2]
     is_generic, says_so = code in _GENERIC_CODES, _NO_SUCH_SESSION.fullmatch(words) is not None
     expired = response.status_code == 404 and "mcp-session-id" in sent and (is_generic or says_so)
-    unknown = response.status_code == 400 and (code == _UNSUPPORTED_VERSION or (is_generic and says_so))
+    unknown = response.status_code == 400 and (code == UNSUPPORTED_VERSION or (is_generic and says_so))
     if not (expired or unknown):
         return None
     error = ConnectionGoneError(

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from contextlib import suppress
 
 import httpx
 
@@ -20,13 +19,12 @@ from di_mcp.redaction import excerpt
 from di_mcp.transports import wire
 from di_mcp.transports.base import OUTCOME_UNKNOWN, RETRY_ADVICE, Headers, Refusal
 from di_mcp.transports.http.base import EVENT_STREAM, HTTPTransport
-from di_mcp.transports.http.body import media_type
+from di_mcp.transports.http.body import close, media_type
 from di_mcp.transports.http.endpoint import Endpoint, shown
 from di_mcp.transports.http.sse import Event, SSEParser
-from di_mcp.transports.wire import Message
+from di_mcp.transports.wire import EDGE, Message
 
 logger = logging.getLogger("di_mcp.transports")
-_EDGE = 256
 
 
 class OldSSETransport(HTTPTransport):
@@ -40,7 +38,7 @@ class OldSSETransport(HTTPTransport):
             try:
                 refusal = await self._read_refusal(response)
             finally:
-                await response.aclose()
+                await close(response)
             raise self._endpoint.refused(response, wire.encode(refusal["error"]))
         self._tasks.spawn(self._listen(response))
         await self._post_url
@@ -85,11 +83,10 @@ class OldSSETransport(HTTPTransport):
                 )
             if not response.is_success:
                 return await self._read_refusal(response)
-            with suppress(MCPError, TimeoutError):
-                await asyncio.wait_for(self._read_body(response), 1)
+            await self._drain(response)
             return None
         finally:
-            await response.aclose()
+            await close(response)
 
     async def _listen(self, response: httpx.Response) -> None:
         failure: MCPError = ProtocolError("the server ended the event stream.", client=self.client)
@@ -100,7 +97,7 @@ class OldSSETransport(HTTPTransport):
         except MCPError as error:
             failure = error
         finally:
-            await response.aclose()
+            await close(response)
         if not self._post_url.done():
             self._post_url.set_exception(failure)
             return
@@ -120,7 +117,7 @@ class OldSSETransport(HTTPTransport):
                 messages = wire.decode(event.data)
             except ValueError as cause:
                 error = self._unreadable(event.data, cause)
-                if not self._reject(event.data[:_EDGE], event.data[-_EDGE:], error):
+                if not self._reject(event.data[:EDGE], event.data[-EDGE:], error):
                     logger.debug("Skipped an event. %s", error)
                 return
             for message in messages:

@@ -1,4 +1,4 @@
-"""Opens the sockets of one client's pool."""
+"""Finds the addresses and opens the sockets of one client's pool."""
 
 import errno
 import itertools
@@ -9,7 +9,9 @@ from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
-from di_mcp.addresses import AddressCheck, AddressRefusedError
+import aiohttp.abc
+
+from di_mcp.addresses import AddressCheck, AddressRefusedError, resolve
 from di_mcp.runtime import descriptors
 
 # A change stream may be quiet for hours. Without probes, nobody would notice a gateway dropping it.
@@ -44,3 +46,28 @@ class Sockets:
     def _has_its_reserve(self) -> bool:
         still_open = (each for each in self._opened if each.fileno() >= 0)
         return len(list(itertools.islice(still_open, _RESERVED))) == _RESERVED
+
+
+class Resolver(aiohttp.abc.AbstractResolver):
+    async def resolve(
+        self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
+    ) -> list[aiohttp.abc.ResolveResult]:
+        flags = socket.AI_NUMERICHOST | socket.AI_NUMERICSERV
+        return [
+            {
+                "hostname": host,
+                "host": _with_scope(address),
+                "port": address[1],
+                "family": kind,
+                "proto": proto,
+                "flags": flags,
+            }
+            for kind, _, proto, _, address in await resolve(host, port, family)
+        ]
+
+    async def close(self) -> None:
+        """It holds nothing."""
+
+
+def _with_scope(address: tuple[Any, ...]) -> str:
+    return f"{address[0]}%{address[3]}" if any(address[3:]) else str(address[0])

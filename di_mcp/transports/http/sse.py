@@ -54,9 +54,10 @@ class SSEParser:
             chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         *ended, rest = chunk.split(b"\n")
         events = []
-        for part in ended:
-            self._add(part)
-            line, self._parts, self._line_size = b"".join(self._parts), [], 0
+        for line in ended:
+            if self._parts or len(line) > self._limit:
+                self._add(line)
+                line, self._parts, self._line_size = b"".join(self._parts), [], 0
             if self._at_start:
                 line, self._at_start = line.removeprefix(_BOM), False
             if line:

@@ -7,11 +7,11 @@ from contextlib import suppress
 
 import httpx
 
-from di_mcp.errors import ConnectError, HTTPStatusError, MCPError, OutcomeUnknownError, TransportError
+from di_mcp.errors import ConnectError, HTTPStatusError, MCPError, OutcomeUnknownError
 from di_mcp.redaction import Secrets
 from di_mcp.transports import wire
 from di_mcp.transports.base import Headers, Refusal
-from di_mcp.transports.http.base import EVENT_STREAM, HTTPTransport
+from di_mcp.transports.http.base import DRAIN_TIMEOUT, EVENT_STREAM, HTTPTransport
 from di_mcp.transports.http.body import close, media_type
 from di_mcp.transports.http.endpoint import Endpoint
 from di_mcp.transports.http.lost_session import lost_session
@@ -22,8 +22,6 @@ from di_mcp.transports.wire import Message
 logger = logging.getLogger("di_mcp.transports")
 
 _POST_HEADERS = {"accept": f"application/json, {EVENT_STREAM}", "content-type": "application/json"}
-# A stream that is read to its end leaves the connection fit for the next request.
-_DRAIN_TIMEOUT = 1.0
 _DELETE_TIMEOUT = 2.0
 _RESUME_PAUSE = 0.2
 _RESUME_ATTEMPTS = 3
@@ -44,6 +42,7 @@ class StreamableTransport(HTTPTransport):
         self.version: str | None = None
         self.resumable = False
         self.session_id: str | None = None
+        self._session_secret: Secrets | None = None  # The id is masked for as long as this is held.
         self._standalone_streams = 0
 
     async def open(self) -> None:
@@ -61,7 +60,7 @@ class StreamableTransport(HTTPTransport):
             if reply.cancelled():
                 exchange.cancel()
             elif not exchange.done():
-                self._loop.call_later(_DRAIN_TIMEOUT, exchange.cancel)
+                self._loop.call_later(DRAIN_TIMEOUT, exchange.cancel)
 
     async def notify(self, message: Message, headers: Headers = None) -> None:
         response = await self._post(self._encode(message), headers)
@@ -69,8 +68,7 @@ class StreamableTransport(HTTPTransport):
             if not response.is_success:
                 error = (await self._read_refusal(response))["error"]
                 raise self._endpoint.refused(response, wire.encode(error))
-            with suppress(TimeoutError, TransportError):
-                await asyncio.wait_for(self._read_body(response), _DRAIN_TIMEOUT)
+            await self._drain(response)
         finally:
             await close(response)
 
@@ -113,7 +111,7 @@ class StreamableTransport(HTTPTransport):
         if self.session_id is not None:
             with suppress(MCPError, TimeoutError):
                 async with asyncio.timeout(_DELETE_TIMEOUT):
-                    await (await self._endpoint.send("DELETE", self._headers({}, None), b"")).aclose()
+                    await close(await self._endpoint.send("DELETE", self._headers({}, None), b""))
             self.session_id = None
 
     async def _exchange(
@@ -225,7 +223,8 @@ class StreamableTransport(HTTPTransport):
     def _keep_session(self, response: httpx.Response) -> None:
         if response.is_success:
             given = _once(response.headers.get("mcp-session-id", ""))
-            self.session_id, self._session_secret = given or None, Secrets([given] if len(given) > 8 else [])
+            self.session_id = given or None
+            self._session_secret = Secrets([given] if len(given) > 8 else [])
 
     def _post(self, body: bytes, headers: Headers) -> Awaitable[httpx.Response]:
         return self._endpoint.send("POST", self._headers(_POST_HEADERS, headers), body)

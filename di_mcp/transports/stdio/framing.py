@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-EDGE = 256
+from di_mcp.transports.wire import EDGE
 
 
 class Oversized(NamedTuple):

@@ -14,12 +14,12 @@ from di_mcp.transports import wire
 from di_mcp.transports.base import OUTCOME_UNKNOWN, RETRY_ADVICE, Headers, Transport
 from di_mcp.transports.floods import LogAllowance, LoopShare
 from di_mcp.transports.stdio.child import Child, wait_until
-from di_mcp.transports.stdio.framing import EDGE, LineFramer, Oversized
+from di_mcp.transports.stdio.framing import LineFramer, Oversized
 from di_mcp.transports.stdio.freeze import FreezeCheck
 from di_mcp.transports.stdio.launch import Launch
 from di_mcp.transports.stdio.paced_pipe import PacedPipe
 from di_mcp.transports.stdio.stderr import StderrLog
-from di_mcp.transports.wire import Message, RequestId
+from di_mcp.transports.wire import EDGE, Message, RequestId
 
 if sys.platform == "win32":
     from di_mcp.transports.stdio.windows import WindowsChild as PlatformChild

@@ -1,4 +1,4 @@
-"""The default httpx client: aiohttp's connection pool underneath, with a client's TLS and proxy settings.
+"""The default httpx transport: aiohttp's connection pool underneath, with a client's TLS and proxy settings.
 
 httpx's own pool slows down as callers grow. httpx-aiohttp reports a dropped connection as one that was
 never made, which would let a tool call be sent twice; hence this adapter.
@@ -7,37 +7,28 @@ never made, which would let a tool call be sent twice; hence this adapter.
 import asyncio
 import base64
 import functools
-import logging
 import random
-import socket
 import ssl
 import time
-from collections.abc import Coroutine
-from http.cookiejar import CookieJar, DefaultCookiePolicy
-from types import FunctionType
 from typing import Any, NamedTuple
 
 import aiohttp
-import aiohttp.abc
 import httpx
 import yarl
 from aiohttp.connector import Connection
 
-from di_mcp.addresses import CHECK_ADDRESS, resolve
+from di_mcp.addresses import CHECK_ADDRESS
 from di_mcp.config import ClientSettings
 from di_mcp.runtime import descriptors
 from di_mcp.transports.http.exchange import encode, exchange
 from di_mcp.transports.http.proxy import proxy_for
-from di_mcp.transports.http.sockets import Sockets, address_check
+from di_mcp.transports.http.sockets import Resolver, Sockets, address_check
 from di_mcp.transports.http.tls import tls_context
-from di_mcp.version import __version__
 
 # Below the 5 s of uvicorn and Node, so that a request does not race the server's closing.
 _KEEP_ALIVE = 4.0
 # These are safe to send again when a kept connection turns out to be closed.
 _REPEATABLE = frozenset({"GET", "HEAD", "DELETE"})
-_PLAIN = {"stream": True, "auth": httpx.USE_CLIENT_DEFAULT, "follow_redirects": False}
-_httpx_logger = logging.getLogger("httpx")
 
 
 class _Route(NamedTuple):
@@ -62,16 +53,14 @@ class PooledTransport(httpx.AsyncBaseTransport):
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         route = self._route(str(request.url))
         await request.aread()
-        encoded, timeouts = (
-            encode(request, route.target, route.headers),
-            request.extensions.get("timeout", {}),
-        )
+        encoded = encode(request, route.target, route.headers)
+        read_timeout = request.extensions.get("timeout", {}).get("read")
         try:
-            return await exchange(await self._connect(route, request), request, encoded, timeouts.get("read"))
+            return await exchange(await self._connect(route, request), request, encoded, read_timeout)
         except httpx.ReadError:
             if request.method not in _REPEATABLE:
                 raise
-        return await exchange(await self._connect(route, request), request, encoded, timeouts.get("read"))
+        return await exchange(await self._connect(route, request), request, encoded, read_timeout)
 
     async def aclose(self) -> None:
         pool, self._pool = self._pool, None
@@ -80,7 +69,7 @@ class PooledTransport(httpx.AsyncBaseTransport):
 
     async def _connect(self, route: _Route, request: httpx.Request) -> Connection:
         pool = self._pool = self._pool or aiohttp.TCPConnector(
-            limit=0, resolver=_Resolver(), keepalive_timeout=_KEEP_ALIVE, socket_factory=self._sockets.open
+            limit=0, resolver=Resolver(), keepalive_timeout=_KEEP_ALIVE, socket_factory=self._sockets.open
         )
         # A proxy is the operator's own, and the address behind it cannot be seen from here.
         check = None if route.destination.proxy else request.extensions.get(CHECK_ADDRESS)
@@ -121,72 +110,6 @@ class PooledTransport(httpx.AsyncBaseTransport):
         destination = aiohttp.ClientRequest("GET", url, loop=asyncio.get_running_loop(), **options)
         encoded = [(name.encode(), value.encode()) for name, value in headers]
         return _Route(destination, url.raw_host, target.encode(), encoded)
-
-
-class _Resolver(aiohttp.abc.AbstractResolver):
-    async def resolve(
-        self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
-    ) -> list[aiohttp.abc.ResolveResult]:
-        flags = socket.AI_NUMERICHOST | socket.AI_NUMERICSERV
-        return [
-            {
-                "hostname": host,
-                "host": _with_scope(address),
-                "port": address[1],
-                "family": kind,
-                "proto": proto,
-                "flags": flags,
-            }
-            for kind, _, proto, _, address in await resolve(host, port, family)
-        ]
-
-    async def close(self) -> None:
-        """It holds nothing."""
-
-
-def _with_scope(address: tuple[Any, ...]) -> str:
-    return f"{address[0]}%{address[3]}" if any(address[3:]) else str(address[0])
-
-
-class _Cookies(httpx.Cookies):
-    def extract_cookies(self, response: httpx.Response) -> None:
-        if "set-cookie" in response.headers:  # Asking the jar would add a tenth to every call.
-            super().extract_cookies(response)
-
-
-class _Client(httpx.AsyncClient):
-    """Goes straight to its transport where none of httpx's steps in between has anything to do."""
-
-    def __init__(self, transport: PooledTransport, **options: Any) -> None:
-        super().__init__(transport=transport, **options)
-        self._pooled = transport
-
-    @httpx.AsyncClient.cookies.getter  # type: ignore[attr-defined, untyped-decorator]
-    def cookies(self) -> httpx.Cookies:
-        return _Cookies(super().cookies.jar)
-
-    def send(self, request: httpx.Request, **options: Any) -> Coroutine[Any, Any, httpx.Response]:
-        hooks = self.event_hooks
-        is_extended = self.auth or hooks["request"] or hooks["response"] or _is_send_wrapped()
-        if options != _PLAIN or is_extended or self.is_closed or _httpx_logger.isEnabledFor(logging.INFO):
-            return super().send(request, **options)
-        return self._pooled.handle_async_request(request)
-
-
-def _is_send_wrapped() -> bool:
-    """Tracing libraries replace httpx's `send`, before or after this module is imported."""
-    send = httpx.AsyncClient.send
-    return type(send) is not FunctionType or send.__globals__.get("__package__") != "httpx"
-
-
-def new_http_client(settings: ClientSettings) -> httpx.AsyncClient:
-    # It keeps no server's cookies: callers share the client, and each has a jar of its own.
-    return _Client(
-        PooledTransport(settings),
-        headers={"User-Agent": f"di-mcp/{__version__}"},
-        cookies=CookieJar(DefaultCookiePolicy(allowed_domains=())),
-        timeout=settings.timeout,
-    )
 
 
 async def _wait_for_descriptor(waited: float, at_most: float | None) -> None:
