@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from subprocess import PIPE, Popen
 
 import pytest
@@ -14,6 +15,7 @@ import di_mcp
 from tests.auth.mocks import Site
 from tests.auth.workers import race_workers
 from tests.support.helpers import eventually, write_config
+from tests.support.server import MODERN
 
 
 def age(token_path, seconds_left):
@@ -190,6 +192,23 @@ def test_a_token_that_is_refused_again_is_not_renewed_again(connect, site):
     with pytest.raises(di_mcp.AuthError) as caught:
         connect(site.service()).ping()
     assert (caught.value.status, len(site.grants)) == (401, 1)
+
+
+@pytest.mark.parametrize("protocol", ["auto", MODERN])
+def test_each_attempt_to_connect_may_renew_the_token(connect, site, protocol):
+    site.after_token = lambda exchange: site.valid.clear()
+    client = connect(site.service() | {"protocol": protocol})
+    with pytest.raises(di_mcp.AuthError):
+        client.ping()
+    site.after_token = lambda exchange: False
+
+    def is_served():
+        with suppress(di_mcp.AuthError):
+            client.ping()
+            return True
+
+    eventually(is_served)
+    assert len(site.grants) == 2
 
 
 @pytest.mark.anyio

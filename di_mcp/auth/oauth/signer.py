@@ -43,7 +43,8 @@ class OAuth(RenewingAuth):
         self._refresher = TokenRefresher(
             client, oauth, Grants(web, oauth, registrar_for(web, entries)), entries
         )
-        self._was_served = self._was_served_without_token = self._probe_was_refused = False
+        self._was_served = self._was_served_without_token = False
+        self._probe_used_renewal = False
         # The refusal that only a login can mend, and how long the server is spared its repetition.
         self._locked_out: tuple[TokenRecord | None, Challenge] | None = None
         self._pause = Backoff()
@@ -61,9 +62,7 @@ class OAuth(RenewingAuth):
             self._let_in()
         else:
             record = await self._refresher.current()
-        # If the era probe was refused with a new token, the handshake that follows gets no other.
-        retries = {"token": 0 if self._probe_was_refused else 1, "scope": 2, "nonce": 2}
-        self._probe_was_refused = False
+        retries = {"token": self._renewals_for(request), "scope": 2, "nonce": 2}
         while True:
             self._sign(request, record)
             response = yield request
@@ -75,8 +74,7 @@ class OAuth(RenewingAuth):
             challenge = challenge_of(response)
             lacking = _what_is_lacking(response.status_code, challenge, record)
             if lacking is None or not retries[lacking]:
-                is_probe = request.headers.get("mcp-method") == "server/discover" and not self._was_served
-                self._probe_was_refused = is_probe and lacking == "token"
+                self._probe_used_renewal = lacking == "token" and self._is_probe(request)
                 return
             retries[lacking] -= 1
             await drop_body(response)
@@ -85,6 +83,16 @@ class OAuth(RenewingAuth):
 
     async def aclose(self) -> None:
         await self._refresher.close()
+
+    def _renewals_for(self, request: httpx.Request) -> int:
+        """Each request may cost one new token. A refused probe and the handshake after it count as one."""
+        is_used = self._probe_used_renewal and not self._is_probe(request)
+        self._probe_used_renewal = False
+        return 0 if is_used else 1
+
+    def _is_probe(self, request: httpx.Request) -> bool:
+        """Whether it begins an attempt to connect. Later on, the same method serves as a ping."""
+        return request.headers.get("mcp-method") == "server/discover" and not self._was_served
 
     async def _replace(self, refused: TokenRecord | None, challenge: Challenge) -> TokenRecord | None:
         try:
