@@ -8,7 +8,13 @@ from pydantic import SecretStr
 
 from di_mcp.auth.access import TokenOwner, TokenStorage
 from di_mcp.auth.oauth.cipher import Cipher
-from di_mcp.auth.oauth.record import LoginDeadlines, PendingLogins, Refusal, SharedRegistration, TokenRecord
+from di_mcp.auth.oauth.record import (
+    LoginDeadlines,
+    PendingLogins,
+    SharedRegistration,
+    StoredChallenge,
+    TokenRecord,
+)
 from di_mcp.auth.oauth.store_entry import StoreAccess, StoreEntry
 from di_mcp.auth.stores import FileTokenStore, MemoryTokenStore, TokenStore
 from di_mcp.config import OAuthSettings
@@ -41,8 +47,8 @@ class Entries:
     def tokens(self) -> StoreEntry[TokenRecord]:
         return StoreEntry(self._access, self._own_key, TokenRecord)
 
-    def refusal(self) -> StoreEntry[Refusal]:
-        return StoreEntry(self._access, _digest([self._own_key, "refusal"]), Refusal)
+    def challenge(self) -> StoreEntry[StoredChallenge]:
+        return StoreEntry(self._access, _digest([self._own_key, "refusal"]), StoredChallenge)
 
     def pending(self, key: str | None = None) -> StoreEntry[PendingLogins]:
         """With a key from `deadlines`, it is another user's."""

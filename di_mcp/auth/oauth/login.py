@@ -10,7 +10,7 @@ from di_mcp.auth.oauth.challenge import Challenge
 from di_mcp.auth.oauth.entries import Entries
 from di_mcp.auth.oauth.grants import Grants
 from di_mcp.auth.oauth.pending import Pending, unknown_login
-from di_mcp.auth.oauth.record import Refusal, TokenRecord
+from di_mcp.auth.oauth.record import StoredChallenge, TokenRecord
 from di_mcp.auth.oauth.web import OAuthWeb
 from di_mcp.errors import MCPError, TokenStoreError, UnreadableEntryError
 
@@ -96,13 +96,13 @@ class Login:
             tokens.locked()
         ):  # A store that cannot be used should fail before the person does the work.
             earlier = await tokens.load()
-        refusal = await self._entries.refusal().load() or Refusal()
+        stored = await self._entries.challenge().load() or StoredChallenge()
         asked = await self._provoke_challenge()
         challenge = Challenge(
-            asked.error, asked.scopes or refusal.scopes, asked.resource_metadata or refusal.resource_metadata
+            asked.error, asked.scopes or stored.scopes, asked.resource_metadata or stored.resource_metadata
         )
         plan = await self._grants.plan(challenge, earlier)
-        scopes = tuple(dict.fromkeys([*plan.scopes, *refusal.missing_scopes, *more_scopes]))
+        scopes = tuple(dict.fromkeys([*plan.scopes, *stored.missing_scopes, *more_scopes]))
         # Not with the old registration: a client that the server has dropped shows only in the browser.
         return plan.model_copy(update={"scopes": scopes, "registration": None})
 
@@ -111,7 +111,7 @@ class Login:
         if not self._entries.owner.is_everyone:
             self._on_change()  # It may be another account, with other tools.
             with suppress(TokenStoreError):  # The login has worked.
-                await self._entries.refusal().change(
+                await self._entries.challenge().change(
                     lambda old: old if old and set(old.missing_scopes) - set(record.scopes) else None
                 )
 
@@ -128,7 +128,7 @@ class Login:
         entries = self._entries
         if entries.owner.is_everyone:
             return
-        own = (entries.pending(), entries.refusal())
+        own = (entries.pending(), entries.challenge())
         for entry in (*own, entries.registration(), entries.deadlines()):
             async with entry.locked():
                 with suppress(UnreadableEntryError):

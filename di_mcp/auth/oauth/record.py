@@ -148,7 +148,7 @@ class SharedRegistration(_Stored):
     unanswered: tuple[float, ...] = ()
 
 
-class Refusal(_Stored):
+class StoredChallenge(_Stored):
     """What a server asked of a user's calls, and may not ask of the ping with which a login begins."""
 
     resource_metadata: str | None = None

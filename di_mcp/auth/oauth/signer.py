@@ -1,8 +1,6 @@
 """Signs a client's requests with its OAuth token, and answers the server's challenges."""
 
-import logging
 from collections.abc import AsyncGenerator
-from functools import partial
 
 import httpx
 
@@ -13,17 +11,13 @@ from di_mcp.auth.oauth.challenge import Challenge, challenge_of
 from di_mcp.auth.oauth.entries import Entries
 from di_mcp.auth.oauth.grants import Grants
 from di_mcp.auth.oauth.jose import DPoPKey
-from di_mcp.auth.oauth.record import Refusal, TokenRecord
+from di_mcp.auth.oauth.login_gate import LoginGate
+from di_mcp.auth.oauth.record import TokenRecord
 from di_mcp.auth.oauth.refresher import TokenRefresher
 from di_mcp.auth.oauth.registrar import registrar_for
 from di_mcp.auth.oauth.web import OAuthWeb
 from di_mcp.config import ClientSettings, OAuthSettings
-from di_mcp.errors import LoginRequiredError, TokenStoreError
 from di_mcp.runtime import Backoff
-
-logger = logging.getLogger("di_mcp.auth")
-
-_MAX_MISSING_SCOPES = 100
 
 
 class OAuth(RenewingAuth):
@@ -39,11 +33,10 @@ class OAuth(RenewingAuth):
         owner: TokenOwner,
     ) -> None:
         web = OAuthWeb(client, settings, http, guard)
-        self._entries = entries = Entries(client, settings.url or "", oauth, storage, owner)
-        self._refresher = TokenRefresher(
-            client, oauth, Grants(web, oauth, registrar_for(web, entries)), entries
-        )
-        self._was_served = self._was_served_without_token = False
+        entries = Entries(client, settings.url or "", oauth, storage, owner)
+        grants = Grants(web, oauth, registrar_for(web, entries))
+        self._refresher = TokenRefresher(client, oauth, grants, entries)
+        self._gate = LoginGate(self._refresher, entries)
         self._probe_used_renewal = False
         # The refusal that only a login can mend, and how long the server is spared its repetition.
         self._locked_out: tuple[TokenRecord | None, Challenge] | None = None
@@ -57,11 +50,7 @@ class OAuth(RenewingAuth):
         return self._refresher.awaits_login
 
     async def async_auth_flow(self, request: httpx.Request) -> AsyncGenerator[httpx.Request, httpx.Response]:
-        if self._locked_out is not None and self._pause.remaining:
-            record = await self._refresher.replace(*self._locked_out)  # It asks the store for a new login.
-            self._let_in()
-        else:
-            record = await self._refresher.current()
+        record = await self._gate.current()
         retries = {"token": self._renewals_for(request), "scope": 2, "nonce": 2}
         while True:
             self._sign(request, record)
@@ -69,7 +58,7 @@ class OAuth(RenewingAuth):
             self._nonce = response.headers.get("dpop-nonce", self._nonce)
             if response.status_code not in (401, 403):
                 if response.status_code < 300:
-                    self._was_served, self._was_served_without_token = True, record is None
+                    self._gate.note_served(record)
                 return
             challenge = challenge_of(response)
             lacking = _what_is_lacking(response.status_code, challenge, record)
@@ -79,7 +68,7 @@ class OAuth(RenewingAuth):
             retries[lacking] -= 1
             await drop_body(response)
             if lacking != "nonce":
-                record = await self._replace(record, challenge)
+                record = await self._gate.replace(record, challenge)
 
     async def aclose(self) -> None:
         await self._refresher.close()
@@ -92,36 +81,7 @@ class OAuth(RenewingAuth):
 
     def _is_probe(self, request: httpx.Request) -> bool:
         """Whether it begins an attempt to connect. Later on, the same method serves as a ping."""
-        return request.headers.get("mcp-method") == "server/discover" and not self._was_served
-
-    async def _replace(self, refused: TokenRecord | None, challenge: Challenge) -> TokenRecord | None:
-        try:
-            record = await self._refresher.replace(refused, challenge)
-        except LoginRequiredError:
-            if challenge.wants_more_scope:
-                serves_others = self._was_served
-            else:
-                serves_others = refused is None and self._was_served_without_token
-            if not (serves_others or self._pause.remaining):
-                self._locked_out = refused, challenge
-                self._pause.fail()
-            if serves_others or challenge.wants_more_scope:
-                await self._keep_for_next_login(challenge)
-            raise
-        self._let_in()
-        return record
-
-    def _let_in(self) -> None:
-        self._locked_out = None
-        self._pause.reset()
-
-    async def _keep_for_next_login(self, challenge: Challenge) -> None:
-        """It may begin in another worker."""
-        try:
-            if not self._entries.owner.is_everyone:
-                await self._entries.refusal().change(partial(_with_challenge, challenge))
-        except TokenStoreError as error:
-            logger.warning("The next login may not ask for what the server wants. %s", error)
+        return request.headers.get("mcp-method") == "server/discover" and not self._gate.was_served
 
     def _sign(self, request: httpx.Request, record: TokenRecord | None) -> None:
         request.headers.pop("dpop", None)
@@ -133,16 +93,6 @@ class OAuth(RenewingAuth):
                 self._dpop = record, DPoPKey(record.dpop_key)
             proof = self._dpop[1].proof(request.method, str(request.url), self._nonce, record.access_token)
             request.headers["dpop"] = proof
-
-
-def _with_challenge(challenge: Challenge, earlier: Refusal | None) -> Refusal:
-    earlier = earlier or Refusal()
-    missing = [*earlier.missing_scopes, *(challenge.scopes if challenge.wants_more_scope else ())]
-    return Refusal(
-        resource_metadata=challenge.resource_metadata or earlier.resource_metadata,
-        scopes=earlier.scopes if challenge.wants_more_scope else challenge.scopes,
-        missing_scopes=tuple(dict.fromkeys(missing))[-_MAX_MISSING_SCOPES:],
-    )
 
 
 def _what_is_lacking(status: int, challenge: Challenge, record: TokenRecord | None) -> str | None:

@@ -1,0 +1,82 @@
+"""What follows from a refusal that only a new login can mend."""
+
+import logging
+from functools import partial
+
+from di_mcp.auth.oauth.challenge import Challenge
+from di_mcp.auth.oauth.entries import Entries
+from di_mcp.auth.oauth.record import StoredChallenge, TokenRecord
+from di_mcp.auth.oauth.refresher import TokenRefresher
+from di_mcp.errors import LoginRequiredError, TokenStoreError
+from di_mcp.runtime import Backoff
+
+logger = logging.getLogger("di_mcp.auth")
+
+_MAX_MISSING_SCOPES = 100
+
+
+class LoginGate:
+    """Hands out the refresher's tokens. After such a refusal, requests fail unsent for a while.
+
+    A server that serves the caller's other requests is not paused. What it asked is kept for the next login.
+
+    Attributes:
+        was_served: Whether the server has ever accepted a request.
+    """
+
+    def __init__(self, refresher: TokenRefresher, entries: Entries) -> None:
+        self.was_served = False
+        self._refresher = refresher
+        self._entries = entries
+        self._was_served_without_token = False
+        self._refusal: tuple[TokenRecord | None, Challenge] | None = None
+        self._pause = Backoff()
+
+    async def current(self) -> TokenRecord | None:
+        if self._refusal is None or not self._pause.remaining:
+            return await self._refresher.current()
+        record = await self._refresher.replace(*self._refusal)  # It asks the store for a new login.
+        self._end_pause()
+        return record
+
+    async def replace(self, refused: TokenRecord | None, challenge: Challenge) -> TokenRecord | None:
+        try:
+            record = await self._refresher.replace(refused, challenge)
+        except LoginRequiredError:
+            if challenge.wants_more_scope:
+                serves_others = self.was_served
+            else:
+                serves_others = refused is None and self._was_served_without_token
+            if not (serves_others or self._pause.remaining):
+                self._refusal = refused, challenge
+                self._pause.fail()
+            if serves_others or challenge.wants_more_scope:
+                await self._keep_for_next_login(challenge)
+            raise
+        self._end_pause()
+        return record
+
+    def note_served(self, record: TokenRecord | None) -> None:
+        self.was_served, self._was_served_without_token = True, record is None
+
+    def _end_pause(self) -> None:
+        self._refusal = None
+        self._pause.reset()
+
+    async def _keep_for_next_login(self, challenge: Challenge) -> None:
+        """It may begin in another worker."""
+        try:
+            if not self._entries.owner.is_everyone:
+                await self._entries.challenge().change(partial(_with_challenge, challenge))
+        except TokenStoreError as error:
+            logger.warning("The next login may not ask for what the server wants. %s", error)
+
+
+def _with_challenge(challenge: Challenge, earlier: StoredChallenge | None) -> StoredChallenge:
+    earlier = earlier or StoredChallenge()
+    missing = [*earlier.missing_scopes, *(challenge.scopes if challenge.wants_more_scope else ())]
+    return StoredChallenge(
+        resource_metadata=challenge.resource_metadata or earlier.resource_metadata,
+        scopes=earlier.scopes if challenge.wants_more_scope else challenge.scopes,
+        missing_scopes=tuple(dict.fromkeys(missing))[-_MAX_MISSING_SCOPES:],
+    )
