@@ -1,25 +1,23 @@
 """The ways to a token."""
 
-from di_mcp.auth.flow import read_credential
-from di_mcp.auth.oauth import client_secret, consent, jose, parameters
+from di_mcp.auth.oauth import consent, jose, parameters
 from di_mcp.auth.oauth.challenge import Challenge
 from di_mcp.auth.oauth.discovery import Discovery
-from di_mcp.auth.oauth.parameters import Form
 from di_mcp.auth.oauth.record import OFFLINE_ACCESS, Authority, PendingLogin, TokenRecord
 from di_mcp.auth.oauth.registrar import Registrar
+from di_mcp.auth.oauth.service_grant import ServiceGrant
 from di_mcp.auth.oauth.token_endpoint import TokenEndpoint
 from di_mcp.auth.oauth.urls import is_same_issuer
-from di_mcp.auth.oauth.web import OAuthWeb, Reply
+from di_mcp.auth.oauth.web import OAuthWeb
 from di_mcp.config import OAuthSettings
 from di_mcp.errors import GrantRefusedError
 
 # For an `authorize` callable, which takes the code from the redirect and so needs no listener.
 _DEFAULT_REDIRECT_URI = "http://127.0.0.1:8765/callback"
-_JWT_BEARER = "urn:ietf:params:oauth:grant-type:jwt-bearer"
 
 
 class Grants:
-    """Each method takes a record that says whom to ask for what, and returns it with new tokens."""
+    """`plan` gives a record that says whom to ask for what. A grant returns that record with new tokens."""
 
     def __init__(self, web: OAuthWeb, oauth: OAuthSettings, registrar: Registrar) -> None:
         self._web = web
@@ -58,13 +56,7 @@ class Grants:
         return await self._endpoint.redeem(record, grant)
 
     async def for_service(self, record: TokenRecord) -> TokenRecord:
-        scope = {"scope": " ".join(record.scopes)} if record.scopes else {}
-        if self._oauth.grant == "client_credentials":
-            grant = {"grant_type": "client_credentials", **scope}
-        elif self._oauth.grant == "jwt_bearer":
-            grant = {"grant_type": _JWT_BEARER, "assertion": await self._assertion(), **scope}
-        else:
-            grant = {"grant_type": _JWT_BEARER, "assertion": await self._exchange(record.authority, scope)}
+        grant = await ServiceGrant(self._web, self._oauth, self._endpoint).form_for(record)
         return await self._endpoint.redeem(record, grant)
 
     async def for_person(self, record: TokenRecord, authorize: consent.Authorize) -> TokenRecord:
@@ -73,10 +65,12 @@ class Grants:
         try:
             return await self._visit(url, login, authorize)
         except GrantRefusedError as refusal:
-            is_outgrown, was_added = _is_outgrown(login.plan), login.plan.scopes != record.scopes
-            if not (refusal.is_about_scope and (is_outgrown or was_added)):
+            must_register = _exceeds_registration(login.plan)
+            added_offline_access = login.plan.scopes != record.scopes
+            if not (refusal.is_about_scope and (must_register or added_offline_access)):
                 raise
-        record = record.model_copy(update={"registration": None if is_outgrown else login.plan.registration})
+        registration = None if must_register else login.plan.registration
+        record = record.model_copy(update={"registration": registration})
         url, login = await self._begin(record, "", wants_offline_access=False)
         return await self._visit(url, login, authorize)
 
@@ -89,7 +83,7 @@ class Grants:
         try:
             return consent.code_in(self._web, answer, login)
         except GrantRefusedError as refusal:
-            if refusal.is_about_scope and login.plan.registration and _is_outgrown(login.plan):
+            if refusal.is_about_scope and login.plan.registration and _exceeds_registration(login.plan):
                 await self._registrar.note_limit(login.plan.registration)
             raise
 
@@ -123,12 +117,9 @@ class Grants:
         authority, oauth, scopes = record.authority, self._oauth, record.scopes
         consent.check_can_log_in(self._web, authority)
         redirect_uri = oauth.redirect_uri or _DEFAULT_REDIRECT_URI
+        can_add = OFFLINE_ACCESS in authority.scopes_supported and OFFLINE_ACCESS not in scopes
         # Asked for alone, it would take the place of the server's default scopes.
-        if (
-            wants_offline_access
-            and scopes
-            and OFFLINE_ACCESS in set(authority.scopes_supported) - set(scopes)
-        ):
+        if wants_offline_access and can_add and scopes:
             record = record.model_copy(update={"scopes": (*scopes, OFFLINE_ACCESS)})
         has_document = oauth.client_metadata_url and authority.client_id_metadata_document_supported
         if not (oauth.client_id or has_document):
@@ -143,33 +134,6 @@ class Grants:
         answer = await consent.visit(self._web, authorize, url)
         return await self.finish(login, await self.code_in(answer, login))
 
-    async def _exchange(self, authority: Authority, scope: Form) -> str:
-        """Trade the user's ID token for a grant that the authorization server takes (ID-JAG, RFC 8693)."""
-        provider = self._oauth.identity_provider
-        assert provider is not None
-        form = {
-            "grant_type": "urn:ietf:params:oauth:grant-type:token-exchange",
-            "requested_token_type": "urn:ietf:params:oauth:token-type:id-jag",
-            "subject_token": await self._assertion(),
-            "subject_token_type": "urn:ietf:params:oauth:token-type:id_token",
-            "audience": authority.issuer,
-            **parameters.for_resource(self._oauth, authority),
-            **scope,
-        }
-        secret = provider.client_secret.get_secret_value() if provider.client_secret else None
-
-        async def send(method: str) -> Reply:
-            fields, headers = client_secret.proof(provider.client_id or None, secret, method)
-            return await self._endpoint.post(provider.token_endpoint, form | fields, headers)
-
-        reply, _ = await client_secret.either_way(send, client_secret.IN_HEADER, has_secret=bool(secret))
-        return self._endpoint.token_in(reply, provider.token_endpoint, form["grant_type"])
-
-    async def _assertion(self) -> str:
-        if path := self._oauth.assertion_file:
-            return await read_credential(path, key="auth.oauth.assertion_file", client=self._web.client)
-        return self._oauth.assertion.get_secret_value().strip() if self._oauth.assertion else ""
-
     def _check_may_move(self, old: Authority, new: Authority) -> None:
         """Configured credentials belong to one authorization server, and are shown to no other."""
         if self._oauth.client_id or self._oauth.grant != "authorization_code":
@@ -180,5 +144,5 @@ class Grants:
             )
 
 
-def _is_outgrown(plan: TokenRecord) -> bool:
+def _exceeds_registration(plan: TokenRecord) -> bool:
     return plan.registration is not None and not plan.registration.was_made_for(plan.scopes)
