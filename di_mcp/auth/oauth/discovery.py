@@ -3,10 +3,9 @@
 from pydantic import ValidationError
 
 from di_mcp.auth.oauth.challenge import Challenge
-from di_mcp.auth.oauth.guard import shown
 from di_mcp.auth.oauth.metadata import Document, MetadataSearch, resource_places
 from di_mcp.auth.oauth.record import Authority
-from di_mcp.auth.oauth.urls import covers, is_same_issuer, is_same_origin, origin_of, path_of
+from di_mcp.auth.oauth.urls import bare_url, covers, is_same_issuer, is_same_origin, origin_of, path_of
 from di_mcp.auth.oauth.web import OAuthWeb
 from di_mcp.config import OAuthSettings
 from di_mcp.errors import AuthError
@@ -62,7 +61,7 @@ class Discovery:
         metadata = await self._search.for_resource(places, self._is_our_resource)
         if metadata is None and named and not self._is_configured:
             failure = self._search.failure or self._web.error(
-                f"the server's resource metadata is not at {shown(named)}, where it says."
+                f"the server's resource metadata is not at {bare_url(named)}, where it says."
             )
             raise self._web.error(failure.reason, f"{failure.fix} To do without it, set `auth.oauth.issuer`.")
         if metadata is not None and not self._is_our_resource(metadata["resource"]):
@@ -144,7 +143,7 @@ class Discovery:
     def _issued_by(self, issuer: str, metadata: Document | None) -> Document:
         if metadata is None:
             raise self._search.failure or self._web.error(
-                f"the authorization server {shown(issuer)} publishes no metadata.",
+                f"the authorization server {bare_url(issuer)} publishes no metadata.",
                 "Check `auth.oauth.issuer`, or set `token_endpoint` and a login's `authorization_endpoint`.",
             )
         if not is_same_issuer(metadata["issuer"], issuer):

@@ -5,6 +5,7 @@ from contextlib import suppress
 import httpx
 
 from di_mcp.addresses import AddressGuard, AddressRefusedError
+from di_mcp.auth.oauth.urls import bare_url
 from di_mcp.config import is_loopback
 from di_mcp.errors import AuthError
 
@@ -30,14 +31,15 @@ class URLGuard:
         url = self._parse(address)
         if url.scheme == "http" and not self._allow_http and not self._stays_on_this_machine(url):
             raise self._refusal(
-                f"{shown(url)} is plain http", "Use https, or set allow_insecure_http: true for this client."
+                f"{bare_url(url)} is plain http",
+                "Use https, or set allow_insecure_http: true for this client.",
             )
         try:
             await self._guard.check_name(url.raw_host.decode())
         except AddressRefusedError as refusal:
             key = "auth.oauth.issuer" if self._guard.trusts_server else "tenants.allow"
             fix = f"If that is your authorization server, name it in `{key}`."
-            raise self._refusal(f"{shown(url)} {refusal}", fix) from None
+            raise self._refusal(f"{bare_url(url)} {refusal}", fix) from None
         return url
 
     def _parse(self, address: str) -> httpx.URL:
@@ -56,7 +58,3 @@ class URLGuard:
     def _refusal(self, problem: str, fix: str) -> AuthError:
         reason = f"the OAuth address {problem}. Nothing was sent there."
         return AuthError(reason, client=self._client, fix=fix)
-
-
-def shown(url: httpx.URL | str) -> str:
-    return str(httpx.URL(url).copy_with(userinfo=b"", query=None, fragment=None))

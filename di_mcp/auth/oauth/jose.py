@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from di_mcp.auth.oauth.guard import shown
+from di_mcp.auth.oauth.urls import bare_url
 from di_mcp.config import OAuthSettings
 from di_mcp.errors import ConfigError
 from di_mcp.extras import needs_extra
@@ -37,7 +37,12 @@ class DPoPKey:
         return self._key.thumbprint()
 
     def proof(self, method: str, url: str, nonce: str | None, access_token: str | None = None) -> str:
-        claims = {"jti": secrets.token_urlsafe(16), "htm": method, "htu": shown(url), "iat": int(time.time())}
+        claims = {
+            "jti": secrets.token_urlsafe(16),
+            "htm": method,
+            "htu": bare_url(url),
+            "iat": int(time.time()),
+        }
         if nonce:
             claims["nonce"] = nonce
         if access_token:

@@ -5,8 +5,7 @@ from typing import Any
 
 import httpx
 
-from di_mcp.auth.oauth.guard import shown
-from di_mcp.auth.oauth.urls import is_same_issuer, origin_of, path_of
+from di_mcp.auth.oauth.urls import bare_url, is_same_issuer, origin_of, path_of
 from di_mcp.auth.oauth.web import OAuthWeb
 from di_mcp.errors import AuthError
 
@@ -68,7 +67,7 @@ class MetadataSearch:
     async def _read(self, place: str) -> Document:
         reply = await self._web.get(place)
         if reply.is_outage:
-            raise self._web.error(f"{shown(place)} answered {reply.complaint}", "Try again later.")
+            raise self._web.error(f"{bare_url(place)} answered {reply.complaint}", "Try again later.")
         given = {key: value for key, value in reply.document.items() if value is not None}
         return given if reply.is_success else {}
 

@@ -9,10 +9,10 @@ from typing import Any
 
 from di_mcp.auth.flow import HEADER_SAFE, read_credential
 from di_mcp.auth.oauth import client_secret, jose, parameters
-from di_mcp.auth.oauth.guard import shown
 from di_mcp.auth.oauth.parameters import Form
 from di_mcp.auth.oauth.record import TokenRecord
 from di_mcp.auth.oauth.refusals import grant_refusal
+from di_mcp.auth.oauth.urls import bare_url
 from di_mcp.auth.oauth.web import OAuthWeb, Reply
 from di_mcp.config import OAuthSettings
 
@@ -71,7 +71,7 @@ class TokenEndpoint:
                 if not (reply.is_success or reply.error == "unsupported_token_type"):
                     refusals.append(reply.complaint)
         if refusals:
-            raise self._web.error(f"{shown(address)} answered {refusals[0]}")
+            raise self._web.error(f"{bare_url(address)} answered {refusals[0]}")
 
     async def post(self, address: str, form: Form, headers: dict[str, str]) -> Reply:
         self._web.hide(headers.get("authorization"), *map(form.get, _SECRET_FIELDS))
@@ -81,11 +81,13 @@ class TokenEndpoint:
 
     def token_in(self, reply: Reply, address: str, grant_type: str) -> str:
         if not reply.is_success or "error" in reply.document:
-            reason = f"{shown(address)} refused the {grant_type.rpartition(':')[2]} grant: {reply.complaint}"
+            reason = (
+                f"{bare_url(address)} refused the {grant_type.rpartition(':')[2]} grant: {reply.complaint}"
+            )
             raise grant_refusal(self._web.client, reason, reply)
         token = reply.document.get("access_token")
         if not (isinstance(token, str) and HEADER_SAFE.fullmatch(token)):
-            raise self._web.error(f"the reply of {shown(address)} holds no usable access token.")
+            raise self._web.error(f"the reply of {bare_url(address)} holds no usable access token.")
         return token
 
     async def _post_as_client(self, record: TokenRecord, address: str, fields: Form, method: str) -> Reply:

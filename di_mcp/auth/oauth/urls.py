@@ -1,4 +1,4 @@
-"""Compares the URLs that name issuers and resources. What is no URL equals nothing but itself."""
+"""Takes apart and compares URLs. What is no URL equals nothing but itself."""
 
 from contextlib import suppress
 
@@ -11,6 +11,11 @@ def origin_of(url: httpx.URL) -> str:
 
 def path_of(url: httpx.URL) -> str:
     return url.raw_path.decode().partition("?")[0].rstrip("/")
+
+
+def bare_url(url: httpx.URL | str) -> str:
+    """Return it without login, query and fragment, which may hold secrets."""
+    return str(httpx.URL(url).copy_with(userinfo=b"", query=None, fragment=None))
 
 
 def is_same_issuer(one: object, other: str) -> bool:

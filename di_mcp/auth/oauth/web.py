@@ -11,7 +11,8 @@ import httpx
 
 from di_mcp.addresses import CHECK_ADDRESS, AddressGuard
 from di_mcp.auth.access import oauth_hosts
-from di_mcp.auth.oauth.guard import URLGuard, shown
+from di_mcp.auth.oauth.guard import URLGuard
+from di_mcp.auth.oauth.urls import bare_url
 from di_mcp.config import ClientSettings
 from di_mcp.errors import AuthError
 from di_mcp.redaction import Secrets, excerpt
@@ -69,7 +70,7 @@ class OAuthWeb:
         self, client: str, settings: ClientSettings, http: httpx.AsyncClient, guard: AddressGuard
     ) -> None:
         self.client = client
-        self.server = httpx.URL(shown(settings.url or ""))
+        self.server = httpx.URL(bare_url(settings.url or ""))
         self._guard = URLGuard(
             client, self.server, oauth_hosts(settings), guard, allow_http=settings.allow_insecure_http
         )
@@ -96,7 +97,7 @@ class OAuthWeb:
             try:
                 address = str(httpx.URL(address).join(reply.headers["location"]))
             except httpx.InvalidURL:
-                raise self.error(f"{shown(address)} redirects to an invalid URL.") from None
+                raise self.error(f"{bare_url(address)} redirects to an invalid URL.") from None
         raise self.error(f"the OAuth metadata is behind more than {_MAX_REDIRECTS} redirects.")
 
     async def post(self, address: str, headers: dict[str, str], **body: Any) -> Reply:
@@ -123,7 +124,9 @@ class OAuthWeb:
         async for chunk in response.stream:
             body += chunk
             if len(body) > _LARGEST_REPLY:
-                raise self.error(f"the reply of {shown(response.url)} is larger than {_LARGEST_REPLY} bytes.")
+                raise self.error(
+                    f"the reply of {bare_url(response.url)} is larger than {_LARGEST_REPLY} bytes."
+                )
         return bytes(body)
 
     @asynccontextmanager
@@ -138,7 +141,7 @@ class OAuthWeb:
         except httpx.HTTPError as error:
             cause = excerpt(str(error)) or type(error).__name__
         raise self.error(
-            f"the OAuth request to {shown(address)} failed: {cause}",
+            f"the OAuth request to {bare_url(address)} failed: {cause}",
             "Check that it is up, and that the client's `tls` and `proxy` settings let it be reached.",
         )
 
