@@ -9,7 +9,6 @@ from di_mcp.client.caller import context_text
 from di_mcp.config import OAuthSettings, is_loopback
 from di_mcp.context import AmbientContext, CallContext
 from di_mcp.errors import ConfigError
-from di_mcp.extras import import_object
 from di_mcp.redaction import SecretScope
 from di_mcp.runtime import in_empty_context
 from di_mcp.tools.sources.server import ServerSource
@@ -59,14 +58,14 @@ class Account:
                 client=self.client,
                 fix=f"Set `{key}.redirect_uri` to the route that calls `logins.finish`.",
             )
-        return await self._on_loop(partial(self._with_login, lambda login: login.begin(self._tenant)))
+        return await self._run(lambda login: login.begin(self._tenant))
 
     async def finish(self, answer: dict[str, str]) -> None:
-        await self._on_loop(partial(self._with_login, lambda login: login.finish(answer, self._tenant)))
+        await self._run(lambda login: login.finish(answer, self._tenant))
 
     async def log_out(self) -> bool:
         """Return whether there was a login."""
-        return await self._on_loop(partial(self._with_login, lambda login: login.log_out()))
+        return await self._run(lambda login: login.log_out())
 
     async def is_logged_in(self) -> bool:
         record = await self._on_loop(self._entries().tokens().load)
@@ -77,6 +76,7 @@ class Account:
         import httpx
 
         from di_mcp.auth.oauth.browser import listening
+        from di_mcp.auth.oauth.consent import load_authorize
 
         oauth, redirect_uri = self._oauth, self._oauth.redirect_uri
         if oauth.grant != "authorization_code":
@@ -85,29 +85,32 @@ class Account:
                 client=self.client,
                 fix="Try it with `di-mcp check`.",
             )
-        if authorize := import_object(oauth.authorize, key="auth.oauth.authorize", client=self.client):
-            return await self._on_loop(
-                partial(self._with_login, lambda login: login.in_one_go(authorize, scopes))
-            )
+        if authorize := load_authorize(self.client, oauth):
+            return await self._run(lambda login: login.in_one_go(authorize, scopes))
         registers_itself = not (oauth.client_id or oauth.client_metadata_url)
-        is_web_apps = not (self.owner.is_everyone or is_loopback(httpx.URL(redirect_uri or "").host))
-        if registers_itself and is_web_apps:
-            redirect_uri = None
+        returns_to_web_app = not (self.owner.is_everyone or is_loopback(httpx.URL(redirect_uri or "").host))
+        if registers_itself and returns_to_web_app:
+            redirect_uri = None  # A free port takes its place.
 
         async def with_browser() -> "TokenRecord":
-            async with listening(self.client, redirect_uri, show) as browser:
+            async with listening(self.client, redirect_uri, show) as listener:
                 return await self._with_login(
-                    lambda login: login.in_one_go(browser.authorize, scopes), browser.redirect_uri
+                    lambda login: login.in_one_go(listener.authorize, scopes), listener.redirect_uri
                 )
 
         return await self._on_loop(with_browser)
+
+    async def _run(self, work: Callable[["Login"], Awaitable[T]]) -> T:
+        return await self._on_loop(partial(self._with_login, work))
 
     async def _on_loop(self, work: Callable[[], Awaitable[T]]) -> T:
         # A scope of its own, so that the user's secrets change nobody else's text, and end with this call.
         with AmbientContext(self._context), SecretScope(self._server.pool.secrets).entered():
             return await self._server.client.runtime.run_on_loop(work)
 
-    async def _with_login(self, work: Callable[["Login"], Awaitable[T]], listener: str | None = None) -> T:
+    async def _with_login(
+        self, work: Callable[["Login"], Awaitable[T]], listening_at: str | None = None
+    ) -> T:
         from di_mcp.auth.oauth.grants import Grants
         from di_mcp.auth.oauth.login import Login
         from di_mcp.auth.oauth.registrar import Registrar, registrar_for
@@ -119,10 +122,10 @@ class Account:
         http = in_empty_context(spec.http_client_factory, spec.settings)
         try:
             web = OAuthWeb(self.client, spec.settings, http, guard)
-            if listener in (None, oauth.redirect_uri):
+            if listening_at in (None, oauth.redirect_uri):
                 grants = Grants(web, oauth, registrar_for(web, entries))
             else:  # A registration for this port must not replace the one that all users share.
-                grants = Grants(web, oauth.model_copy(update={"redirect_uri": listener}), Registrar(web))
+                grants = Grants(web, oauth.model_copy(update={"redirect_uri": listening_at}), Registrar(web))
             provoke = partial(provoke_challenge, self._server.pool, self._context, http, guard)
             return await work(Login(web, grants, entries, provoke, self._release))
         finally:

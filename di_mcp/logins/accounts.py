@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from di_mcp.config import OAuthSettings
 from di_mcp.context import CallContext
 from di_mcp.errors import ConfigError, MCPError, UnknownNameError, did_you_mean, list_names
 from di_mcp.logins.account import Account
@@ -9,6 +10,7 @@ from di_mcp.tools.handle import ProviderHandle
 from di_mcp.tools.sources.server import ServerSource
 from di_mcp.tools.tenants.clients import NO_CLIENTS
 
+# The key in `failures` when the application could not give the tenant's clients.
 _LOOKUP = "tenant_clients"
 
 
@@ -61,7 +63,7 @@ class Accounts:
         return servers, theirs.failures
 
     def _account(self, server: ServerSource, context: CallContext) -> Account:
-        oauth = server.settings.auth.oauth if server.settings.auth else None
+        oauth = _oauth_of(server)
         if oauth is None:
             raise ConfigError(
                 "it does not use OAuth.", client=server.name, fix="Give it a `url` and `auth: oauth`."
@@ -70,6 +72,10 @@ class Accounts:
         return Account(server, oauth, context, tenants.key if tenants else None, self._provider.release)
 
 
+def _oauth_of(server: ServerSource) -> OAuthSettings | None:
+    return server.settings.auth.oauth if server.settings.auth else None
+
+
 def _has_own_logins(server: ServerSource) -> bool:
-    oauth = server.settings.auth.oauth if server.settings.auth else None
+    oauth = _oauth_of(server)
     return oauth is not None and (server.is_tenants or oauth.per is not None)

@@ -12,17 +12,26 @@ from di_mcp.auth.oauth.parameters import Form
 from di_mcp.auth.oauth.record import LOGIN_LIFETIME, Authority, PendingLogin, TokenRecord
 from di_mcp.auth.oauth.refusals import login_refusal
 from di_mcp.auth.oauth.web import OAuthWeb
-from di_mcp.errors import AuthError
+from di_mcp.config import OAuthSettings
+from di_mcp.errors import AuthError, ConfigError
+from di_mcp.extras import import_object
 from di_mcp.redaction import excerpt
 from di_mcp.runtime import call_user, call_user_off_loop
 
-LOGIN_TIMEOUT = 300.0
+_LOGIN_TIMEOUT = 300.0
 _LONGEST_ANSWER = 65_536
 
 # Takes the authorization URL, and returns the URL that the browser was sent back to. Sync or async.
 Authorize = Callable[[str], Any]
 # The query of that URL.
 Answer = dict[str, str]
+
+
+def load_authorize(client: str, oauth: OAuthSettings) -> Authorize | None:
+    authorize: Authorize | None = import_object(oauth.authorize, key="auth.oauth.authorize", client=client)
+    if authorize is not None and not callable(authorize):
+        raise ConfigError("auth.oauth.authorize is not callable.", client=client, fix="Name a function.")
+    return authorize
 
 
 def check_can_log_in(web: OAuthWeb, authority: Authority) -> None:
@@ -75,23 +84,19 @@ def answer_in(url: str) -> Answer:
 
 
 async def visit(web: OAuthWeb, authorize: Authorize, url: str) -> Answer:
-    deadline = asyncio.timeout(LOGIN_TIMEOUT)
+    deadline = asyncio.timeout(_LOGIN_TIMEOUT)
     try:
         async with deadline:
             # It waits for a person, so a sync one must not hold up the caller's loop.
-            landed = await call_user(_off_loop, authorize, url)
-        return answer_in(str(landed))
+            callback_url = await call_user(call_user_off_loop, authorize, url)
+        return answer_in(str(callback_url))
     except AuthError:
         raise
     except Exception as error:
         problem = f"`auth.oauth.authorize` failed with {type(error).__name__}: {excerpt(str(error))}"
     if deadline.expired():
-        problem = f"the login was not finished within {LOGIN_TIMEOUT:g} s."
+        problem = f"the login was not finished within {_LOGIN_TIMEOUT:g} s."
     raise web.error(problem, "Log in again.")
-
-
-async def _off_loop(authorize: Authorize, url: str) -> Any:
-    return await call_user_off_loop(authorize, url)
 
 
 def code_in(web: OAuthWeb, answer: Answer, login: PendingLogin) -> str:

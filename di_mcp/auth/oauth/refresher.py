@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, suppress
 from typing import NamedTuple
 
 from di_mcp.auth.oauth.challenge import Challenge
+from di_mcp.auth.oauth.consent import load_authorize
 from di_mcp.auth.oauth.entries import Entries
 from di_mcp.auth.oauth.grants import Grants
 from di_mcp.auth.oauth.record import TokenRecord
@@ -14,14 +15,12 @@ from di_mcp.auth.oauth.urls import is_same_issuer
 from di_mcp.config import OAuthSettings
 from di_mcp.errors import (
     AuthError,
-    ConfigError,
     GrantRefusedError,
     LoginRequiredError,
     MCPError,
     StoreDownError,
     TokenStoreError,
 )
-from di_mcp.extras import import_object
 from di_mcp.redaction import Secrets
 from di_mcp.runtime import Backoff, SingleFlight, TaskSet, has_caller
 
@@ -54,9 +53,7 @@ class TokenRefresher:
     def __init__(self, client: str, oauth: OAuthSettings, grants: Grants, entries: Entries) -> None:
         self._client = client
         self._is_service = oauth.grant != "authorization_code"
-        self._authorize = import_object(oauth.authorize, key="auth.oauth.authorize", client=client)
-        if self._authorize is not None and not callable(self._authorize):
-            raise ConfigError("auth.oauth.authorize is not callable.", client=client, fix="Name a function.")
+        self._authorize = load_authorize(client, oauth)
         self._grants = grants
         self._stored_token = entries.tokens()
         self._is_everyones = entries.owner.is_everyone
@@ -153,7 +150,7 @@ class TokenRefresher:
             plan = await self._grants.plan(need.challenge, self._record, to_refresh=self._can_refresh(need))
         if await self._renew_unattended(need, plan) or plan is None:
             return
-        if not need.may_ask_person:
+        if self._authorize is None or not need.may_ask_person:
             raise self._login_required(need)
         if self._record is not None and self._record.expires_at == 0:  # Its client may be gone too.
             plan = plan.model_copy(update={"registration": None})
