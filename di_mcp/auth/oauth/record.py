@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -10,6 +10,7 @@ from di_mcp.auth.oauth.jose import check_dpop_key
 
 LOGIN_LIFETIME = 600.0
 OFFLINE_ACCESS = "offline_access"
+_RENEW_AHEAD = 60.0
 
 # A server's odd value for something that we can do without must not cost the login.
 _Text = Annotated[str | None, BeforeValidator(lambda value: value if isinstance(value, str) else None)]
@@ -97,15 +98,27 @@ class TokenRecord(_Stored):
     @property
     def is_due(self) -> bool:
         """Whether the token is in its last minute, or the last half of a short life."""
-        return self.expires_at is not None and self.seconds_left <= min(
-            60.0, max(0.0, self.expires_at - self.obtained_at) / 2
-        )
+        if self.expires_at is None:
+            return False
+        lifetime = max(0.0, self.expires_at - self.obtained_at)
+        return self.seconds_left <= min(_RENEW_AHEAD, lifetime / 2)
+
+    @property
+    def is_ended(self) -> bool:
+        return self.expires_at == 0
 
     @property
     def secrets(self) -> list[str]:
         client_secret = self.registration.client_secret if self.registration else None
         values = (self.access_token, self.refresh_token, client_secret, (self.dpop_key or {}).get("d"))
         return [value for value in values if isinstance(value, str)]
+
+    def ended(self, *, is_client_unknown: bool) -> Self:
+        """Return what is left after a refresh was refused for good. The next login starts from it."""
+        dropped = self.registration.client_id if self.registration and is_client_unknown else None
+        return self.model_copy(
+            update={"refresh_token": None, "expires_at": 0.0, "dropped_client_id": dropped}
+        )
 
 
 class PendingLogin(_Stored):

@@ -50,29 +50,31 @@ class _Need(NamedTuple):
 
 
 class TokenRefresher:
+    """One owner's tokens. Each renewal first reads the store, where another worker may have put new ones.
+
+    Attributes:
+        awaits_login: Whether `authorize` is waiting for a person.
+    """
+
     def __init__(self, client: str, oauth: OAuthSettings, grants: Grants, entries: Entries) -> None:
+        self.awaits_login = False
         self._client = client
         self._is_service = oauth.grant != "authorization_code"
         self._authorize = load_authorize(client, oauth)
         self._grants = grants
         self._stored_token = entries.tokens()
-        self._is_everyones = entries.owner.is_everyone
+        self._is_shared = entries.owner.is_everyone
         self._record: TokenRecord | None = None
-        self._has_looked = False
-        self._looked_at = 0.0
+        self._secrets: Secrets | None = None  # They are masked for as long as this is held.
+        self._read_at = 0.0  # When the store was last read, or 0 for never.
         self._is_unsaved = False
         # The store had this login, so its absence there means a logout.
         self._was_stored = False
-        self._awaits_person = False
         self._tasks = TaskSet()
         self._renewal: SingleFlight[None] = SingleFlight(client, "its token was renewed", self._tasks)
         self._need = _Need()
         self._failure: MCPError | None = None
         self._backoff = Backoff()
-
-    @property
-    def awaits_login(self) -> bool:
-        return self._awaits_person
 
     async def current(self) -> TokenRecord | None:
         """Return the tokens to send, even expired ones if they could not be renewed.
@@ -81,7 +83,7 @@ class TokenRefresher:
         """
         record = self._record
         is_urgent = record is not None and record.is_due and record.seconds_left < _LAST_SECONDS
-        if not self._has_looked or (is_urgent and self._failure is None):
+        if not self._read_at or (is_urgent and self._failure is None):
             with suppress(AuthError):
                 await self._renew(_Need())
         elif record and not is_urgent and (record.is_due or self._is_unsaved or self._may_be_stale):
@@ -96,13 +98,13 @@ class TokenRefresher:
         return self._record
 
     async def close(self) -> None:
-        if not self._awaits_person:
+        if not self.awaits_login:
             await self._tasks.wait(_CLOSE_TIMEOUT)
         await self._tasks.cancel()
 
     @property
     def _may_be_stale(self) -> bool:
-        return not self._is_everyones and time.time() > self._looked_at + _REREAD_AFTER
+        return not self._is_shared and time.time() > self._read_at + _REREAD_AFTER
 
     def _renew_in_background(self) -> None:
         if not (self._renewal.is_running or self._backoff.remaining):
@@ -137,8 +139,8 @@ class TokenRefresher:
             self._backoff.reset()
 
     async def _obtain(self, need: _Need) -> None:
-        outage = await self._catch_up()
-        self._has_looked, self._looked_at = True, time.time()
+        outage = await self._read_store()
+        self._read_at = time.time()
         if need.is_met_by(self._record) and not self._is_unsaved:
             return
         if need.challenge is None and self._record is None:
@@ -152,13 +154,13 @@ class TokenRefresher:
             return
         if self._authorize is None or not need.may_ask_person:
             raise self._login_required(need)
-        if self._record is not None and self._record.expires_at == 0:  # Its client may be gone too.
+        if self._record is not None and self._record.is_ended:  # Its client may be gone too.
             plan = plan.model_copy(update={"registration": None})
-        self._awaits_person = True
+        self.awaits_login = True
         try:
             record = await self._grants.for_person(plan, self._authorize)
         finally:
-            self._awaits_person = False
+            self.awaits_login = False
         self._hold(record, is_unsaved=True)
         self._was_stored = False
         await self._renew_unattended(_Need(), None)
@@ -176,7 +178,7 @@ class TokenRefresher:
                     raise
                 logger.warning("Going on without the token store. %s", error)
                 return need.is_met_by(self._record) or await self._ask_server(need, plan)
-            await self._catch_up()
+            await self._read_store()
             is_met = need.is_met_by(self._record) or await self._ask_server(need, plan)
             await self._save()
             return is_met and self._record is not None
@@ -199,26 +201,20 @@ class TokenRefresher:
             # Without a plan, the address is the stored one. The server's 401 will lead to today's.
             if not refusal.is_definite or (plan is None and refusal.may_have_moved):
                 raise
-            dropped = record.registration if refusal.is_client_unknown else None
             logger.warning("%s", refusal)
-            ended = {
-                "refresh_token": None,
-                "expires_at": 0.0,
-                "dropped_client_id": dropped and dropped.client_id,
-            }
-            self._hold(record.model_copy(update=ended), is_unsaved=True)
+            self._hold(record.ended(is_client_unknown=refusal.is_client_unknown), is_unsaved=True)
             return False
         return True
 
     def _can_refresh(self, need: _Need) -> bool:
         return bool(self._record and self._record.refresh_token) and not need.wants_more_scope
 
-    async def _catch_up(self) -> StoreDownError | None:
+    async def _read_store(self) -> StoreDownError | None:
         """Take what the store has, unless ours is newer and only waits to be saved."""
         try:
             stored = await self._stored_token.load()
         except StoreDownError as outage:
-            if self._is_everyones:  # The store may come back empty, and the whole service needs this login.
+            if self._is_shared:  # The store may come back empty, and the whole service needs this login.
                 self._was_stored = False
             return outage
         ours = self._record if self._is_unsaved else None
@@ -231,7 +227,7 @@ class TokenRefresher:
     async def _save(self) -> None:
         try:
             # A lock may have lapsed while the server answered, and a logout come in between.
-            if self._is_unsaved and (outage := await self._catch_up()):
+            if self._is_unsaved and (outage := await self._read_store()):
                 raise outage
             if self._is_unsaved and self._record is not None:
                 await self._stored_token.save(self._record)
@@ -245,13 +241,13 @@ class TokenRefresher:
         self._record, self._is_unsaved = record, is_unsaved
 
     def _login_required(self, need: _Need) -> LoginRequiredError:
-        absent = "nobody is logged in" if self._is_everyones else "this user is not logged in"
+        absent = "nobody is logged in" if self._is_shared else "this user is not logged in"
         reason = absent if self._record is None else "the login has expired or was revoked"
         command = ["di-mcp", "login", self._client]
         if need.challenge is not None and need.challenge.wants_more_scope:
             reason = f"the login lacks the scope {' '.join(need.challenge.scopes)}"
             command += [word for scope in need.challenge.scopes for word in ("--scope", scope)]
         fix = f"Run `{shlex.join(command)}`."
-        if not self._is_everyones:
+        if not self._is_shared:
             fix = f"Send the user to the address that `logins.begin({self._client!r})` returns."
         return LoginRequiredError(f"{reason}.", client=self._client, fix=fix)
