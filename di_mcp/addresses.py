@@ -74,7 +74,7 @@ class AddressGuard:
             try:
                 self._networks.append(ipaddress.ip_network(entry, strict=False))
             except ValueError:
-                self._hosts.add(_plain(entry))
+                self._hosts.add(_normalized(entry))
         self._trusted_server = trusted_server
         self._server_zone: Zone | None = None
 
@@ -85,7 +85,7 @@ class AddressGuard:
     def check(self, host: str, address: str) -> None:
         """Raise unless `host` may be reached at `address`. This is the check that no rebinding gets past."""
         zone, deepest, parsed = zone_of(address), self._server_zone or Zone.PUBLIC, _parse(address)
-        if zone <= deepest or _plain(host) in self._hosts:
+        if zone <= deepest or _normalized(host) in self._hosts:
             return
         if parsed is None or not any(parsed in network for network in self._networks):
             compared = f", while the MCP server is {deepest}" if self.trusts_server else ", not public"
@@ -100,7 +100,7 @@ class AddressGuard:
 
     async def check_name(self, host: str) -> None:
         """Look the name up and check it beforehand. Behind a proxy, that is all that can be done."""
-        if _plain(host) in self._hosts:
+        if _normalized(host) in self._hosts:
             return
         if self._trusted_server is not None and self._server_zone is None:
             for address in await _addresses_of(self._trusted_server):
@@ -131,5 +131,5 @@ def _parse(text: str) -> _Address | None:
     return address
 
 
-def _plain(host: str) -> str:
+def _normalized(host: str) -> str:
     return host.lower().rstrip(".")

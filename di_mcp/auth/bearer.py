@@ -34,7 +34,7 @@ class _Token:
     """A token as it was sent.
 
     Attributes:
-        replacement: The one new question for all the requests that were refused with this token.
+        replacement: The one new fetch for all the requests that were refused with this token.
     """
 
     def __init__(self, value: str, replacement: "SingleFlight[_Token]") -> None:
@@ -42,13 +42,13 @@ class _Token:
         self.replacement = replacement
 
 
-class AskedBearer(RenewingAuth):
-    """Asks for the token on each request, and once more after a 401."""
+class _FetchedBearer(RenewingAuth):
+    """Fetches the token on each request, and once more after a 401."""
 
-    def __init__(self, client: str, key: str, ask: Callable[[], Awaitable[object]]) -> None:
+    def __init__(self, client: str, key: str, fetch: Callable[[], Awaitable[object]]) -> None:
         self._client = client
         self._key = key
-        self._ask = ask
+        self._fetch = fetch
         self._tasks = TaskSet()
         # By value, since a callable may give each user another token, and those must not share a renewal.
         self._tokens: OrderedDict[str, _Token] = OrderedDict()
@@ -68,7 +68,7 @@ class AskedBearer(RenewingAuth):
         await self._tasks.cancel()
 
     async def _current(self) -> _Token:
-        value = self._checked(await self._ask())
+        value = self._checked(await self._fetch())
         token = self._tokens.pop(value, None)
         if token is None or (token.replacement.has_started and not token.replacement.is_running):
             token = _Token(value, SingleFlight(self._client, "its token was renewed", self._tasks))
@@ -93,7 +93,7 @@ class AskedBearer(RenewingAuth):
         )
 
 
-def from_file(client: str, path: Path) -> AskedBearer:
+def from_file(client: str, path: Path) -> RenewingAuth:
     latest = ""
 
     async def read() -> str:
@@ -102,10 +102,10 @@ def from_file(client: str, path: Path) -> AskedBearer:
         latest = await read_credential(path, key="auth.token_file", client=client) or latest
         return latest
 
-    return AskedBearer(client, "auth.token_file", read)
+    return _FetchedBearer(client, "auth.token_file", read)
 
 
-def from_callable(client: str, function: Callable[[], Any]) -> AskedBearer:
+def from_callable(client: str, function: Callable[[], Any]) -> RenewingAuth:
     async def call() -> object:
         deadline = asyncio.timeout(_CALLABLE_TIMEOUT)
         try:
@@ -119,7 +119,7 @@ def from_callable(client: str, function: Callable[[], Any]) -> AskedBearer:
             problem = f"gave no token within {_CALLABLE_TIMEOUT:g} s."
         raise AuthError(f"`auth.provider` {problem}", client=client, fix="Call it by hand to see why.")
 
-    return AskedBearer(client, "auth.provider", call)
+    return _FetchedBearer(client, "auth.provider", call)
 
 
 def _bare(token: str) -> str:

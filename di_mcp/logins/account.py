@@ -86,7 +86,7 @@ class Account:
                 fix="Try it with `di-mcp check`.",
             )
         if authorize := load_authorize(self.client, oauth):
-            return await self._run(lambda login: login.in_one_go(authorize, scopes))
+            return await self._run(lambda login: login.log_in(authorize, scopes))
         registers_itself = not (oauth.client_id or oauth.client_metadata_url)
         returns_to_web_app = not (self.owner.is_everyone or is_loopback(httpx.URL(redirect_uri or "").host))
         if registers_itself and returns_to_web_app:
@@ -95,7 +95,7 @@ class Account:
         async def with_browser() -> "TokenRecord":
             async with listening(self.client, redirect_uri, show) as listener:
                 return await self._with_login(
-                    lambda login: login.in_one_go(listener.authorize, scopes), listener.redirect_uri
+                    lambda login: login.log_in(listener.authorize, scopes), listener.redirect_uri
                 )
 
         return await self._on_loop(with_browser)
@@ -115,7 +115,7 @@ class Account:
         from di_mcp.auth.oauth.login import Login
         from di_mcp.auth.oauth.registrar import Registrar, registrar_for
         from di_mcp.auth.oauth.web import OAuthWeb
-        from di_mcp.logins.challenge import provoke_challenge
+        from di_mcp.logins.challenge import fetch_challenge
 
         spec, oauth, entries = self._spec, self._oauth, self._entries()
         guard = guard_for(spec.settings, spec.tenant.allow if spec.tenant else None)
@@ -126,8 +126,8 @@ class Account:
                 grants = Grants(web, oauth, registrar_for(web, entries))
             else:  # A registration for this port must not replace the one that all users share.
                 grants = Grants(web, oauth.model_copy(update={"redirect_uri": listening_at}), Registrar(web))
-            provoke = partial(provoke_challenge, self._server.pool, self._context, http, guard)
-            return await work(Login(web, grants, entries, provoke, self._release))
+            fetch = partial(fetch_challenge, self._server.pool, self._context, http, guard)
+            return await work(Login(web, grants, entries, fetch, self._release))
         finally:
             await http.aclose()
 

@@ -16,7 +16,7 @@ from di_mcp.transports.http.endpoint import Endpoint, shown
 _PING = b'{"jsonrpc": "2.0", "id": 1, "method": "ping"}'
 
 
-async def provoke_challenge(
+async def fetch_challenge(
     pool: ConnectionPool, context: CallContext, http: httpx.AsyncClient, guard: AddressGuard
 ) -> Challenge:
     """The request goes the way of the client's others: same guard, same redirects, and same headers."""

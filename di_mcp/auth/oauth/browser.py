@@ -13,8 +13,8 @@ from di_mcp.config import is_loopback
 from di_mcp.errors import AuthError, ConfigError
 
 
-class Browser:
-    """The loopback address to which a login returns.
+class Listener:
+    """Its `authorize` shows the login's address, and waits for the browser to come back.
 
     Attributes:
         redirect_uri: Where it listens.
@@ -24,34 +24,34 @@ class Browser:
         self.redirect_uri = redirect_uri
         self._show = show
         self._state: str | None = None
-        self._landed: Future[str] = Future()  # `authorize` waits on another loop than the listener's.
+        self._callback: Future[str] = Future()  # `authorize` waits on another loop than the listener's.
 
     async def authorize(self, url: str) -> str:
-        self._landed = Future()  # A refused scope leads to a second visit.
+        self._callback = Future()  # A refused scope leads to a second visit.
         self._state = httpx.URL(url).params["state"]
         self._show(url)
-        return await asyncio.wrap_future(self._landed)
+        return await asyncio.wrap_future(self._callback)
 
     async def receive(self, request: web.BaseRequest) -> web.Response:
         # Any page or program on this machine can reach the port, and must not end the login.
-        if self._state is None or request.query.get("state") != self._state or self._landed.done():
+        if self._state is None or request.query.get("state") != self._state or self._callback.done():
             return web.Response(status=404, text="di-mcp is not waiting for this login.")
-        self._landed.set_result(request.raw_path)
+        self._callback.set_result(request.raw_path)
         return web.Response(text="di-mcp has the answer. Close this tab, and go back to the terminal.")
 
 
 @asynccontextmanager
 async def listening(
     client: str, redirect_uri: str | None, show: Callable[[str], object]
-) -> AsyncIterator[Browser]:
+) -> AsyncIterator[Listener]:
     """Listen at `redirect_uri`, or on a free port. `show` takes the person to a URL, and does not block."""
-    with _bind(client, redirect_uri) as listener:
-        browser = Browser(redirect_uri or f"http://127.0.0.1:{listener.getsockname()[1]}/callback", show)
-        runner = web.ServerRunner(web.Server(browser.receive, access_log=None), shutdown_timeout=1)
+    with _bind(client, redirect_uri) as bound:
+        listener = Listener(redirect_uri or f"http://127.0.0.1:{bound.getsockname()[1]}/callback", show)
+        runner = web.ServerRunner(web.Server(listener.receive, access_log=None), shutdown_timeout=1)
         await runner.setup()
         try:
-            await web.SockSite(runner, listener).start()
-            yield browser
+            await web.SockSite(runner, bound).start()
+            yield listener
         finally:
             await runner.cleanup()
 

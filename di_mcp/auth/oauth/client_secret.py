@@ -30,10 +30,13 @@ def proof(client_id: str | None, secret: str | None, method: str) -> Proof:
     return {}, {"authorization": f"Basic {base64.b64encode(pair.encode()).decode()}"}
 
 
-async def either_way(
+async def send_with_fallback(
     send: Callable[[str], Awaitable[Reply]], method: str, *, has_secret: bool
 ) -> tuple[Reply, str]:
-    """Send with `method`, and once with the other if the client is refused. Return what counts."""
+    """Send with `method`, and once with the other if the client is refused.
+
+    Return the reply that counts, and the method that got it.
+    """
     first = await send(method)
     if not (has_secret and _refuses_client(first)):
         return first, method

@@ -102,16 +102,16 @@ def _key_for(client: str, url: str, oauth: OAuthSettings, owner: TokenOwner) -> 
         "resource": oauth.resource,
         "authorization_endpoint": oauth.authorization_endpoint,
         "token_endpoint": oauth.token_endpoint,
-        "login_parameters": _lasting(oauth.login_parameters),
-        "token_parameters": _lasting(oauth.token_parameters),
+        "login_parameters": _without_secrets(oauth.login_parameters),
+        "token_parameters": _without_secrets(oauth.token_parameters),
     }
     if given := {key: value for key, value in further.items() if value not in (None, [])}:
         parts.append(given)
     return _digest(parts)
 
 
-def _lasting(parameters: Mapping[str, SecretStr]) -> list[tuple[str, str]]:
-    """Leave secrets out, so that a new one costs no login."""
+def _without_secrets(parameters: Mapping[str, SecretStr]) -> list[tuple[str, str]]:
+    """A new secret must not cost a login."""
     return sorted(
         (name, value.get_secret_value()) for name, value in parameters.items() if not is_secret_name(name)
     )

@@ -9,7 +9,7 @@ from di_mcp.auth.oauth import consent, jose
 from di_mcp.auth.oauth.challenge import Challenge
 from di_mcp.auth.oauth.entries import Entries
 from di_mcp.auth.oauth.grants import Grants
-from di_mcp.auth.oauth.pending import Pending, unknown_login
+from di_mcp.auth.oauth.pending import PendingLoginStore, unknown_login
 from di_mcp.auth.oauth.record import StoredChallenge, TokenRecord
 from di_mcp.auth.oauth.web import OAuthWeb
 from di_mcp.errors import MCPError, TokenStoreError, UnreadableEntryError
@@ -21,7 +21,7 @@ class Login:
     """One owner's login to one client.
 
     Args:
-        provoke_challenge: Sends the MCP server a request with no token.
+        fetch_challenge: Sends the MCP server a request with no token.
         on_change: Called when the stored tokens may have been replaced or deleted.
     """
 
@@ -30,21 +30,19 @@ class Login:
         web: OAuthWeb,
         grants: Grants,
         entries: Entries,
-        provoke_challenge: Callable[[], Awaitable[Challenge]],
+        fetch_challenge: Callable[[], Awaitable[Challenge]],
         on_change: Callable[[], None],
     ) -> None:
         self._web = web
         self._grants = grants
         self._entries = entries
-        self._pending = Pending(web.client, entries)
-        self._provoke_challenge = provoke_challenge
+        self._pending = PendingLoginStore(web.client, entries)
+        self._fetch_challenge = fetch_challenge
         self._on_change = on_change
 
     async def begin(self, tenant: str | None) -> str:
         """Return the address to send the person to. `tenant` is the call's, whoever owns the client."""
-        # All logins may come back to one address, so the state says whose client it is.
-        label = base64.urlsafe_b64encode(self._web.client.encode()).decode().rstrip("=")
-        url, login = await self._grants.begin(await self._plan(()), f"{label}.")
+        url, login = await self._grants.begin(await self._plan(()), _state_prefix(self._web.client))
         await self._pending.add(login.model_copy(update={"tenant": tenant}))
         return url
 
@@ -58,12 +56,12 @@ class Login:
         try:
             record = await self._grants.finish(login, code)
         except MCPError:
-            await self._pending.give_back(login.state, jose.digest(code))
+            await self._pending.unclaim(login.state, jose.digest(code))
             raise
         await self._pending.end(login.state)
         await self._keep(record)
 
-    async def in_one_go(self, authorize: consent.Authorize, more_scopes: Sequence[str]) -> TokenRecord:
+    async def log_in(self, authorize: consent.Authorize, more_scopes: Sequence[str]) -> TokenRecord:
         """For a process that can wait for the person."""
         record = await self._grants.for_person(await self._plan(more_scopes), authorize)
         await self._keep(record)
@@ -82,7 +80,7 @@ class Login:
         finally:
             self._on_change()
         try:
-            await self._clear_the_rest()
+            await self._delete_other_entries()
         finally:
             failure = unreadable or (await self._revoke(record) if record else None)
         if failure is not None:
@@ -92,12 +90,11 @@ class Login:
 
     async def _plan(self, more_scopes: Sequence[str]) -> TokenRecord:
         tokens = self._entries.tokens()
-        async with (
-            tokens.locked()
-        ):  # A store that cannot be used should fail before the person does the work.
+        # A store that cannot be used should fail before the person does the work.
+        async with tokens.locked():
             earlier = await tokens.load()
         stored = await self._entries.challenge().load() or StoredChallenge()
-        asked = await self._provoke_challenge()
+        asked = await self._fetch_challenge()
         challenge = Challenge(
             asked.error, asked.scopes or stored.scopes, asked.resource_metadata or stored.resource_metadata
         )
@@ -123,18 +120,24 @@ class Login:
             return error
         return None
 
-    async def _clear_the_rest(self) -> None:
+    async def _delete_other_entries(self) -> None:
         """What all users share goes only if it cannot be read: after a lost key, nobody could log in."""
         entries = self._entries
         if entries.owner.is_everyone:
             return
         own = (entries.pending(), entries.challenge())
-        for entry in (*own, entries.registration(), entries.deadlines()):
+        shared = (entries.registration(), entries.deadlines())
+        for entry in (*own, *shared):
             async with entry.locked():
                 with suppress(UnreadableEntryError):
-                    if await entry.load() is None or entry not in own:
+                    if await entry.load() is None or entry in shared:
                         continue
                 await entry.delete()
+
+
+def _state_prefix(client: str) -> str:
+    """All logins may come back to one address, so the state says whose client it is."""
+    return base64.urlsafe_b64encode(client.encode()).decode().rstrip("=") + "."
 
 
 def client_named_in(answer: consent.Answer) -> str:

@@ -26,7 +26,7 @@ def unknown_login(client: str | None) -> AuthError:
     )
 
 
-class Pending:
+class PendingLoginStore:
     """One owner's. Only success or age ends a login, so that no false callback spoils the true one."""
 
     def __init__(self, client: str, entries: Entries) -> None:
@@ -53,7 +53,7 @@ class Pending:
 
         await self._change(state, claimed)
 
-    async def give_back(self, state: str, code_digest: str) -> None:
+    async def unclaim(self, state: str, code_digest: str) -> None:
         """The code bought nothing, and may be tried again."""
 
         def unclaimed(login: PendingLogin) -> PendingLogin:

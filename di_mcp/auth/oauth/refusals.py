@@ -6,7 +6,7 @@ from di_mcp.auth.oauth.web import Reply
 from di_mcp.errors import GrantRefusedError
 
 # These say "not now", whatever the status that they come with.
-_PASSING = {
+_TRANSIENT = {
     "temporarily_unavailable",
     "service_unavailable",
     "server_error",
@@ -30,7 +30,7 @@ def login_refusal(client: str, reason: str, code: str | None, description: str) 
 
 def grant_refusal(client: str, reason: str, reply: Reply) -> GrantRefusedError:
     fix = _FIXES.get(reply.error, "Check the credentials and scopes in `auth.oauth`.")
-    if _is_passing(reply):
+    if _is_transient(reply):
         fix = "Try again later."
     refusal = GrantRefusedError(reason, status=reply.status, client=client, fix=fix)
     refusal.code, refusal.is_definite = reply.error, _is_definite(reply)
@@ -43,15 +43,15 @@ def _is_about_scope(code: str | None, description: str) -> bool:
     return code == "invalid_scope" or "offline" in words or (code == "invalid_request" and "scope" in words)
 
 
-def _is_passing(reply: Reply) -> bool:
+def _is_transient(reply: Reply) -> bool:
     if (reply.status, reply.error) == (500, "invalid_grant"):  # A server that lets its own refusal escape.
         return False
-    return reply.is_outage or reply.error in _PASSING
+    return reply.is_outage or reply.error in _TRANSIENT
 
 
 def _is_definite(reply: Reply) -> bool:
     is_refusal = "error" in reply.document or reply.status in (400, 401, 403, 422)
-    return is_refusal and not (_is_passing(reply) or _is_from_gateway(reply))
+    return is_refusal and not (_is_transient(reply) or _is_from_gateway(reply))
 
 
 def _is_from_gateway(reply: Reply) -> bool:

@@ -23,7 +23,7 @@ from di_mcp.config import is_loopback
 from di_mcp.errors import TokenStoreError
 
 # A server that has dropped a client says so only in the browser. We see logins that never come back.
-_SUSPICIOUS_SILENCES = 3
+_MAX_UNANSWERED = 3
 
 
 class Registrar:
@@ -64,7 +64,7 @@ class SharingRegistrar(Registrar):
                 wanted = tuple(dict.fromkeys([*earlier, *scopes]))
                 registration = await _register(self._web, plan.authority, redirect_uri, wanted)
                 shared = SharedRegistration(issuer=issuer, registration=registration)
-            if len(shared.unanswered) < _SUSPICIOUS_SILENCES:
+            if len(shared.unanswered) < _MAX_UNANSWERED:
                 await entry.save(shared.model_copy(update={"unanswered": (*shared.unanswered, time.time())}))
         return shared.registration
 
@@ -95,7 +95,7 @@ def registrar_for(web: OAuthWeb, entries: Entries) -> Registrar:
 
 def _seems_dropped(shared: SharedRegistration, plan: TokenRecord) -> bool:
     begun = shared.unanswered
-    is_silent = len(begun) >= _SUSPICIOUS_SILENCES and time.time() > begun[0] + LOGIN_LIFETIME
+    is_silent = len(begun) >= _MAX_UNANSWERED and time.time() > begun[0] + LOGIN_LIFETIME
     return is_silent or shared.registration.client_id == plan.dropped_client_id
 
 

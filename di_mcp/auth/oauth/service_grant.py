@@ -45,7 +45,9 @@ class ServiceGrant:
             fields, headers = client_secret.proof(provider.client_id or None, secret, method)
             return await self._endpoint.post(provider.token_endpoint, form | fields, headers)
 
-        reply, _ = await client_secret.either_way(send, client_secret.IN_HEADER, has_secret=bool(secret))
+        reply, _ = await client_secret.send_with_fallback(
+            send, client_secret.IN_HEADER, has_secret=bool(secret)
+        )
         return self._endpoint.token_in(reply, provider.token_endpoint, form["grant_type"])
 
     async def _assertion(self) -> str:

@@ -42,7 +42,7 @@ class TokenEndpoint:
     async def redeem(self, record: TokenRecord, grant: Form) -> TokenRecord:
         """Return `record` with the tokens that `grant` buys."""
         address, asked_at = record.authority.token_endpoint, time.time()
-        reply, method = await client_secret.either_way(
+        reply, method = await client_secret.send_with_fallback(
             partial(self._ask, record, grant), _method(record), has_secret=bool(self._secret(record))
         )
         token = self.token_in(reply, address, grant["grant_type"])
@@ -67,7 +67,9 @@ class TokenEndpoint:
                 send = partial(
                     self._post_as_client, record, address, {"token": token, "token_type_hint": kind}
                 )
-                reply, _ = await client_secret.either_way(send, _method(record), has_secret=has_secret)
+                reply, _ = await client_secret.send_with_fallback(
+                    send, _method(record), has_secret=has_secret
+                )
                 if not (reply.is_success or reply.error == "unsupported_token_type"):
                     refusals.append(reply.complaint)
         if refusals:

@@ -11,8 +11,8 @@ from di_mcp.client.skills.models import MAIN_FILE, Skill, SkillFile, SkillResour
 from di_mcp.errors import SkillError, SkillVerificationError, did_you_mean
 from di_mcp.redaction import excerpt
 
-MAX_FILES = 512
-MAX_BYTES = 16 * 2**20
+_MAX_FILES = 512
+_MAX_BYTES = 16 * 2**20
 
 
 class WantedFile:
@@ -23,7 +23,7 @@ class WantedFile:
         self._path = posixpath.normpath(path)
         files = skill.files
         self._listed: SkillResource | None = files.get(self._path)
-        if len(files) > MAX_FILES or sum(each.size for each in files.values()) > MAX_BYTES:
+        if len(files) > _MAX_FILES or sum(each.size for each in files.values()) > _MAX_BYTES:
             raise self._too_large()
         if not (self._listed or (skill.resources == "dynamic" and is_inside(self._path))):
             raise self._refusal(f"the entry has no such file.{did_you_mean(self._path, files)}".rstrip("."))
@@ -35,7 +35,7 @@ class WantedFile:
         if len(sent) != 1:
             raise self._refusal(f"the server sent {len(sent)} files for it")
         file = SkillFile(self.uri, self._bytes_of(sent[0]), sent[0].mime_type)
-        if len(file.content) > MAX_BYTES and self._listed is None:
+        if len(file.content) > _MAX_BYTES and self._listed is None:
             raise self._too_large()
         if problem := self._difference(file):
             raise self._refusal(problem)
@@ -72,7 +72,7 @@ class WantedFile:
 
     def _too_large(self) -> SkillError:
         return SkillError(
-            f"the skill {excerpt(self._skill.uri)} has more than {MAX_FILES} files or {MAX_BYTES} bytes.",
+            f"the skill {excerpt(self._skill.uri)} has more than {_MAX_FILES} files or {_MAX_BYTES} bytes.",
             client=self._skill.client,
             fix="Ask the server's maintainers to split it.",
         )

@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-MAX_CHARACTERS = 65_536
+_MAX_CHARACTERS = 65_536
 
 _BLOCK = re.compile(r"---[ \t]*\r?\n(.*?)^---[ \t]*\r?$", re.DOTALL | re.MULTILINE)
 _WORDS = {
@@ -26,8 +26,8 @@ _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 
 def difference(text: str, expected: dict[str, Any]) -> str | None:
     """Say how the file's frontmatter differs from the entry's, if it does."""
-    if (block := _BLOCK.match(text, 0, MAX_CHARACTERS)) is None:
-        return f"it has no frontmatter that ends within {MAX_CHARACTERS} characters"
+    if (block := _BLOCK.match(text, 0, _MAX_CHARACTERS)) is None:
+        return f"it has no frontmatter that ends within {_MAX_CHARACTERS} characters"
     events = yaml.parse(block[1], Loader=getattr(yaml, "CBaseLoader", yaml.BaseLoader))  # libyaml is optional
     comparison = _Comparison(events)
     try:
@@ -55,7 +55,7 @@ class _Comparison:
         is_same = isinstance(first, yaml.MappingStartEvent) and self._has_fields(expected, is_top=True)
         return is_same and not any(isinstance(each, yaml.NodeEvent) for each in self._events)
 
-    def _says(self, event: Any, value: Any) -> bool:
+    def _matches(self, event: Any, value: Any) -> bool:
         if isinstance(event, yaml.AliasEvent):
             return self._anchors.get(str(event.anchor)) == json.dumps(value, sort_keys=True)
         if getattr(event, "anchor", None):
@@ -63,7 +63,9 @@ class _Comparison:
         if isinstance(event, yaml.MappingStartEvent):
             return isinstance(value, dict) and self._has_fields(value, is_top=False)
         if isinstance(event, yaml.SequenceStartEvent):
-            is_same = isinstance(value, list) and all(self._says(next(self._events), item) for item in value)
+            is_same = isinstance(value, list) and all(
+                self._matches(next(self._events), item) for item in value
+            )
             return is_same and isinstance(next(self._events), yaml.SequenceEndEvent)
         if not isinstance(event, yaml.ScalarEvent) or event.tag not in (None, "tag:yaml.org,2002:str"):
             return False
@@ -74,7 +76,7 @@ class _Comparison:
         unseen = dict(expected)
         while isinstance(key := next(self._events), yaml.ScalarEvent):
             self.field = key.value if is_top else self.field
-            if key.value not in unseen or not self._says(next(self._events), unseen.pop(key.value)):
+            if key.value not in unseen or not self._matches(next(self._events), unseen.pop(key.value)):
                 return False
         self.field = next(iter(unseen), "") if is_top else self.field
         return isinstance(key, yaml.MappingEndEvent) and not unseen
