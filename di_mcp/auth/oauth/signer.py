@@ -17,7 +17,6 @@ from di_mcp.auth.oauth.refresher import TokenRefresher
 from di_mcp.auth.oauth.registrar import registrar_for
 from di_mcp.auth.oauth.web import OAuthWeb
 from di_mcp.config import ClientSettings, OAuthSettings
-from di_mcp.runtime import Backoff
 
 
 class OAuth(RenewingAuth):
@@ -38,9 +37,6 @@ class OAuth(RenewingAuth):
         self._refresher = TokenRefresher(client, oauth, grants, entries)
         self._gate = LoginGate(self._refresher, entries)
         self._probe_used_renewal = False
-        # The refusal that only a login can mend, and how long the server is spared its repetition.
-        self._locked_out: tuple[TokenRecord | None, Challenge] | None = None
-        self._pause = Backoff()
         self._nonce: str | None = None
         self._dpop: tuple[TokenRecord, DPoPKey] | None = None
 
