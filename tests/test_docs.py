@@ -66,6 +66,13 @@ def test_every_error_signal_and_command_is_in_the_manual():
         assert [name for name in names if f"| `{name}" not in manual] == []
 
 
+def test_a_time_or_a_size_stands_only_on_the_pages_for_them():
+    measure = re.compile(r"\d (?:m?s|seconds?|min|minutes?|hours?|[KMG]iB)\b")
+    allowed = {"README.md", "settings.md", "limits.md", "performance.md"}
+    lines = [line for page in PAGES if page.name not in allowed for line in page.read_text().splitlines()]
+    assert list(filter(measure.search, lines)) == []
+
+
 @pytest.mark.filterwarnings("ignore::DeprecationWarning:typer")  # An old one, beside a new click.
 def test_every_error_that_can_be_raised_can_be_imported():
     for module in pkgutil.walk_packages(di_mcp.__path__, "di_mcp."):
