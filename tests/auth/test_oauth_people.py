@@ -164,3 +164,10 @@ def test_login_refuses_a_client_that_has_none(site, name, cause):
     write_config(clients={"service": site.service(), "open": {"url": site.mcp.url}})
     done = cli("login", name, "--no-browser")
     assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
+
+
+def test_login_refuses_an_authorize_that_is_no_function(site):
+    write_config(clients={"srv": site.client(authorize="os:sep")})
+    done = cli("login", "srv")
+    assert (done.returncode, "authorize is not callable" in done.stderr) == (2, True), done.stderr
+    assert site.registrations == []
