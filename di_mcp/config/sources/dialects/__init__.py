@@ -4,13 +4,13 @@ import os
 from pathlib import Path
 
 from di_mcp.config.problems import InvalidError
-from di_mcp.config.sources.dialects import agents, editors, hosts
+from di_mcp.config.sources.dialects import agents, editors, hosts, roots
 from di_mcp.config.sources.dialects.claude import apply_claude
 from di_mcp.config.sources.dialects.gemini import apply_gemini
 from di_mcp.config.sources.dialects.host_file import HostFile, tables_in, warn
 from di_mcp.config.sources.dialects.opencode import apply_opencode
 from di_mcp.config.sources.dialects.rules import RuleApplier
-from di_mcp.config.sources.dialects.servers import ServerTranslator
+from di_mcp.config.sources.dialects.servers import translate_server
 from di_mcp.config.sources.dialects.spring import translate_spring
 from di_mcp.config.sources.dialects.top_level import apply_top_level
 from di_mcp.config.sources.variables import Variables
@@ -18,7 +18,6 @@ from di_mcp.config.tree import Source, Table
 
 NO_SERVERS = "declares no servers."
 _OUR_KEYS = ("defaults", "toolsets", "import", "lock", "tool_filter", "caller_filter", "interceptors")
-_BUILT_INTO_GOOSE = ("builtin", "platform", "frontend", "inline_python")
 _RULES_BY_HOST = {
     "OpenCode": apply_opencode,
     "Zed": editors.apply_zed,
@@ -52,7 +51,7 @@ def translate(
 
 def _translate_servers(file: HostFile, current: Path) -> Table:
     document, host = file.document, file.host
-    _add_servers(file, _servers(file))
+    _add_servers(file, roots.find_servers(file))
     if file.path.name == ".claude.json":
         _add_servers(file, document.table("projects", current.as_posix(), "mcpServers"))
     applier = RuleApplier(file)
@@ -92,48 +91,12 @@ def _constants(document: Table, workspace: Path, path: Path) -> dict[str, str]:
     return constants
 
 
-def _servers(file: HostFile) -> Table:
-    document, host = file.document, file.host
-    parent = document.table(*host.root[:-1])
-    found = parent.get(host.root[-1]) if host.root else document
-    if host is hosts.CONTINUE and all(isinstance(entry, Table) and entry for entry in found or ()):
-        return _by_name(tables_in(found))
-    if not isinstance(found, Table | None):
-        raise InvalidError(
-            f"{host.root[-1]} must map names to servers.", line=parent.origins[host.root[-1]].line
-        )
-    servers = found or Table()
-    if host is hosts.AGENTS:
-        return agents.with_secrets(file, servers)
-    if host is hosts.GOOSE:
-        return servers.without(
-            name for name in servers if servers.table(name).get("type") in _BUILT_INTO_GOOSE
-        )
-    if host is hosts.OPENCODE and not servers.table("timeout").keys() & {"command", "url"}:
-        return servers.without(["timeout"])
-    if host is hosts.OPENCODE_2:  # a file may still hold servers in the first format
-        for name in parent:
-            if name not in servers and isinstance(parent.table(name).get("type"), str):
-                servers.put(name, parent[name], parent.origins[name])
-    return servers
-
-
-def _by_name(entries: list[Table]) -> Table:
-    servers = Table()
-    for entry in entries:
-        if "name" in entry:
-            servers.add(str(entry["name"]), entry, entry.origins["name"])
-        else:
-            warn(next(iter(entry.origins.values())), "skipped a server that has no name.")
-    return servers
-
-
 def _add_servers(file: HostFile, servers: Table) -> None:
     for name, entry in servers.items():
         origin = servers.origins[name]
         if not isinstance(entry, Table):
             raise InvalidError(f"the server {name!r} must be a mapping of keys to values.", line=origin.line)
-        client = ServerTranslator(name, entry, file).translate()
+        client = translate_server(name, entry, file)
         if client.keys() & {"command", "url"} or not ("settings" in entry or client.get("enabled") is False):
             file.clients.put(name, client, origin)
         elif client.get("enabled") is not False:

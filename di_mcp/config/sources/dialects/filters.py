@@ -1,39 +1,9 @@
-"""Adds up the tool filters of one client, and reads those in a server's entry."""
+"""Adds up the tool filters of one client."""
 
-import re
 from fnmatch import fnmatchcase
 from typing import Any
 
-from di_mcp.config.sources.dialects.host_file import is_false
 from di_mcp.config.tree import Origin, Table
-
-# Keys of an entry, in lower case and without _ and -.
-_ALLOW_LIST = re.compile(r"(included?|enabled|allow(ed)?)tools|tools?(allow|white)list|tools\.include")
-_DENY_LIST = re.compile(
-    r"(excluded?|disabled|disallowed|deny|denied|blocked|hidden)tools|tools?(deny|block|black)list|tools\.exclude"
-)
-_FILTER_WORDS = re.compile(
-    r"(?<!always)(?<!auto)allow|den[yi]|block|black|white|clude|abled|filter|hid|restrict"
-)
-_SWITCHES_ON = re.compile(r"enabled|(?<!dis)allow|include")
-
-
-def is_allow_list(key: str) -> bool:
-    return _ALLOW_LIST.fullmatch(_plain(key)) is not None
-
-
-def is_deny_list(key: str) -> bool:
-    return _DENY_LIST.fullmatch(_plain(key)) is not None
-
-
-def may_hide_tools(key: str, value: Any) -> bool:
-    """Tell whether a key that we do not read is named like a filter of tools, and is in force."""
-    name = _plain(key)
-    if "tool" not in name or "autoapprove" in name or not _FILTER_WORDS.search(name):
-        return False
-    if str(value).lower() in ("true", "false"):  # `toolsEnabled: true` and `hideTools: false` hide nothing
-        return is_false(value) == bool(_SWITCHES_ON.search(name))
-    return bool(value)
 
 
 def hide(client: Table, globs: list[Any], origin: Origin) -> None:
@@ -67,7 +37,3 @@ def _covered(globs: list[Any], others: list[Any]) -> list[str]:
     exact = set(map(str, others))
     wide = [other for other in exact if "*" in other or "?" in other]
     return [glob for glob in map(str, globs) if glob in exact or any(covers(other, glob) for other in wide)]
-
-
-def _plain(key: str) -> str:
-    return re.sub(r"[-_]", "", key).lower()

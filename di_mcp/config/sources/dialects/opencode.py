@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 from di_mcp.config.sources.dialects.host_file import HostFile, listed, tables_in, warn
 from di_mcp.config.sources.dialects.rules import Rule, RuleApplier, effect_of, for_another_agent
-from di_mcp.config.sources.dialects.servers import CATALOG_TIMEOUT, with_unit
+from di_mcp.config.sources.dialects.timeouts import CATALOG_NOT_APPLIED, with_unit
 from di_mcp.config.tree import Table
 
 _PREFIX = "{}_"
@@ -30,7 +30,7 @@ def apply_opencode(file: HostFile, applier: RuleApplier) -> None:
             applier.filter_tools(rules, _PREFIX)
     _apply_policies(file, applier)
     if "catalog" in (timeouts := document.table("mcp", "timeout")):
-        warn(timeouts.origins["catalog"], f"mcp.timeout.catalog {CATALOG_TIMEOUT}")
+        warn(timeouts.origins["catalog"], f"mcp.timeout.catalog {CATALOG_NOT_APPLIED}")
     for key, places in _SHARED_TIMEOUTS.items():
         for *parents, name in places:
             table = document.table(*parents)

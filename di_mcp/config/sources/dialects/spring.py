@@ -8,8 +8,9 @@ from typing import Any
 from di_mcp.config.problems import InvalidError
 from di_mcp.config.sources.dialects import filters
 from di_mcp.config.sources.dialects.host_file import HostFile, is_false, warn
-from di_mcp.config.sources.dialects.servers import ServerTranslator, with_unit
+from di_mcp.config.sources.dialects.servers import translate_server
 from di_mcp.config.sources.dialects.spring_keys import client_section, flat_properties, profiles_of
+from di_mcp.config.sources.dialects.timeouts import with_unit
 from di_mcp.config.tree import Computed, Table
 
 # The section, its transport, and the key and default of its endpoint.
@@ -42,7 +43,7 @@ def translate_spring(file: HostFile) -> Table:
             if isinstance(entry.get("args"), str):
                 entry["args"] = [word.strip() for word in _COMMA_OUTSIDE_VARIABLES.findall(entry["args"])]
             entry.put("type", transport, connections.origins[name])
-            client = ServerTranslator(name, entry, file).translate()
+            client = translate_server(name, entry, file)
             if "request-timeout" in section:
                 timeout = with_unit(section["request-timeout"], "ms")
                 client.put("timeout", timeout, section.origins["request-timeout"])

@@ -2,7 +2,7 @@
 
 import re
 
-from di_mcp.config.sources.dialects import filters
+from di_mcp.config.sources.dialects import filter_keys
 from di_mcp.config.sources.dialects.host_file import HostFile, warn
 from di_mcp.config.sources.dialects.rules import RuleApplier
 
@@ -19,9 +19,9 @@ def apply_top_level(file: HostFile, applier: RuleApplier) -> None:
         if not value or key in _READ_ELSEWHERE:
             continue
         is_names = isinstance(value, list | str)
-        if is_names and filters.is_deny_list(key):
+        if is_names and filter_keys.is_deny_list(key):
             applier.apply_tool_list(document, key, "deny")
         elif is_names and _DENIED_SERVERS.fullmatch(key):
             applier.disable_listed(document, key)
-        elif (is_names and _ALLOWED.fullmatch(key)) or filters.may_hide_tools(key, value):
+        elif (is_names and _ALLOWED.fullmatch(key)) or filter_keys.may_hide_tools(key, value):
             warn(document.origins[key], f"{key} is not applied. Set `tools` or `enabled` in your own file.")

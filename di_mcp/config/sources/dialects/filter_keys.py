@@ -1,0 +1,114 @@
+"""Recognizes and reads the keys with which other hosts hide a server's tools, or ask before a call."""
+
+import re
+from typing import Any
+
+from di_mcp.config.sources.dialects import filters, hosts
+from di_mcp.config.sources.dialects.host_file import is_false
+from di_mcp.config.sources.dialects.server_entry import ServerEntry
+from di_mcp.config.text import Unquoted
+from di_mcp.config.tree import Origin, Table, Unsupported
+
+# Keys of an entry, in lower case and without _ and -.
+_ALLOW_LIST = re.compile(r"(included?|enabled|allow(ed)?)tools|tools?(allow|white)list|tools\.include")
+_DENY_LIST = re.compile(
+    r"(excluded?|disabled|disallowed|deny|denied|blocked|hidden)tools|tools?(deny|block|black)list|tools\.exclude"
+)
+_FILTER_WORDS = re.compile(
+    r"(?<!always)(?<!auto)allow|den[yi]|block|black|white|clude|abled|filter|hid|restrict"
+)
+_SWITCHES_ON = re.compile(r"enabled|(?<!dis)allow|include")
+# Codex's modes that need no person: `auto` is its default, and `approve` means approved beforehand.
+_UNASKED_MODES = ("auto", "approve")
+
+
+def is_deny_list(key: str) -> bool:
+    return _DENY_LIST.fullmatch(_plain(key)) is not None
+
+
+def may_hide_tools(key: str, value: Any) -> bool:
+    """Tell whether a key that we do not read is named like a filter of tools, and is in force."""
+    name = _plain(key)
+    if "tool" not in name or "autoapprove" in name or not _FILTER_WORDS.search(name):
+        return False
+    if str(value).lower() in ("true", "false"):  # `toolsEnabled: true` and `hideTools: false` hide nothing
+        return is_false(value) == bool(_SWITCHES_ON.search(name))
+    return bool(value)
+
+
+def is_filter(key: str, value: Any) -> bool:
+    is_list = _are_names(value) and (_is_allow_list(key) or is_deny_list(key))
+    return is_list or may_hide_tools(key, value)
+
+
+def read_filter(entry: ServerEntry, key: str, value: Any, origin: Origin) -> None:
+    """Apply a list of tools. Any other filter costs the server, since ignoring it could expose tools."""
+    if _are_names(value) and _is_allow_list(key):
+        read_allow_list(entry, value, origin)
+    elif _are_names(value) and is_deny_list(key):
+        filters.hide(entry.client, entry.file.names(value), origin)
+    else:
+        entry.client.put(key, Unsupported("may be meant to hide tools", skips_client=True), origin)
+
+
+def read_allow_list(entry: ServerEntry, value: Any, origin: Origin) -> None:
+    if value or entry.file.host is not hosts.GOOSE:  # Goose writes an empty list for all tools
+        # Gemini CLI lets a name be followed by its arguments.
+        names = [
+            name.partition("(")[0] if isinstance(name, str) else name for name in entry.file.names(value)
+        ]
+        filters.keep_only(entry.client, names, origin)
+
+
+def read_tools(entry: ServerEntry, value: Any, origin: Origin) -> None:
+    """Read Copilot's allow list, or a mapping with lists or with a switch for each tool."""
+    is_copilots = entry.given.get("type") == "local" or entry.file.path.name == "mcp-config.json"
+    if isinstance(value, Table):
+        for name, setting in value.items():
+            _read_tool_setting(entry, name, setting, value.origins[name])
+    elif is_copilots and _are_names(value):
+        read_allow_list(entry, value, origin)
+    # Copilot reads other hosts' files too. But people also describe a server with this key.
+    elif entry.file.host.name != "Cursor" and _looks_like_tools(value):
+        read_allow_list(entry, value, origin)
+        if "*" not in value:
+            entry.warn(origin, "tools is read as the only tools to expose. If it is not, remove it.")
+    else:
+        entry.warn(origin, "tools is not supported, and hides no tool. Set `tools.include` in your own file.")
+
+
+def read_approval_mode(entry: ServerEntry, mode: Any, origin: Origin, glob: str = "*") -> None:
+    if mode not in _UNASKED_MODES:
+        filters.require_approval(entry.client, [glob], origin)
+    elif entry.given.get("default_tools_approval_mode", "auto") not in _UNASKED_MODES:
+        entry.warn(origin, f"{glob!r} still needs approval, since '*' does.")
+
+
+def _read_tool_setting(entry: ServerEntry, name: str, setting: Any, origin: Origin) -> None:
+    key = f"tools.{name}"
+    if is_false(setting.get("enabled") if isinstance(setting, Table) else setting):
+        filters.hide(entry.client, [name], origin)
+    elif name in ("include", "exclude") and isinstance(setting, list | str) and is_filter(key, setting):
+        read_filter(entry, key, setting, origin)
+    elif isinstance(setting, Table) and "approval_mode" in setting:
+        read_approval_mode(entry, setting["approval_mode"], origin, glob=name)
+    else:
+        entry.warn(origin, f"{key} is not applied. Set `tools` in your own file.")
+
+
+def _is_allow_list(key: str) -> bool:
+    return _ALLOW_LIST.fullmatch(_plain(key)) is not None
+
+
+def _are_names(value: Any) -> bool:
+    is_text = isinstance(value, str) and not isinstance(value, Unquoted)
+    return is_text or (isinstance(value, list) and all(isinstance(name, str | int) for name in value))
+
+
+def _looks_like_tools(value: Any) -> bool:
+    names = value if isinstance(value, list) else []
+    return bool(names) and all(isinstance(name, str) and " " not in name for name in names)
+
+
+def _plain(key: str) -> str:
+    return re.sub(r"[-_]", "", key).lower()
