@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from pydantic import BaseModel, ValidationError
@@ -14,8 +14,7 @@ logger = logging.getLogger("di_mcp.config")
 
 KeyPath = tuple[str | int, ...]
 
-# A hint searches every name, so hints for every mistake would cost the square of their number.
-MOST_HINTS = 20
+_MOST_HINTS = 20
 _MOST_SHOWN = 50
 _CAUSES = {
     "missing": "is missing.",
@@ -61,6 +60,17 @@ class Problem(NamedTuple):
 
     def __str__(self) -> str:
         return ": ".join(part for part in (self.where, dotted(self.path), self.cause) if part)
+
+
+class Hints:
+    """Suggests a name for the first mistakes only. Each hint searches every name, and so is slow."""
+
+    def __init__(self) -> None:
+        self._asked = 0
+
+    def did_you_mean(self, name: str, known: Iterable[str]) -> str:
+        self._asked += 1
+        return did_you_mean(name, known) if self._asked <= _MOST_HINTS else ""
 
 
 def dotted(path: KeyPath) -> str:

@@ -1,40 +1,47 @@
 """Keeps another host's tool filters and ours from undoing one another unnoticed, since lists replace."""
 
-from contextlib import suppress
 from typing import Any
 
-from di_mcp.config.problems import InvalidError, logger
-from di_mcp.config.sources.formats.names import as_names
+from di_mcp.config.merge.values import ValueResolver
+from di_mcp.config.problems import logger
+from di_mcp.config.sources.formats.names import names_in
 from di_mcp.config.sources.variables import is_foreign
 from di_mcp.config.tree import Table
 
-RESTRICTING_LISTS = ("exclude", "approval")  # the longer, the stricter
+_RESTRICTING_LISTS = ("exclude", "approval")  # the longer, the stricter
 
 
 def warn_of_lifted_filters(tree: Table, layer: Table) -> None:
     """Name each list of another host that `layer` is about to replace with a looser one."""
     for name in layer.table("clients"):
         old, new = tree.table("clients", name, "tools"), layer.table("clients", name, "tools")
-        for key in ("include", *RESTRICTING_LISTS):
-            if key in new and is_hosts(old, key) and _is_looser(key, new[key], old[key]):
+        for key in ("include", *_RESTRICTING_LISTS):
+            if key in new and _is_from_host(old, key) and _is_looser(key, new[key], old[key]):
                 _warn(name, key, new, old)
 
 
-def warn_of_lifted_default(name: str, tools: Table, defaults: Table) -> None:
-    """Name another host's allow list if it replaces ours in `defaults` with a looser one."""
-    ours = defaults.get("include")
-    if ours is not None and is_hosts(tools, "include") and _is_looser("include", tools["include"], ours):
+def keep_default_filters(
+    name: str, client: dict[str, Any], tools: Table, defaults: Table, resolver: ValueResolver
+) -> None:
+    """Keep our lists in force for a client to which another host gave lists of its own.
+
+    `client` is resolved, and is changed. `tools` and `defaults` are its own `tools` and those of `defaults`.
+    """
+    allowed = defaults.get("include")
+    if (
+        allowed is not None
+        and _is_from_host(tools, "include")
+        and _is_looser("include", tools["include"], allowed)
+    ):
         _warn(name, "include", tools, defaults)
+    for key in _RESTRICTING_LISTS:
+        if client.get("tools") and defaults.get(key) and _is_from_host(tools, key):
+            ours = resolver.resolve(defaults[key], ("defaults", "tools", key), defaults.origins[key])
+            client["tools"][key] += names_in(ours)
 
 
-def is_hosts(tools: Table, key: str) -> bool:
+def _is_from_host(tools: Table, key: str) -> bool:
     return tools.get(key) is not None and is_foreign(tools.origins[key].source)
-
-
-def names_in(value: Any) -> list[Any]:
-    with suppress(InvalidError):  # the model will say what is wrong with it
-        value = as_names(value)
-    return list(value) if isinstance(value, list | tuple) else []
 
 
 def _is_looser(key: str, new: Any, old: Any) -> bool:

@@ -5,12 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from di_mcp.config.budget import Budget
-from di_mcp.config.problems import MOST_HINTS, InvalidError, UnusableError
+from di_mcp.config.problems import Hints, InvalidError, UnusableError
 from di_mcp.config.sources.formats.encoding import read_text
 from di_mcp.config.sources.paths import absolute
 from di_mcp.config.text import MISPLACED_CONTEXT, Expanded
 from di_mcp.config.tree import DEEPEST, Origin, Source
-from di_mcp.errors import did_you_mean
 
 DEFAULT_PREFIX = "DI_MCP_"
 _MOST_REFERENCES = 200_000
@@ -38,7 +37,7 @@ class Variables:
         self._prefix = prefix or DEFAULT_PREFIX
         self._budget = Budget("the variables expand to", _MOST_REFERENCES, "Use fewer or shorter variables.")
         self._texts: dict[Path, str] = {}
-        self._unset = 0
+        self._hints = Hints()
         self._depth = 0
         self.files: list[Path] = []
 
@@ -136,8 +135,7 @@ class Variables:
         return name, value
 
     def _unset_error(self, label: str, source: Source) -> InvalidError:
-        self._unset += 1
-        hint = did_you_mean(label, self._values) if self._unset <= MOST_HINTS else ""
+        hint = self._hints.did_you_mean(label, self._values)
         return (UnusableError if source.skips_unset else InvalidError)(
             f"the variable {label} is not set.{hint}",
             fix=f"Set {label} in the environment or in .env, or disable the client.",

@@ -6,13 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from di_mcp.config.problems import MOST_HINTS, InvalidError, logger
+from di_mcp.config.problems import Hints, InvalidError, logger
 from di_mcp.config.sources.dialects.hosts import Host
 from di_mcp.config.sources.formats import read_documents
 from di_mcp.config.sources.formats.names import as_names
 from di_mcp.config.sources.variables import Variables
 from di_mcp.config.tree import Origin, Source, Table
-from di_mcp.errors import did_you_mean
 from di_mcp.redaction import printable
 
 
@@ -36,7 +35,7 @@ class HostFile:
         self.clients = Table()
         self.consulted: list[Path] = []
         self._variables = variables
-        self._unknown_keys = 0
+        self._hints = Hints()
 
     def read_other(self, path: Path) -> list[Table]:
         """Return the documents of a file that refines this one, and none if it is absent."""
@@ -51,8 +50,7 @@ class HostFile:
 
     def unknown_key(self, key: str, known: Iterable[str]) -> str:
         """Return the warning for a key that is ignored."""
-        self._unknown_keys += 1
-        hint = did_you_mean(key, known) if self._unknown_keys <= MOST_HINTS else ""
+        hint = self._hints.did_you_mean(key, known)
         name = re.sub(r"(?s)([:=]).+", r"\1...", key)  # a whole header may have been typed as a key
         return f"{name} is not a key that di-mcp reads, and is ignored.{hint}"
 
