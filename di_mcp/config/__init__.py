@@ -1,8 +1,13 @@
 """Files, other hosts' dialects and the environment, turned into frozen, validated settings."""
 
 from di_mcp.config.models.auth import AuthSettings, BasicAuthSettings, OAuthSettings
-from di_mcp.config.models.client import ClientDefaults, ClientSettings, credential_keys, masked_url
-from di_mcp.config.models.loopback import is_loopback
+from di_mcp.config.models.client import (
+    ClientDefaults,
+    ClientSettings,
+    credential_keys,
+    is_loopback,
+    masked_url,
+)
 from di_mcp.config.models.masking import is_secret_name, is_worth_masking, rated
 from di_mcp.config.models.overrides import ToolOverride
 from di_mcp.config.models.sections import (

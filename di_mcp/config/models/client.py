@@ -1,5 +1,6 @@
 """The settings of one client."""
 
+import ipaddress
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -25,7 +26,6 @@ from di_mcp.config.models.fields import (
     Variable,
     VariableName,
 )
-from di_mcp.config.models.loopback import is_loopback
 from di_mcp.config.models.sections import MetaSettings, TelemetrySettings, TLSSettings, ToolSettings
 from di_mcp.config.problems import InvalidError
 from di_mcp.config.sources.formats.dotenv import read_dotenv
@@ -246,6 +246,14 @@ class ClientSettings(ClientDefaults):
                 key="url",
                 fix="Use https, or set allow_insecure_http: true if you trust that network.",
             )
+
+
+def is_loopback(host: str) -> bool:
+    """Tell whether a host is this machine, and so may be given credentials over plain http."""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.rstrip(".") == "localhost"
 
 
 def masked_url(settings: ClientSettings) -> str:

@@ -1,14 +1,12 @@
 """Turns `DI_MCP_...` variables into a layer, matching their upper-case words to the declared keys."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 from di_mcp.config.problems import InvalidError, KeyPath, Problem
 from di_mcp.config.shapes import Shape
-from di_mcp.config.sources.formats.jsonc import parse_jsonc
 from di_mcp.config.text import Expanded, Unquoted, reads_as_json, with_context_keys
 from di_mcp.config.tree import DEEPEST, TOO_DEEP, Origin, Table, merge
 from di_mcp.errors import did_you_mean, list_names
@@ -169,10 +167,13 @@ def _spellings(key: str) -> list[str]:
     if key.isascii() and key.isalnum():
         return [key.upper()]
     exact = re.sub(r"\W", "_", key).upper()
-    unaccented = "".join(
-        char for char in unicodedata.normalize("NFKD", key) if not unicodedata.combining(char)
-    )
-    return [re.sub(r"[\W_]+", "_", unaccented).strip("_").upper() or exact, exact]
+    return [re.sub(r"[\W_]+", "_", _unaccented(key)).strip("_").upper() or exact, exact]
+
+
+def _unaccented(text: str) -> str:
+    import unicodedata
+
+    return "".join(char for char in unicodedata.normalize("NFKD", text) if not unicodedata.combining(char))
 
 
 def _parse(override: Override, path: tuple[str, ...], root: Shape) -> Any:
@@ -183,6 +184,8 @@ def _parse(override: Override, path: tuple[str, ...], root: Shape) -> Any:
     if text == "null" and not is_entry and shape.kind not in {"secret", "template", "header"}:
         return None
     if shape.kind in _TAKES_JSON.get(opening, ()):
+        from di_mcp.config.sources.formats.jsonc import parse_jsonc
+
         return final(parse_jsonc(text, override.origin.source))
     if shape.kind == "list":
         if path[-1] == "args" and re.search(r"[,\s]", text.strip()):

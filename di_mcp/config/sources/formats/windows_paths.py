@@ -5,17 +5,18 @@ r"""Tells a pasted Windows path, such as "C:\temp", from text with escapes, such
 
 import re
 
-_DRIVE = re.compile(r"[A-Za-z]:\\(?!\\)")
-_ESCAPE = re.compile(r"\\(r\\n|u[0-9A-Fa-f]{4}|.)")
-_USUAL_IN_TEXT = re.compile(r"""[nt\\/"']|r\\n|u....""")
-_NEVER_IN_A_PATH = re.compile(r'[<>"|?]')
-_VALID_IN_JSON = re.compile(r"""[bfnrt\\/"]|r\\n|u....""")
+# Every load imports this module and few meet a Windows path, so `re` compiles these on first use.
+_DRIVE = r"[A-Za-z]:\\(?!\\)"
+_ESCAPE = r"\\(r\\n|u[0-9A-Fa-f]{4}|.)"
+_USUAL_IN_TEXT = r"""[nt\\/"']|r\\n|u...."""
+_NEVER_IN_A_PATH = r'[<>"|?]'
+_VALID_IN_JSON = r"""[bfnrt\\/"]|r\\n|u...."""
 # An escaped slash or backslash, a line break before a blank or the end, or a colon before a space.
-_SIGN_OF_TEXT = re.compile(r"\\/|\\u005[cC]|\\n(\s|$)|:\s")
-_PATH_KEY = re.compile(r"(command|cwd|path|dir|directory|folder|(?<!pro)file|home|root)\W*$", re.IGNORECASE)
+_SIGN_OF_TEXT = r"\\/|\\u005[cC]|\\n(\s|$)|:\s"
+_PATH_KEY = r"(?i)(command|cwd|path|dir|directory|folder|(?<!pro)file|home|root)\W*$"
 # The first folder's name starts like an escape, and goes on as a word does.
-_FOLDERS = re.compile(r"[A-Za-z]:\\[nt][a-z]{2}[\w ./\\()-]*")
-_USUAL_PLACE = re.compile(r"[CDcd]:\S+|\S+\.\w{2,4}")
+_FOLDERS = r"[A-Za-z]:\\[nt][a-z]{2}[\w ./\\()-]*"
+_USUAL_PLACE = r"[CDcd]:\S+|\S+\.\w{2,4}"
 # What YAML, which has the most escapes, makes of each.
 _ESCAPED = str.maketrans(
     {
@@ -31,19 +32,19 @@ AMBIGUOUS = (
 
 def is_path(typed: str, key: str = "") -> bool:
     """Tell whether the text can only be a path. `key` is the key or flag before it."""
-    if not _DRIVE.match(typed) or _NEVER_IN_A_PATH.search(typed):
+    if not re.match(_DRIVE, typed) or re.search(_NEVER_IN_A_PATH, typed):
         return False
-    escapes = _ESCAPE.findall(typed)
-    if _SIGN_OF_TEXT.search(typed) and all(map(_VALID_IN_JSON.fullmatch, escapes)):
+    escapes = re.findall(_ESCAPE, typed)
+    if re.search(_SIGN_OF_TEXT, typed) and all(re.fullmatch(_VALID_IN_JSON, each) for each in escapes):
         return False
-    if _PATH_KEY.search(key[-20:]) or not all(map(_USUAL_IN_TEXT.fullmatch, escapes)):
+    if re.search(_PATH_KEY, key[-20:]) or not all(re.fullmatch(_USUAL_IN_TEXT, each) for each in escapes):
         return True
-    return may_be_path(typed) and _USUAL_PLACE.fullmatch(typed) is not None
+    return may_be_path(typed) and re.fullmatch(_USUAL_PLACE, typed) is not None
 
 
 def may_be_path(typed: str) -> bool:
     """Tell whether text that is valid with its escapes would also make sense as a path."""
-    return _FOLDERS.fullmatch(typed) is not None
+    return re.fullmatch(_FOLDERS, typed) is not None
 
 
 def as_typed(value: str) -> str:
