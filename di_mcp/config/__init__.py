@@ -9,7 +9,6 @@ from di_mcp.config.models.client import (
     masked_url,
 )
 from di_mcp.config.models.masking import is_secret_name, is_worth_masking, rated
-from di_mcp.config.models.overrides import ToolOverride
 from di_mcp.config.models.sections import (
     ClientInfoSettings,
     LockSettings,
@@ -20,6 +19,7 @@ from di_mcp.config.models.sections import (
     ToolSettings,
 )
 from di_mcp.config.models.tenants import TenantsSettings
+from di_mcp.config.models.tool_overrides import ToolOverride
 from di_mcp.config.settings import MCPSettings
 from di_mcp.config.tenant_client import TenantClientSettings
 

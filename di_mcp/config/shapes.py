@@ -12,14 +12,14 @@ from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_ori
 from pydantic import BaseModel, SecretStr
 from pydantic.fields import FieldInfo
 
-Kind = Literal["model", "map", "list", "path", "secret", "template", "header", "json", "scalar"]
+_Kind = Literal["model", "map", "list", "path", "secret", "template", "header", "json", "scalar"]
 
 
 class Shape(NamedTuple):
-    kind: Kind
+    kind: _Kind
     fields: Mapping[str, "Shape"] = {}
     item: "Shape | None" = None
-    is_filled: bool = False  # JSON whose texts may hold `${context:key}`
+    holds_templates: bool = False  # JSON whose texts may hold `${context:key}`
 
     def child(self, key: str | int) -> "Shape":
         if self.kind == "json":
@@ -33,7 +33,7 @@ class Shape(NamedTuple):
 
     @property
     def takes_context(self) -> bool:
-        return self.is_filled or self.kind in {"template", "header"}
+        return self.holds_templates or self.kind in {"template", "header"}
 
     @property
     def holds_headers(self) -> bool:
@@ -50,9 +50,8 @@ def shape_of(model: type[BaseModel]) -> Shape:
 
 
 def _shape_of_field(field: FieldInfo) -> Shape:
-    return next((each for each in field.metadata if isinstance(each, Shape)), None) or _shape(
-        field.annotation
-    )
+    declared = next((each for each in field.metadata if isinstance(each, Shape)), None)
+    return declared or _shape(field.annotation)
 
 
 def _shape(annotation: Any) -> Shape:

@@ -22,6 +22,7 @@ from di_mcp.errors import ConfigError
 # The operator's `tenants.defaults` may replace these.
 _SMALLER_BOUNDS = {"max_message_size": 4 * 2**20, "max_concurrency": 100}
 _MAX_WILDCARDS = 50
+_MAX_NAME_LENGTH = 64
 # They would steer the request or the protocol, and are not the server's to need.
 _OUR_HEADERS = (
     "connection",
@@ -121,9 +122,10 @@ class TenantClientSettings(_Definition):
 
 def read_definition(name: object, given: object) -> TenantClientSettings:
     """Return what `tenant_clients` gave for one client, or raise a ConfigError that quotes none of it."""
-    if not (isinstance(name, str) and name.strip() and name.isprintable() and len(name) <= 64):
+    if not (isinstance(name, str) and name.strip() and name.isprintable() and len(name) <= _MAX_NAME_LENGTH):
         raise ConfigError(
-            "its name is blank, longer than 64 characters, or not plain text.", client=repr(name)[:64]
+            f"its name is blank, longer than {_MAX_NAME_LENGTH} characters, or not plain text.",
+            client=repr(name)[:_MAX_NAME_LENGTH],
         )
     try:
         return TenantClientSettings.model_validate(given)
@@ -134,14 +136,13 @@ def read_definition(name: object, given: object) -> TenantClientSettings:
 
 def tenant_client_settings(name: str, own: TenantClientSettings, tenants: TenantsSettings) -> ClientSettings:
     """Join a tenant's keys with the operator's. The operator's rules on tools are applied on top, later."""
-    keys, theirs = (
-        _SMALLER_BOUNDS | tenants.defaults.__given_keys__(),
-        _literal(own.model_dump(exclude_none=True)),
-    )
-    ours, tools = {header.lower() for header in tenants.defaults.headers}, tenants.defaults.tools
-    headers = {header: value for header, value in theirs.pop("headers").items() if header.lower() not in ours}
-    keys["headers"] = headers | tenants.defaults.headers
-    keys["tools"] = tools.__given_keys__() | theirs.pop("tools")
+    defaults = tenants.defaults
+    theirs = _literal(own.model_dump(exclude_none=True))
+    reserved = {header.lower() for header in defaults.headers}
+    headers = {key: value for key, value in theirs.pop("headers").items() if key.lower() not in reserved}
+    keys = _SMALLER_BOUNDS | defaults.__given_keys__()
+    keys["headers"] = headers | defaults.headers
+    keys["tools"] = defaults.tools.__given_keys__() | theirs.pop("tools")
     if own.auth and own.auth.oauth:
         theirs["auth"]["oauth"] |= tenants.oauth.__given_keys__()
     try:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from di_mcp.config.merge.host_filters import warn_of_lifted_filters
+from di_mcp.config.models.sections import LOCK_NAME
 from di_mcp.config.problems import Problem, logger
 from di_mcp.config.shapes import Shape
 from di_mcp.config.sources.discovery import nothing_found
@@ -38,7 +39,7 @@ def merge_layers(
         tree["import"] = [layer.imported_from for layer in tables if layer.imported_from]
     if isinstance(tree.get("lock"), Table | None) and tree.table("lock").get("path") is None:
         default = Origin(Source("default", paths[0].parent if paths else environment.folder))
-        tree.open("lock", default).put("path", "mcp.lock", default)
+        tree.open("lock", default).put("path", LOCK_NAME, default)
     return tree, problems
 
 

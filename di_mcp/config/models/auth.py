@@ -9,7 +9,18 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PlainValidator, WithJsonSchema
 
 from di_mcp.config.models.base import Settings
-from di_mcp.config.models.fields import ContextKey, Header, HttpUrl, Importable, Name, Secret, Text, Texts
+from di_mcp.config.models.fields import (
+    ContextKey,
+    Header,
+    HttpUrl,
+    Importable,
+    Name,
+    Secret,
+    Text,
+    Texts,
+    is_off,
+    is_on,
+)
 from di_mcp.config.models.masking import is_secret_name, mask_url, url_secrets
 from di_mcp.config.problems import InvalidError
 
@@ -47,9 +58,9 @@ _OUR_PARAMETERS = {
 
 
 def _as_resource(value: Any) -> str | Literal[False] | None:
-    if _is_word(value, "false", "no", "off"):
+    if is_off(value):
         return False
-    if value is None or _is_word(value, "true", "yes", "on"):
+    if value is None or is_on(value):
         return None
     if not (isinstance(value, str) and re.fullmatch(r"\S+", value) and value.isprintable()):
         raise InvalidError("must be the resource's identifier, such as api://billing, or false.")
@@ -133,7 +144,7 @@ class OAuthSettings(Settings):
 
     @classmethod
     def _normalize(cls, data: Any) -> Any:
-        return {} if _is_word(data, "true", "yes", "on") else data
+        return {} if is_on(data) else data
 
     def _finish(self) -> None:
         for rivals in _RIVALS:
@@ -201,9 +212,9 @@ class AuthSettings(Settings):
 
     @classmethod
     def _normalize(cls, data: Any) -> Any:
-        if _is_word(data, "oauth"):
+        if isinstance(data, str) and data.lower() == "oauth":
             return {"oauth": True}
-        if isinstance(data, dict) and _is_word(data.get("oauth"), "false", "no", "off"):
+        if isinstance(data, dict) and is_off(data.get("oauth")):
             return {**data, "oauth": None}
         return data
 
@@ -215,7 +226,3 @@ class AuthSettings(Settings):
             raise InvalidError(f"takes exactly one of {', '.join(ways)}, and has {found}.")
         if self.bearer is not None and not self.bearer.get_secret_value().strip():
             raise InvalidError("is blank.", key="bearer", fix="Give it a token, or remove auth.")
-
-
-def _is_word(value: Any, *words: str) -> bool:
-    return isinstance(value, str | bool) and str(value).lower() in words

@@ -61,7 +61,7 @@ class Settings(BaseModel):
         own = cls._own_values(keys)
         settings: Self = handler(keys | own)
         settings._finish()
-        settings._protect(own)
+        settings._register_secrets(own)
         return settings
 
     @classmethod
@@ -83,7 +83,8 @@ class Settings(BaseModel):
                 own[key] = value if item.takes_context else _without_context_keys(value, key)
         return own
 
-    def _protect(self, own: dict[str, Any]) -> None:
+    def _register_secrets(self, own: dict[str, Any]) -> None:
+        """Have the secrets among these keys masked in all text."""
         substituted = substitutions_in(own).items()
         named = [
             value for value, name in substituted if is_secret_name(name) and is_worth_masking(name, value)
@@ -126,7 +127,7 @@ class Settings(BaseModel):
         """Return the keys that were set, in a form that builds the same settings again."""
         fields = type(self).model_fields.items()
         return {
-            field.alias or name: self._final(getattr(self, name))
+            field.alias or name: self._as_expanded(getattr(self, name))
             for name, field in fields
             if name in self.model_fields_set
         }
@@ -139,11 +140,12 @@ class Settings(BaseModel):
                 if isinstance(item, Settings):
                     yield from item.__secrets__()
 
-    def _final(self, value: Any) -> Any:
+    def _as_expanded(self, value: Any) -> Any:
+        """Mark all text as expanded already, and keep note of the secrets in it."""
         if isinstance(value, tuple | list):
-            return [self._final(item) for item in value]
+            return [self._as_expanded(item) for item in value]
         if isinstance(value, dict):
-            return {key: self._final(item) for key, item in value.items()}
+            return {key: self._as_expanded(item) for key, item in value.items()}
         if isinstance(value, str):
             inside = {secret: "secret" for secret in self._hidden if secret in value}
             return Expanded.of(value, substituted=inside)

@@ -115,10 +115,10 @@ class ClientDefaults(Settings):
             return masking.mask_arguments([shown], ())[0]
         return shown
 
-    def _protect(self, own: dict[str, Any]) -> None:
+    def _register_secrets(self, own: dict[str, Any]) -> None:
         if substituted := substitutions_in(own.get("args")):
             self._substituted_args = tuple(substituted)
-        super()._protect(own)
+        super()._register_secrets(own)
 
     def _secret_values(self, own: dict[str, Any]) -> Iterator[str]:
         yield from super()._secret_values(own)

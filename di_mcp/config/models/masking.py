@@ -46,9 +46,14 @@ def is_worth_masking(name: str, value: str, *, substituted: bool = False) -> boo
     return (substituted or len(value) >= _SHORTEST_UNNAMED_SECRET) and not _HARMLESS.fullmatch(value)
 
 
+def is_credential(name: str, value: str) -> bool:
+    """Tell whether the value's name or its look says that it is one."""
+    return is_secret_name(name) or _RANDOM.search(value) is not None
+
+
 def rated(name: str, value: str) -> str:
-    """Return the value, as a `Suspect` unless its name or its look says that it is a credential."""
-    return value if is_secret_name(name) or _RANDOM.search(value) else Suspect(value)
+    """Return the value, as a `Suspect` unless it is sure to be a credential."""
+    return value if is_credential(name, value) else Suspect(value)
 
 
 def mask_values(text: str, secrets: Iterable[str]) -> str:

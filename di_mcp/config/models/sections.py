@@ -6,10 +6,12 @@ from typing import Any, Literal
 from pydantic import Field
 
 from di_mcp.config.models.base import Settings
-from di_mcp.config.models.fields import Count, Json, Seconds, Secret, Text, Texts
-from di_mcp.config.models.overrides import ToolOverride
+from di_mcp.config.models.fields import Count, Json, Seconds, Secret, Text, Texts, is_off, is_on
+from di_mcp.config.models.tool_overrides import ToolOverride
 from di_mcp.config.problems import InvalidError
 from di_mcp.version import __version__
+
+LOCK_NAME = "mcp.lock"
 
 
 class TLSSettings(Settings):
@@ -85,12 +87,10 @@ class ToolsetSettings(Settings):
 
     @classmethod
     def _normalize(cls, data: Any) -> Any:
-        if isinstance(data, dict) and isinstance(data.get("search"), str | bool):
-            switches = dict.fromkeys(("true", "yes", "on"), SearchSettings()) | dict.fromkeys(
-                ("false", "no", "off")
-            )
-            return {**data, "search": switches.get(str(data["search"]).lower(), data["search"])}
-        return data
+        search = data.get("search") if isinstance(data, dict) else None
+        if is_on(search):
+            return {**data, "search": {}}
+        return {**data, "search": None} if is_off(search) else data
 
 
 class ClientInfoSettings(Settings):
@@ -112,6 +112,6 @@ class LockSettings(Settings):
         default="off", description="What to do when a server's tools differ from the lock file."
     )
     path: Path = Field(
-        default_factory=lambda: Path.cwd() / "mcp.lock",
+        default_factory=lambda: Path.cwd() / LOCK_NAME,
         description="The lock file. Unset means mcp.lock beside the first config file.",
     )

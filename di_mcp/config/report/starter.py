@@ -14,7 +14,7 @@ from di_mcp.config.sources.formats import read_documents
 from di_mcp.config.tree import Source
 from di_mcp.errors import ConfigError
 
-SCHEMA_NAME = "mcp.schema.json"
+_SCHEMA_NAME = "mcp.schema.json"
 
 _YAML = """\
 # yaml-language-server: $schema={schema}
@@ -54,8 +54,8 @@ def write_starter(target: Path, imports: Sequence[Path] = (), *, overwrite: bool
     if not overwrite and os.path.lexists(target):
         raise ConfigError(f"{target} exists already.", fix="Edit it, or pass --force to replace it.")
     files = {target: _starter_text(target, imports)}
-    if overwrite or not os.path.lexists(target.with_name(SCHEMA_NAME)):
-        files[target.with_name(SCHEMA_NAME)] = schema_text()
+    if overwrite or not os.path.lexists(target.with_name(_SCHEMA_NAME)):
+        files[target.with_name(_SCHEMA_NAME)] = schema_text()
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         for path, text in files.items():
@@ -69,13 +69,13 @@ def _starter_text(target: Path, imports: Sequence[Path]) -> str:
     names = [Path(os.path.relpath(path, target.parent)).as_posix() for path in imports]
     listed = json.dumps(names, ensure_ascii=False)
     if target.suffix == ".toml":
-        return _TOML.format(schema=SCHEMA_NAME, imports=f"import = {listed}\n" if names else "")
+        return _TOML.format(schema=_SCHEMA_NAME, imports=f"import = {listed}\n" if names else "")
     if target.suffix in {".json", ".jsonc"}:
         clients = {"demo": {"command": "di-mcp", "args": ["demo-server"]}}
         return (
-            json.dumps({"$schema": f"./{SCHEMA_NAME}", "import": names, "clients": clients}, indent=2) + "\n"
+            json.dumps({"$schema": f"./{_SCHEMA_NAME}", "import": names, "clients": clients}, indent=2) + "\n"
         )
-    return _YAML.format(schema=SCHEMA_NAME, imports=f"import: {listed}\n\n" if names else "")
+    return _YAML.format(schema=_SCHEMA_NAME, imports=f"import: {listed}\n\n" if names else "")
 
 
 def other_hosts_files(folder: Path) -> list[Path]:

@@ -65,7 +65,7 @@ class ArgumentsSource(StandardSource):
         return SourceValues(layer.table, [layer])
 
 
-class OverridesSource(StandardSource):
+class _OverridesSource(StandardSource):
     """A source of names such as `DI_MCP_CLIENTS__WIKI__URL`."""
 
     def __call__(self) -> SourceValues:
@@ -81,7 +81,7 @@ class OverridesSource(StandardSource):
     def _layers(self, prefix: str) -> Iterator[list[Override]]: ...
 
 
-class EnvironmentSource(OverridesSource):
+class EnvironmentSource(_OverridesSource):
     """The variables of the process."""
 
     def _layers(self, prefix: str) -> Iterator[list[Override]]:
@@ -92,7 +92,7 @@ class EnvironmentSource(OverridesSource):
         ]
 
 
-class DotEnvSource(OverridesSource):
+class DotEnvSource(_OverridesSource):
     """The .env files beside the first config file and in the current folder."""
 
     def _layers(self, prefix: str) -> Iterator[list[Override]]:
@@ -104,7 +104,7 @@ class DotEnvSource(OverridesSource):
             ]
 
 
-class SecretsFolderSource(OverridesSource):
+class SecretsFolderSource(_OverridesSource):
     """The files of the secrets folder that are named like an override, with or without the prefix."""
 
     def _layers(self, prefix: str) -> Iterator[list[Override]]:

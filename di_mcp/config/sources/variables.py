@@ -15,10 +15,10 @@ DEFAULT_PREFIX = "DI_MCP_"
 _MOST_REFERENCES = 200_000
 
 # A syntax is a pattern with the group `name`, and perhaps `kind`, `default`, `escaped` and `hosts_own`.
-DEFAULT = r"(?P<default>(?:[^{}]|\{[^{}]*\})*+)"
+DEFAULT_GROUP = r"(?P<default>(?:[^{}]|\{[^{}]*\})*+)"
 OWN_SYNTAX = re.compile(
     r"\$(?P<escaped>\$\{)"
-    rf"|\$\{{(?:(?P<kind>env|file|input|context):(?!-))?(?P<name>(?:(?!:-)[^{{}}])*+)(?::-{DEFAULT})?\}}"
+    rf"|\$\{{(?:(?P<kind>env|file|input|context):(?!-))?(?P<name>(?:(?!:-)[^{{}}])*+)(?::-{DEFAULT_GROUP})?\}}"
 )
 _HOSTS_NAME = re.compile(r"(\$?\{(?!workspaceFolder)\w+:[\w./~-]*+)[^}]+\}")
 _SYNTAX_FIX = "Write ${NAME} or ${NAME:-default}. For a literal ${, write $${."
@@ -122,9 +122,8 @@ class Variables:
 
     def _input(self, name: str) -> tuple[str, str | None]:
         suffix = "INPUT_" + re.sub(r"\W", "_", name).upper()
-        return self._prefix + suffix, self._lookup(self._prefix + suffix) or self._lookup(
-            DEFAULT_PREFIX + suffix
-        )
+        variable = self._prefix + suffix
+        return variable, self._lookup(variable) or self._lookup(DEFAULT_PREFIX + suffix)
 
     def _variable(self, name: str, source: Source) -> tuple[str, str | None]:
         value = self._lookup(name)

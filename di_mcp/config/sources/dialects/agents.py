@@ -44,7 +44,7 @@ def apply_goose(file: HostFile, applier: RuleApplier) -> None:
 def apply_librechat(file: HostFile, applier: RuleApplier) -> None:
     settings = file.document.table("mcpSettings")
     allowed = [rule.pattern.lower() for rule in applier.rules_in(settings, "allowedDomains", "allow")]
-    applier.pay_for(allowed)
+    applier.count_comparisons(allowed)
     for name in file.clients if allowed else ():
         url = file.clients.table(name).get("url")
         with suppress(ValueError):  # a URL that cannot be read is reported later

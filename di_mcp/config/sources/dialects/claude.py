@@ -14,11 +14,11 @@ _SETTINGS = ("settings.json", "settings.local.json")
 def apply_claude(file: HostFile, applier: RuleApplier, current: Path) -> None:
     project = file.document.table("projects", current.as_posix())
     applier.disable_listed(project, "disabledMcpServers")
-    everything = [file.document]
+    documents = [file.document]
     for folder in _settings_folders(file.path, current):
         for path in map(folder.joinpath, _SETTINGS):
-            everything += file.read_other(path) if path != file.path else []
-    for settings in everything:
+            documents += file.read_other(path) if path != file.path else []
+    for settings in documents:
         if file.path.name != ".claude.json":
             applier.disable_listed(settings, "disabledMcpjsonServers")
         for effect in ("ask", "deny"):
@@ -26,7 +26,7 @@ def apply_claude(file: HostFile, applier: RuleApplier, current: Path) -> None:
             applier.filter_tools(
                 [each for rule in rules for each in _for_tools(rule, file.clients)], "mcp__{}__"
             )
-    _apply_server_lists(file, applier, everything)
+    _apply_server_lists(file, applier, documents)
 
 
 def _settings_folders(path: Path, current: Path) -> list[Path]:
@@ -51,26 +51,27 @@ def _for_tools(rule: Rule, clients: Table) -> list[Rule]:
     return [Rule(f"{name}__*" if names_a_server else name, effect, rule.origin)]
 
 
-def _apply_server_lists(file: HostFile, applier: RuleApplier, everything: list[Table]) -> None:
+def _apply_server_lists(file: HostFile, applier: RuleApplier, documents: list[Table]) -> None:
     for key, is_denied in (("deniedMcpServers", True), ("allowedMcpServers", False)):
-        given = [settings for settings in everything if settings.get(key) is not None]
+        given = [settings for settings in documents if settings.get(key) is not None]
         entries = [entry for settings in given for entry in listed(settings[key])]
-        applier.pay_for(entries)
+        applier.count_comparisons(entries)
         kinds = set(map(_kind, entries))
         for name in file.clients if given else ():
-            facts = _facts(file, name)
-            if not is_denied and kinds & facts.keys() - {"serverName"}:
-                del facts["serverName"]  # once commands or URLs are listed, a name admits none
-            if any(_matches(entry, facts) for entry in entries) == is_denied:
+            identifiers = _identifiers(file, name)
+            if not is_denied and kinds & identifiers.keys() - {"serverName"}:
+                del identifiers["serverName"]  # once commands or URLs are listed, a name admits none
+            if any(_matches(entry, identifiers) for entry in entries) == is_denied:
                 applier.disable([name], given[-1].origins[key])
         if None in kinds:
             warn(given[-1].origins[key], f"an entry of {key} has no serverName, serverUrl or serverCommand.")
 
 
-def _facts(file: HostFile, name: str) -> dict[str, list[str]]:
+def _identifiers(file: HostFile, name: str) -> dict[str, list[str]]:
+    """Return what a list of servers can know this one by: its name, and its URL or command."""
     client = file.clients.table(name)
     kind, keys = ("serverUrl", ["url"]) if "url" in client else ("serverCommand", ["command", "args"])
-    words = [file.peek(word) for key in keys for word in listed(client.get(key))]
+    words = [file.try_expand(word) for key in keys for word in listed(client.get(key))]
     return {"serverName": [name], kind: words}
 
 
@@ -80,14 +81,14 @@ def _kind(entry: Any) -> str | None:
     return next((key for key in ("serverName", "serverUrl", "serverCommand") if key in entry), None)
 
 
-def _matches(entry: Any, facts: dict[str, list[str]]) -> bool:
+def _matches(entry: Any, identifiers: dict[str, list[str]]) -> bool:
     kind = _kind(entry)
-    if kind is None or kind not in facts:
+    if kind is None or kind not in identifiers:
         return False
     wanted = [str(word) for word in listed(entry[kind] if isinstance(entry, Table) else entry)]
     if kind != "serverUrl":
-        return wanted == facts[kind]
+        return wanted == identifiers[kind]
     # A pattern with no path stands for every path.
     patterns = [each if "/" in each.rpartition("//")[2] else f"{each}/*" for each in map(str.lower, wanted)]
-    url = "".join(facts[kind]).lower()
+    url = "".join(identifiers[kind]).lower()
     return any(fnmatchcase(url, pattern) or fnmatchcase(f"{url}/", pattern) for pattern in patterns)

@@ -37,13 +37,13 @@ def apply_cursor(file: HostFile, applier: RuleApplier) -> None:
 
 
 def apply_vs_code(file: HostFile, applier: RuleApplier) -> None:
-    everything = [file.document, file.document.table("settings")]
+    documents = [file.document, file.document.table("settings")]
     if file.path.match(".vscode/mcp.json"):
         try:
-            everything += file.read_other(file.path.with_name("settings.json"))
+            documents += file.read_other(file.path.with_name("settings.json"))
         except InvalidError as error:  # the editor takes faults there, such as a key that is given twice
             warn(file.origin, f"{error} Its off switches are not applied.")
-    for settings in everything:
+    for settings in documents:
         for key in ("chat.mcp.enabled", "chat.mcp.access"):
             if is_false(settings.get(key)) or settings.get(key) == "none":
                 applier.disable(file.clients, settings.origins[key])

@@ -57,7 +57,7 @@ class HostFile:
     def expand(self, value: Any) -> str:
         return self._variables.expand(str(value), self.origin)
 
-    def peek(self, value: Any) -> str:
+    def try_expand(self, value: Any) -> str:
         """Expand a text if that works. If not, the error comes later, and only for an enabled client."""
         try:
             return self.expand(value)

@@ -44,11 +44,11 @@ def _permissions(file: HostFile, table: Table) -> Iterator[Rule]:
     for key in ("tools", "permission", "permissions"):
         value = table.get(key)
         if isinstance(value, str):
-            yield Rule("*", effect_of(file.peek(value)), table.origins[key])
+            yield Rule("*", effect_of(file.try_expand(value)), table.origins[key])
         elif isinstance(value, Table) and not value.keys() >= {"action", "effect"}:
             for pattern, effects in value.items():
                 for resource, effect in effects.items() if isinstance(effects, Table) else [("*", effects)]:
-                    rule = Rule(pattern, effect_of(file.peek(effect)), value.origins[pattern])
+                    rule = Rule(pattern, effect_of(file.try_expand(effect)), value.origins[pattern])
                     yield from _for_resource(rule, resource)
         else:
             for rule, resource in _statements(file, table, key):
@@ -69,7 +69,7 @@ def _statements(file: HostFile, table: Table, key: str) -> Iterator[tuple[Rule, 
     for entry in listed(table.get(key)):
         if isinstance(entry, Table) and entry.get("action"):
             rule = Rule(
-                str(entry["action"]), effect_of(file.peek(entry.get("effect"))), entry.origins["action"]
+                str(entry["action"]), effect_of(file.try_expand(entry.get("effect"))), entry.origins["action"]
             )
             yield rule, str(entry.get("resource", "*"))
         elif not (isinstance(entry, Table) and "permissions" in entry):

@@ -89,7 +89,7 @@ class RuleApplier:
             rule._replace(pattern=rule.pattern.partition("(")[0])
             for rule in self.rules_in(table, key, effect)
         ]
-        self.pay_for([rule.pattern for rule in rules])
+        self.count_comparisons([rule.pattern for rule in rules])
         apply = filters.hide if effect == "deny" else filters.require_approval
         # A tool is called by its own name, or server__tool, mcp_server_tool or mcp__server__tool.
         for name in self._clients if rules else ():
@@ -98,13 +98,13 @@ class RuleApplier:
         for prefix in ("mcp_{}_", "mcp__{}__"):
             self.filter_tools([rule for rule in rules if rule.pattern.startswith("mcp_")], prefix)
 
-    def pay_for(self, compared: Any) -> None:
+    def count_comparisons(self, compared: Any) -> None:
         """Count what is about to be compared with every server."""
         self._budget.spend_on(compared, times=len(self._clients))
 
     def _expanded(self, rules: list[Rule]) -> list[Rule]:
         rules = [rule._replace(pattern=self._file.expand(rule.pattern)) for rule in rules]
-        self.pay_for([rule.pattern for rule in rules])
+        self.count_comparisons([rule.pattern for rule in rules])
         return rules
 
     def _hide_tools(self, name: str, rules: list[Rule]) -> None:
@@ -158,10 +158,10 @@ def _tool_globs(rule: Rule, server: str, prefix: str) -> list[str]:
         return [rule.pattern] if is_meant else []
     # Hosts write `my.db` as `my_db` there.
     starts = {prefix.format(name) for name in (server, re.sub(r"[^A-Za-z0-9_-]", "_", server))}
-    return sorted({glob for start in starts for glob in _rests(rule.pattern, start)})
+    return sorted({glob for start in starts for glob in _remainders(rule.pattern, start)})
 
 
-def _rests(pattern: str, start: str) -> set[str]:
+def _remainders(pattern: str, start: str) -> set[str]:
     """Return what may be left of `pattern` once it has matched `start`."""
     pattern = re.sub(r"\*+", "*", pattern)
     places = {0}

@@ -126,7 +126,7 @@ def _read_target(entry: ServerEntry, value: Any, origin: Origin) -> None:
     if entry.client.get("command") or entry.client.get("url"):  # the long form wins
         return
     text = str(value).strip()
-    expanded = entry.file.peek(text)
+    expanded = entry.file.try_expand(text)
     if expanded.lower().startswith(("http://", "https://")):
         entry.set("url", Computed(_with_endpoint, (text,)), origin)
         if "transport" not in entry.given and _ends_in_sse(expanded):

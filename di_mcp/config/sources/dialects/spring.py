@@ -49,7 +49,7 @@ def translate_spring(file: HostFile) -> Table:
                 client.put("timeout", timeout, section.origins["request-timeout"])
             unique = f"{name}-{transport}" if name in file.clients else name
             file.clients.put(unique, client, connections.origins[name])
-    return _switch(file, section)
+    return _apply_switches(file, section)
 
 
 def _check_keys(file: HostFile, table: Table, prefix: str, known: list[str]) -> None:
@@ -58,7 +58,7 @@ def _check_keys(file: HostFile, table: Table, prefix: str, known: list[str]) -> 
             warn(table.origins[key], f"spring.ai.mcp.client.{prefix}{file.unknown_key(key, known)}")
 
 
-def _switch(file: HostFile, section: Table) -> Table:
+def _apply_switches(file: HostFile, section: Table) -> Table:
     """Apply the two off switches, and import the file of further servers unless the client is off."""
     enabled, callbacks = section, section.table("toolcallback")
     for profile in _active_profiles(file):

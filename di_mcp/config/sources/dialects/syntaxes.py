@@ -2,7 +2,7 @@
 
 import re
 
-from di_mcp.config.sources.variables import DEFAULT
+from di_mcp.config.sources.variables import DEFAULT_GROUP
 
 
 def _syntax(expanded: str, *hosts_own: str) -> re.Pattern[str]:
@@ -13,8 +13,8 @@ _EDITOR_NAMES = r"workspaceFolder|workspaceFolderBasename|workspaceRoot|userHome
 # A plain ${NAME} is not the editor's: it stays for the child, which may expand it itself.
 _EDITOR = rf"\$\{{(?:(?P<kind>env|input):|(?=(?:{_EDITOR_NAMES})\}}))(?P<name>[^{{}}]+)\}}"
 _NAMED = r"\$\{(?:(?P<kind>env|input):(?!-))?(?P<name>[A-Za-z_]\w*|/|(?<=:)[\w.-]+)"
-_SHELL = rf"{_NAMED}(?::-{DEFAULT})?\}}"
-_GEMINI_END = rf"(?(brace)(?::-{DEFAULT})?\}})"
+_SHELL = rf"{_NAMED}(?::-{DEFAULT_GROUP})?\}}"
+_GEMINI_END = rf"(?(brace)(?::-{DEFAULT_GROUP})?\}})"
 
 _EDITOR_STATE = r"\$\{(?:command|config|workspaceFolder|workspaceFolderBasename):[^{}]+\}"
 _OPEN_FILE = (
@@ -31,11 +31,11 @@ VS_CODE = _syntax(_EDITOR, _EDITOR_STATE, _OPEN_FILE)
 CLAUDE = _syntax(_SHELL, _PLUGIN_OPTION)
 LIBRECHAT = _syntax(_SHELL, r"\{\{\s*[\w-]+\s*\}\}")
 UNKNOWN_HOST = _syntax(_SHELL, _EDITOR_STATE, _PLUGIN_OPTION, _PASTED)
-AGENTS = re.compile(rf"{_NAMED}(?::-?{DEFAULT})?\}}")
+AGENTS = re.compile(rf"{_NAMED}(?::-?{DEFAULT_GROUP})?\}}")
 GEMINI = re.compile(rf"\$(?P<brace>\{{)?(?P<name>[A-Za-z_]\w*|(?<=\{{)/){_GEMINI_END}")
 GEMINI_ON_WINDOWS = re.compile(
     rf"(?:\$(?P<brace>\{{)?|(?P<percent>%))(?P<name>[A-Za-z_]\w*)(?(percent)%|{_GEMINI_END})"
 )
 OPENCODE = re.compile(r"\{(?P<kind>env|file):(?P<name>[^{}]+)\}")
 CONTINUE = re.compile(r"\$\{\{\s*(?:secrets|env|(?P<kind>input)s)\.(?P<name>[\w.-]+)\s*\}\}")
-SPRING = re.compile(rf"\$\{{(?P<name>[\w.-]+)(?::{DEFAULT})?\}}")
+SPRING = re.compile(rf"\$\{{(?P<name>[\w.-]+)(?::{DEFAULT_GROUP})?\}}")

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from di_mcp.config.problems import InvalidError
 
-_LARGEST = 5 * 2**20
+_LARGEST_MIB = 5
+_LARGEST = _LARGEST_MIB * 2**20
 
 
 def read_text(path: Path) -> str:
@@ -19,7 +20,9 @@ def read_text(path: Path) -> str:
     except (OSError, ValueError) as error:
         raise InvalidError(f"cannot be read: {getattr(error, 'strerror', None) or 'not a path'}.") from None
     if len(data) > _LARGEST:
-        raise InvalidError("is larger than 5 MiB.", fix="Check that this is the right file, or split it.")
+        raise InvalidError(
+            f"is larger than {_LARGEST_MIB} MiB.", fix="Check that this is the right file, or split it."
+        )
     try:
         # Windows PowerShell saves UTF-16, and Notepad a BOM, which a tool that saves it again may double.
         return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read().lstrip("\ufeff")

@@ -11,6 +11,7 @@ from di_mcp.config.tree import DEEPEST, TOO_DEEP, Origin, Source, Table
 
 _PART = re.compile(r""""[^"\n]*+"|'[^'\n]*+'|[\w-]++""")
 _KEY = re.compile(rf"\s*+(?P<header>\[+)?\s*+(?P<key>(?:(?:{_PART.pattern})\s*+\.?\s*+)++)(?(header)\]|=)")
+_AT_LINE = re.compile(r"at line (\d+), ")
 _MOST_KEYS = 200_000  # tomllib needs about a kilobyte for each part of a dotted key
 _Lines = dict[tuple[str, ...], int]
 
@@ -25,11 +26,9 @@ def parse_toml(text: str, source: Source) -> Any:
         raise
     except ValueError as error:
         message = str(error).replace("Cannot overwrite a value", "A key is given twice")
-        found = re.search(r"at line (\d+), ", message)
-        cause, line = (
-            f"TOML syntax error: {re.sub(r'at line [0-9]+, ', '', message)}.",
-            int(found[1]) if found else 0,
-        )
+        found = _AT_LINE.search(message)
+        cause = f"TOML syntax error: {_AT_LINE.sub('', message)}."
+        line = int(found[1]) if found else 0
     raise InvalidError(cause, fix="Quote text, in 'single quotes' if it holds a backslash.", line=line)
 
 

@@ -7,11 +7,10 @@ from pydantic import BeforeValidator, Field
 
 from di_mcp.config.models.base import Settings
 from di_mcp.config.models.fields import Json, Template, Text, as_json
-from di_mcp.config.models.masking import rated
+from di_mcp.config.models.masking import is_credential
 from di_mcp.config.problems import InvalidError
 from di_mcp.config.shapes import Shape
 from di_mcp.config.text import Unquoted
-from di_mcp.redaction import Suspect
 
 _SHORTEST_CREDENTIAL = 12
 
@@ -35,7 +34,7 @@ class ArgumentOverride(Settings):
     default: Annotated[Json, Shape("json")] = Field(
         default=None, description="Sent when the caller leaves the argument out."
     )
-    value: Annotated[Any, BeforeValidator(_with_templates), Shape("json", is_filled=True)] = Field(
+    value: Annotated[Any, BeforeValidator(_with_templates), Shape("json", holds_templates=True)] = Field(
         default=None, description="Always sent. It hides the argument, and may hold `${context:key}`."
     )
 
@@ -69,12 +68,8 @@ class ToolOverride(Settings):
 
 
 def _with_secret(name: object, argument: Any) -> Any:
-    """A short value under a name such as `project_key` is no credential."""
+    """Mask an argument's value if it is a credential. A short one, as under `project_key`, is not."""
     value = argument.get("value") if isinstance(argument, dict) else None
-    if isinstance(value, str) and len(value) >= _SHORTEST_CREDENTIAL:
-        return (
-            argument
-            if isinstance(rated(str(name), value), Suspect)
-            else argument | {"value": Template(value)}
-        )
+    if isinstance(value, str) and len(value) >= _SHORTEST_CREDENTIAL and is_credential(str(name), value):
+        return argument | {"value": Template(value)}
     return argument
