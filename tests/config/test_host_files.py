@@ -282,3 +282,35 @@ def test_an_oauth_key_that_is_not_applied_names_ours(write, caplog, keys, ours):
     path = write(json.dumps({"mcpServers": {"s": {"url": URL} | keys}}), "x.json")
     assert MCPSettings.load(path).clients["s"] == ClientSettings(url=URL)
     assert f"set `auth.oauth.{ours}` in your own file" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("read", "ignored"),
+    [
+        ("mcpServers", "servers"),
+        ("mcpServers", "mcp.servers"),
+        ("mcpServers", "mcp"),
+        ("mcpServers", "extensions"),
+        ("servers", "mcp_servers"),
+        ("mcp_servers", "context_servers"),
+    ],
+)
+def test_servers_under_a_second_root_are_named(write, caplog, read, ignored):
+    document = {"b": RUN}
+    for key in reversed(ignored.split(".")):
+        document = {key: document}
+    assert list(MCPSettings.load(write(json.dumps({**document, read: {"a": RUN}}), "x.json")).clients) == [
+        "a"
+    ]
+    [warning] = caplog.messages
+    assert f"x.json:1: {ignored} is ignored, since this file is read from {read}." in warning
+
+
+@pytest.mark.parametrize(
+    "other", [{"servers": {}}, {"mcp": {"allowed": ["a"]}}, {"extensions": {"b": {"on": 1}}}]
+)
+def test_a_second_root_without_servers_is_no_warning(write, caplog, other):
+    assert enabled(MCPSettings.load(write(json.dumps({"mcpServers": {"a": RUN}, **other}), "x.json"))) == [
+        "a"
+    ]
+    assert caplog.messages == []

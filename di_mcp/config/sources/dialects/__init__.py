@@ -52,6 +52,7 @@ def translate(
 def _translate_servers(file: HostFile, current: Path) -> Table:
     document, host = file.document, file.host
     _add_servers(file, roots.find_servers(file))
+    roots.warn_of_other_roots(file)
     if file.path.name == ".claude.json":
         _add_servers(file, document.table("projects", current.as_posix(), "mcpServers"))
     applier = RuleApplier(file)

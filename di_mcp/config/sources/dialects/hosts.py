@@ -74,6 +74,8 @@ _WITH_OWN_ROOT = (
     Host("Codex", ("mcp_servers",), None, "s"),
     Host("Zed", ("context_servers",), None),
 )
+# Where a file may have servers. It is read from only one of them.
+ROOTS = (_COMMON, _UNDER_MCP, OPENCODE.root, GOOSE.root, *(host.root for host in _WITH_OWN_ROOT))
 
 # Where hosts keep a project's servers.
 PROJECT_FILES = (
@@ -123,22 +125,22 @@ def recognize(documents: list[Table], path: Path) -> Host | None:
     for host in _WITH_OWN_ROOT:
         if host.root[-1] in document.table(*host.root[:-1]):
             return host
-    if _keys_of(document.table("extensions")) & {"cmd", "uri"}:
+    if keys_of(document.table("extensions")) & {"cmd", "uri"}:
         return GOOSE
     mcp = document.table("mcp")  # other hosts keep only settings there
-    is_opencodes = not mcp or _keys_of(mcp) & {"type", "command", "url", "enabled", "disabled"}
+    is_opencodes = not mcp or keys_of(mcp) & {"type", "command", "url", "enabled", "disabled"}
     return OPENCODE if "mcp" in document and is_opencodes else None
 
 
 def is_hosts_settings(document: Table, path: Path) -> bool:
     """Tell a file that has none of our keys from one of ours that is misspelt or lacks `clients:`."""
-    if any("mcp" in key.lower() and "command" in _keys_of(document.table(key)) for key in document):
+    if any("mcp" in key.lower() and "command" in keys_of(document.table(key)) for key in document):
         return False  # it has servers, under a key that we do not know
     if _HOST_FOLDERS.search(path.parent.as_posix()) or path.name.startswith(("settings.", "opencode.")):
         return True
     tables = [document.table(key) for key in document]
     names_a_server = _is_server(document) or any(
-        _is_server(table) or _keys_of(table) & {"command", "url", "preset"} for table in tables
+        _is_server(table) or keys_of(table) & {"command", "url", "preset"} for table in tables
     )
     return not (path.name.startswith("mcp.") or names_a_server)
 
@@ -167,7 +169,8 @@ def _is_bare_map(document: Table, path: Path) -> bool:
     )
 
 
-def _keys_of(servers: Table) -> set[str]:
+def keys_of(servers: Table) -> set[str]:
+    """Return each key that any of the servers has."""
     return {key for name in servers for key in servers.table(name)}
 
 
@@ -175,7 +178,7 @@ def _by_path_or_keys(servers: Table, path: Path) -> Host:
     for host in _SHARING_A_ROOT:
         if any(part in path.as_posix() for part in host.paths):
             return host
-    keys = _keys_of(servers)
+    keys = keys_of(servers)
     host = next((host for host in _SHARING_A_ROOT if keys.intersection(host.keys)), _UNNAMED)
     # People paste entries between hosts, so a key alone does not rule out a plain ${NAME}.
     return host._replace(syntax=syntaxes.UNKNOWN_HOST) if host.syntax is syntaxes.EDITOR else host
@@ -199,6 +202,6 @@ def _under_mcp(document: Table, path: Path) -> Host | None:
         or any(re.search(r"(?<!\$)\{(env|file):", text) for text in strings_in(servers))
     ):
         return OPENCODE_2
-    if path.suffix.lower() in _YAML or _keys_of(servers).intersection(AGENTS.keys):
+    if path.suffix.lower() in _YAML or keys_of(servers).intersection(AGENTS.keys):
         return AGENTS
     return _VS_CODE._replace(root=_UNDER_MCP)

@@ -6,6 +6,8 @@ from di_mcp.config.sources.dialects.host_file import HostFile, tables_in, warn
 from di_mcp.config.tree import Table
 
 _BUILT_INTO_GOOSE = ("builtin", "platform", "frontend", "inline_python")
+# These tell a table of servers from other settings under a word such as `mcp` or `extensions`.
+_SIGNS_OF_A_SERVER = {"command", "cmd", "url", "uri", "serverUrl", "httpUrl", "target", "transport"}
 
 
 def find_servers(file: HostFile) -> Table:
@@ -33,6 +35,19 @@ def find_servers(file: HostFile) -> Table:
             if name not in servers and isinstance(parent.table(name).get("type"), str):
                 servers.put(name, parent[name], parent.origins[name])
     return servers
+
+
+def warn_of_other_roots(file: HostFile) -> None:
+    """Name each place with servers that are not read, as in a file that was pasted together from two."""
+    own = file.host.root
+    for root in hosts.ROOTS:
+        is_read = root[: len(own)] == own or own[: len(root)] == root  # `mcp` holds `mcp.servers`
+        if not is_read and hosts.keys_of(file.document.table(*root)) & _SIGNS_OF_A_SERVER:
+            warn(
+                file.document.table(*root[:-1]).origins[root[-1]],
+                f"{'.'.join(root)} is ignored, since this file is read from {'.'.join(own)}. "
+                "Move its servers there, or to a file of their own.",
+            )
 
 
 def _by_name(entries: list[Table]) -> Table:
