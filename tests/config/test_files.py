@@ -138,3 +138,12 @@ def test_a_missing_server_hides_no_other_problem_of_its_client(write, refusal):
     assert "2 problems" in message
     assert "clients.a: needs one of" in message
     assert "clients.a.timeout: must be" in message
+
+
+@pytest.mark.parametrize("names", ["a, b", '["a", "b"]'])
+def test_a_toolsets_clients_may_be_one_text(write, setenv, refusal, names):
+    write("clients: {a: {command: x}, b: {command: x}}\ntoolsets: {t: {clients: '${NAMES}'}}")
+    setenv(NAMES=names)
+    assert MCPSettings.load().toolsets["t"].clients == ("a", "b")
+    setenv(NAMES=names.replace("b", "c"))
+    assert "no client is called 'c'" in refusal()

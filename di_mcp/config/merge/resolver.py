@@ -12,6 +12,7 @@ from di_mcp.config.problems import (
 )
 from di_mcp.config.shapes import Shape
 from di_mcp.config.sources.environment import ClientRepair
+from di_mcp.config.sources.formats.names import names_in
 from di_mcp.config.sources.variables import Variables
 from di_mcp.config.tree import Table
 from di_mcp.errors import list_names
@@ -70,7 +71,7 @@ class Resolver:
             return
         for name, toolset in toolsets.items():
             members = toolset.get("clients") if isinstance(toolset, dict) else None
-            for member in members if isinstance(members, list) else [members]:
+            for member in names_in(members):
                 if isinstance(member, str) and member != "local" and member not in clients:
                     cause = f"no client is called {member!r}.{self._hints.did_you_mean(member, clients)}"
                     fix = f"Use one of: {list_names([*clients, 'local'])}."
