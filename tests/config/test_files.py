@@ -147,3 +147,18 @@ def test_a_toolsets_clients_may_be_one_text(write, setenv, refusal, names):
     assert MCPSettings.load().toolsets["t"].clients == ("a", "b")
     setenv(NAMES=names.replace("b", "c"))
     assert "no client is called 'c'" in refusal()
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "profile"),
+    [
+        ("mcp.yaml", "clients: {a: {command: '${file:LONG:-x}'}}", ""),
+        ("mcp.yaml", "clients: {a: {command: x}}", "LONG"),
+        ("x.json", '{"mcpServers": {"a": {"command": "x"}}, "policyPaths": ["LONG"]}', ""),
+        ("application.properties", "spring.ai.mcp.client.stdio.servers-configuration=LONG", ""),
+    ],
+)
+def test_a_file_that_cannot_be_looked_for_is_a_config_error(write, refusal, name, text, profile):
+    too_long = "x" * 300
+    path = write(text.replace("LONG", too_long), name)
+    assert "cannot be read: File name too long." in refusal(path, profile=profile.replace("LONG", too_long))

@@ -4,8 +4,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from di_mcp.config.problems import InvalidError
+from di_mcp.config.problems import InvalidError, config_error
 from di_mcp.config.sources.formats.encoding import read_text
+from di_mcp.config.sources.paths import exists
 from di_mcp.errors import ConfigError, list_names
 
 _SUFFIXES = (".yaml", ".yml", ".toml", ".json")
@@ -59,10 +60,17 @@ def nothing_found(folder: Path, prefix: str | None) -> ConfigError:
 def _find(stem: Path, looked_at: list[Path]) -> Path | None:
     candidates = [Path(f"{stem}{suffix}") for suffix in _SUFFIXES]
     looked_at += candidates
-    found = [path for path in candidates if path.is_file()]
+    found = [path for path in candidates if _is_file(path)]
     if len(found) > 1:
         raise ConfigError(
             f"{stem.parent} holds both {found[0].name} and {found[1].name}.",
             fix="Keep one, or name the one to use with --config or DI_MCP_CONFIG.",
         )
     return found[0] if found else None
+
+
+def _is_file(path: Path) -> bool:
+    try:
+        return exists(path) and path.is_file()
+    except InvalidError as error:
+        raise config_error([error.at(path)]) from None

@@ -1,4 +1,4 @@
-"""Makes the paths in the settings absolute."""
+"""Makes the paths in the settings absolute, and looks for what they name."""
 
 import os
 from pathlib import Path, PureWindowsPath
@@ -21,6 +21,16 @@ def absolute(text: str | Path, folder: Path | None) -> Path:
     if folder is None or PureWindowsPath(text).is_absolute():
         return path
     return _without_steps_up(folder / path) if ".." in (*folder.parts, *path.parts) else folder / path
+
+
+def exists(path: Path) -> bool:
+    """Like `Path.exists`, with our error for a closed folder or a name that is too long."""
+    try:
+        return path.exists()
+    except OSError as error:
+        raise InvalidError(
+            f"cannot be read: {error.strerror}.", fix="Check the path and its permissions."
+        ) from None
 
 
 def _without_steps_up(path: Path) -> Path:

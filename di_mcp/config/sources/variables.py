@@ -7,7 +7,7 @@ from pathlib import Path
 from di_mcp.config.budget import Budget
 from di_mcp.config.problems import Hints, InvalidError, UnusableError
 from di_mcp.config.sources.formats.encoding import read_text
-from di_mcp.config.sources.paths import absolute
+from di_mcp.config.sources.paths import absolute, exists
 from di_mcp.config.text import MISPLACED_CONTEXT, Expanded
 from di_mcp.config.tree import DEEPEST, Origin, Source
 
@@ -116,7 +116,7 @@ class Variables:
         path = absolute(name, Path(source.label).parent if source.is_file else source.folder)
         self.files.append(path)
         try:
-            return str(path), self._read(path) if not is_optional or path.exists() else None
+            return str(path), self._read(path) if not is_optional or exists(path) else None
         except InvalidError as error:
             raise (UnusableError if source.skips_unset else InvalidError)(str(error), fix=error.fix) from None
 

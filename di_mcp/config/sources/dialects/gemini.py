@@ -1,5 +1,6 @@
 """Gemini CLI's lists of servers and tools, and its policy files."""
 
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -52,9 +53,7 @@ def _policy_rules(file: HostFile) -> list[Rule]:
     own = [file.path.with_name("policies")] if file.path.parent.name == ".gemini" else []
     rules: list[Rule] = []
     for places in ([*own, *_paths(file, "policyPaths")], _paths(file, "adminPolicyPaths")):
-        paths = [
-            path for place in places for path in (sorted(place.glob("*.toml")) if place.is_dir() else [place])
-        ]
+        paths = [path for place in places for path in _policy_files(place)]
         entries = [
             each
             for path in paths
@@ -63,6 +62,11 @@ def _policy_rules(file: HostFile) -> list[Rule]:
         ]
         rules += [rule for entry in sorted(filter(None, entries), key=_strength) for rule in _rules_of(entry)]
     return rules
+
+
+def _policy_files(place: Path) -> list[Path]:
+    # Unlike Path.is_dir, isdir never raises. Reading the place then says what is wrong with it.
+    return sorted(place.glob("*.toml")) if os.path.isdir(place) else [place]  # noqa: PTH112
 
 
 def _paths(file: HostFile, key: str) -> list[Path]:

@@ -10,6 +10,7 @@ from di_mcp.config.problems import Hints, InvalidError, logger
 from di_mcp.config.sources.dialects.hosts import Host
 from di_mcp.config.sources.formats import read_documents
 from di_mcp.config.sources.formats.names import as_names
+from di_mcp.config.sources.paths import exists
 from di_mcp.config.sources.variables import Variables
 from di_mcp.config.tree import Origin, Source, Table
 from di_mcp.redaction import printable
@@ -41,9 +42,10 @@ class HostFile:
         """Return the documents of a file that refines this one, and none if it is absent."""
         self.consulted.append(path)
         try:
-            documents = read_documents(path, self.origin.source) if path.is_file() else []
+            documents = read_documents(path, self.origin.source) if exists(path) and path.is_file() else []
         except InvalidError as error:
-            raise InvalidError(f"it is refined by {path}:{error.line}: {error}", fix=error.fix) from None
+            where = Origin(self.origin.source, error.line, file=path)
+            raise InvalidError(f"it is refined by {where}: {error}", fix=error.fix) from None
         # Its keys keep this file's source, so that they rank with it and our own keys refine them.
         _name_file(documents, path)
         return documents
