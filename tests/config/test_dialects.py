@@ -260,3 +260,16 @@ def test_a_guessed_transport_goes_with_its_url(write, setenv, named, transport):
 def test_our_own_file_with_clients_forgotten_is_not_taken_for_another_hosts(write, refusal):
     write("files: {command: server, tools: {read_only: true}}")
     assert "files: unknown key" in refusal()
+
+
+@pytest.mark.parametrize(("switch", "warnings"), [(False, 0), (True, 1)])
+def test_a_switch_under_auth_is_not_sent_as_a_token(write, caplog, switch, warnings):
+    path = write(servers({"url": URL, "auth": switch}), "other.json")
+    assert MCPSettings.load(path).clients["s"] == ClientSettings(url=URL)
+    assert len(caplog.messages) == warnings
+
+
+def test_a_proxy_beside_a_command_is_ignored_like_the_other_remote_keys(write, caplog):
+    path = write(servers({**RUN, "requestOptions": {"proxy": "http://proxy.example.com"}}), "other.json")
+    assert MCPSettings.load(path).clients["s"].proxy is None
+    assert "proxy does not go with its transport, and is ignored." in caplog.text

@@ -65,7 +65,7 @@ _NESTED = {
 }
 _TRANSPORTS = {"local": "stdio", "remote": "http", "streamablehttp": "http"}
 _PROGRAM_KEYS = ("command", "args", "env", "env_file", "cwd")
-_REMOTE_KEYS = ("url", "headers", "auth", "tls")
+_REMOTE_KEYS = ("url", "headers", "auth", "tls", "proxy")
 
 
 def translate_server(name: str, given: Table, file: HostFile) -> Table:
@@ -157,7 +157,9 @@ def _read_oauth(entry: ServerEntry, value: Any, origin: Origin) -> None:
 def _read_auth(entry: ServerEntry, value: Any, origin: Origin) -> None:
     if value == "oauth":
         _read_oauth(entry, value, origin)
-    else:
+    elif str(value).lower() == "true":
+        entry.warn(origin, "auth names no credentials, and is ignored. Set `auth` in your own file.")
+    elif not is_false(value):
         entry.set("auth.bearer", value, origin)
 
 
