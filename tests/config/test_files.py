@@ -2,6 +2,7 @@ import pytest
 
 from di_mcp.config import MCPSettings
 from di_mcp.errors import ConfigError
+from tests.support.helpers import run_python
 
 SAME_CLIENT = {
     "mcp.yaml": """\
@@ -162,3 +163,16 @@ def test_a_file_that_cannot_be_looked_for_is_a_config_error(write, refusal, name
     too_long = "x" * 300
     path = write(text.replace("LONG", too_long), name)
     assert "cannot be read: File name too long." in refusal(path, profile=profile.replace("LONG", too_long))
+
+
+def test_our_own_yaml_imports_no_other_format_dialect_or_report(write):
+    write("clients: {a: {command: x}}")
+    code = """
+    import sys
+    from di_mcp.config import MCPSettings
+
+    MCPSettings.load()
+    unwanted = ("formats.jsonc", "formats.toml", "formats.properties", "sources.dialects", "config.report")
+    print([name for name in sys.modules if name.endswith(unwanted)])
+    """
+    assert run_python(code).stdout == "[]\n"
