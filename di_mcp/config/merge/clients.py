@@ -13,13 +13,7 @@ from di_mcp.config.merge.switching import effective_client, server_kind
 from di_mcp.config.merge.values import ValueResolver
 from di_mcp.config.models.client import NO_SERVER, SERVER_KEYS, ClientDefaults
 from di_mcp.config.models.command_line import split_command
-from di_mcp.config.problems import (
-    Hints,
-    InvalidError,
-    KeyPath,
-    config_error,
-    logger,
-)
+from di_mcp.config.problems import Hints, InvalidError, KeyPath, config_error, logger
 from di_mcp.config.shapes import Shape
 from di_mcp.config.sources.environment import ClientRepair
 from di_mcp.config.sources.paths import absolute

@@ -6,10 +6,7 @@ from typing import Any
 from di_mcp.config.merge.clients import ClientResolver
 from di_mcp.config.merge.values import ValueResolver
 from di_mcp.config.models.client import NO_SERVER
-from di_mcp.config.problems import (
-    Hints,
-    Problem,
-)
+from di_mcp.config.problems import Hints, Problem
 from di_mcp.config.shapes import Shape
 from di_mcp.config.sources.environment import ClientRepair
 from di_mcp.config.sources.formats.names import names_in

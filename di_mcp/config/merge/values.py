@@ -5,14 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from di_mcp.config.budget import OverBudgetError
-from di_mcp.config.problems import (
-    InvalidError,
-    KeyPath,
-    Problem,
-    UnusableError,
-    config_error,
-    logger,
-)
+from di_mcp.config.problems import InvalidError, KeyPath, Problem, UnusableError, config_error, logger
 from di_mcp.config.shapes import SCALAR, Shape
 from di_mcp.config.sources.formats import windows_paths
 from di_mcp.config.sources.paths import absolute
