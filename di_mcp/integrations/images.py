@@ -3,14 +3,10 @@
 import base64
 import struct
 from dataclasses import dataclass
-from typing import Literal
 
 import mcp_types as types
 
-from di_mcp.errors import UsageError, list_names
 from di_mcp.integrations.limits import Limits
-
-FrameworkImages = Literal["result", "mark"]
 
 _LABELS = frozenset({"image/gif", "image/jpeg", "image/jpg", "image/png", "image/webp"})
 _JPEG_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
@@ -32,12 +28,6 @@ class Image:
     @property
     def data_url(self) -> str:
         return f"data:{self.media_type};base64,{self.base64}"
-
-
-def check_placement(images: str, choices: tuple[str, ...]) -> str:
-    if images not in choices:
-        raise UsageError(f"`images` cannot be {images!r}.", fix=f"Use one of: {list_names(choices)}.")
-    return images
 
 
 def image_in(block: types.ContentBlock, limits: Limits) -> Image | str | None:

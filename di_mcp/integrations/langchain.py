@@ -9,10 +9,10 @@ from pydantic import PrivateAttr
 from di_mcp.client.results import wire_form
 from di_mcp.errors import DuplicateToolNameError, UsageError
 from di_mcp.extras import needs_extra
-from di_mcp.integrations.calls import Caller, Question, framework_caller
-from di_mcp.integrations.images import FrameworkImages, Image
-from di_mcp.integrations.offers import offers
-from di_mcp.integrations.providers import AnyProvider, ContextReader, call_context, instructions_text
+from di_mcp.integrations.adapter import ApprovalRequest, FrameworkImages, ProviderAdapter, framework_adapter
+from di_mcp.integrations.images import Image
+from di_mcp.integrations.offers import Offer
+from di_mcp.integrations.providers import AnyProvider, ContextReader
 from di_mcp.integrations.replies import NOT_APPROVED
 from di_mcp.runtime import run_blocking
 from di_mcp.tools.callback import ToolCallback
@@ -41,8 +41,8 @@ async def load_tools(
         context: Turns the run's `context` into call context. Without it, one that is a mapping is used.
         images: `mark` leaves only a mark of an image, for a model that takes none in a tool's result.
     """
-    caller = framework_caller(provider, images)
-    return [_Tool.of(callback, schema, caller, context) for callback, schema in await caller.offers(None)]
+    adapter = framework_adapter(provider, context, images)
+    return [_Tool.of(offer, adapter) for offer in await adapter.offers(None)]
 
 
 def load_tools_sync(
@@ -64,27 +64,19 @@ def middleware(
     It interrupts the run before a call that needs approval. With `instructions`, it adds the servers'
     instructions to the system message. The other arguments are those of `load_tools`.
     """
-    return _LiveTools(framework_caller(provider, images), context, instructions=instructions)
+    return _LiveTools(framework_adapter(provider, context, images), instructions=instructions)
 
 
 class _Tool(BaseTool):
     """Not a StructuredTool, which loses arguments named `config` or `run_manager`, and fails on `self`."""
 
     _callback: ToolCallback = PrivateAttr()
-    _caller: Caller = PrivateAttr()
+    _adapter: ProviderAdapter = PrivateAttr()
     _approved: bool = PrivateAttr()
-    _read_context: ContextReader | None = PrivateAttr()
 
     @classmethod
-    def of(
-        cls,
-        callback: ToolCallback,
-        schema: dict[str, Any],
-        caller: Caller,
-        read_context: ContextReader | None,
-        *,
-        approved: bool = False,
-    ) -> BaseTool:
+    def of(cls, offer: Offer, adapter: ProviderAdapter, *, approved: bool = False) -> BaseTool:
+        callback, schema = offer
         hints = callback.tool.annotations
         tool = cls(
             name=callback.name,
@@ -94,18 +86,17 @@ class _Tool(BaseTool):
             response_format="content_and_artifact",
             handle_tool_error=True,
         )
-        tool._callback, tool._caller, tool._read_context = callback, caller, read_context
-        tool._approved = approved
+        tool._callback, tool._adapter, tool._approved = callback, adapter, approved
         return tool
 
     def _run(self, /, *text: str, **arguments: Any) -> tuple[Any, Any]:
         return run_blocking(self._arun(*text, **arguments))
 
     async def _arun(self, /, *text: str, **arguments: Any) -> tuple[Any, Any]:
-        context = call_context(_run_context(), self._read_context)
-        # An approved call is found as its question was.
+        context = self._adapter.context_of(_run_context())
+        # By name, an approved call reaches the same tool that the person was asked about.
         tool = self._callback.name if self._approved else self._callback
-        reply = await self._caller.reply(
+        reply = await self._adapter.reply(
             tool, text[0] if text else arguments, context, approved=self._approved
         )
         if reply.failed:
@@ -115,10 +106,9 @@ class _Tool(BaseTool):
 
 
 class _LiveTools(AgentMiddleware[Any, Any]):
-    def __init__(self, caller: Caller, read_context: ContextReader | None, *, instructions: bool) -> None:
+    def __init__(self, adapter: ProviderAdapter, *, instructions: bool) -> None:
         self._adds_instructions = instructions
-        self._caller = caller
-        self._read_context = read_context
+        self._adapter = adapter
         self._name = f"di_mcp_{next(_numbers)}"  # An agent refuses two middlewares of one name.
 
     @property
@@ -144,7 +134,8 @@ class _LiveTools(AgentMiddleware[Any, Any]):
         return step if isinstance(step, ToolMessage) else await handler(step)
 
     async def _with_tools(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
-        offered = await self._caller.offers(call_context(request.runtime.context, self._read_context))
+        context = self._adapter.context_of(request.runtime.context)
+        offered = await self._adapter.offers(context)
         taken = {tool.name for tool in request.tools if isinstance(tool, BaseTool)}
         for callback, _ in offered:
             if callback.name in taken:
@@ -153,58 +144,46 @@ class _LiveTools(AgentMiddleware[Any, Any]):
                     client=callback.client_name,
                     fix="Give the agent each tool once, or change the client's `tools.prefix`.",
                 )
-        tools = [_Tool.of(callback, schema, self._caller, self._read_context) for callback, schema in offered]
-        return await self._with_instructions(request.override(tools=[*request.tools, *tools]))
-
-    async def _with_instructions(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
-        context = call_context(request.runtime.context, self._read_context)
-        if not (
-            self._adds_instructions and (text := await instructions_text(self._caller.provider, context))
-        ):
-            return request
-        own = request.system_message or SystemMessage("")
-        content: str | list[Any]
-        if isinstance(own.content, str):
-            content = "\n\n".join(filter(None, (own.content, text)))
-        else:
-            content = [*own.content, {"type": "text", "text": text}]
-        return request.override(system_message=own.model_copy(update={"content": content}))
+        if self._adds_instructions and (text := await self._adapter.instructions(context)):
+            request = request.override(system_message=_appended(request.system_message, text))
+        tools = [_Tool.of(offer, self._adapter) for offer in offered]
+        return request.override(tools=[*request.tools, *tools])
 
     async def _with_called_tool(self, request: ToolCallRequest) -> ToolCallRequest | ToolMessage:
         if request.tool is not None:
             return request
-        name, context = request.tool_call["name"], call_context(request.runtime.context, self._read_context)
-        callbacks = await self._caller.provider.get_tool_callbacks(context=context)
-        for callback, schema in offers(
-            (each for each in callbacks if each.name == name), self._caller.limits
-        ):
-            # Here each call is a task of its own. Inside a tool, a resumed run could repeat other calls.
-            question = await self._caller.question(name, request.tool_call["args"], context)
-            if question is not None:
-                decision = _ask(question)
-                if decision["type"] == "reject":
-                    return _rejected(request, decision.get("message"))
-            tool = _Tool.of(callback, schema, self._caller, self._read_context, approved=question is not None)
-            return request.override(tool=tool)
-        return request
+        call, context = request.tool_call, self._adapter.context_of(request.runtime.context)
+        if (offer := await self._adapter.offer_named(call["name"], context)) is None:
+            return request
+        # Here each call is a task of its own. Inside a tool, a resumed run could repeat other calls.
+        approval = await self._adapter.approval_request(call["name"], call["args"], context)
+        if approval is not None and (decision := _ask(approval))["type"] == "reject":
+            reason = decision.get("message") or NOT_APPROVED
+            return ToolMessage(reason, name=call["name"], tool_call_id=call["id"], status="error")
+        return request.override(tool=_Tool.of(offer, self._adapter, approved=approval is not None))
 
 
-def _ask(question: Question) -> Mapping[str, Any]:
+def _appended(message: SystemMessage | None, text: str) -> SystemMessage:
+    message = message or SystemMessage("")
+    content: str | list[Any]
+    if isinstance(message.content, str):
+        content = "\n\n".join(filter(None, (message.content, text)))
+    else:
+        content = [*message.content, {"type": "text", "text": text}]
+    return message.model_copy(update={"content": content})
+
+
+def _ask(request: ApprovalRequest) -> Mapping[str, Any]:
     """Interrupt the run, with the request and the answer of LangChain's `HumanInTheLoopMiddleware`."""
-    action = {"name": question.name, "args": question.arguments, "description": "This call needs approval."}
-    review = {"action_name": question.name, "allowed_decisions": ["approve", "reject"]}
+    action = {"name": request.name, "args": request.arguments, "description": "This call needs approval."}
+    review = {"action_name": request.name, "allowed_decisions": ["approve", "reject"]}
     match interrupt({"action_requests": [action], "review_configs": [review]}):
         case {"decisions": [{"type": "approve" | "reject"} as decision]}:
             return dict(decision)
     raise UsageError(
-        f"The answer about the call of {question.name!r} is neither a yes nor a no.",
+        f"The answer about the call of {request.name!r} is neither a yes nor a no.",
         fix='Resume with {"decisions": [{"type": "approve"}]}, or with "reject".',
     )
-
-
-def _rejected(request: ToolCallRequest, reason: str | None) -> ToolMessage:
-    call = request.tool_call
-    return ToolMessage(reason or NOT_APPROVED, name=call["name"], tool_call_id=call["id"], status="error")
 
 
 def _run_context() -> Any:

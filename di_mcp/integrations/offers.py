@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from di_mcp.client.arguments import Arguments, parse_arguments
@@ -14,37 +14,32 @@ from di_mcp.tools.callback import ToolCallback
 
 logger = logging.getLogger("di_mcp.integrations")
 
-Offer = tuple[ToolCallback, dict[str, Any]]
+
+class Offer(NamedTuple):
+    """A tool, with its input schema as the API takes it."""
+
+    callback: ToolCallback
+    schema: dict[str, Any]
 
 
 @dataclass
-class _Known:
+class _Cached:
     repairs: dict[Limits, Repaired | None] = field(default_factory=dict)
     warned_of_count: set[Limits] = field(default_factory=set)
 
 
 # A callback lasts as long as its server's list, and so does its entry.
-_known: WeakKeyDictionary[ToolCallback, _Known] = WeakKeyDictionary()
+_cache: WeakKeyDictionary[ToolCallback, _Cached] = WeakKeyDictionary()
 
 
 def offers(callbacks: Iterable[ToolCallback], limits: Limits) -> list[Offer]:
     """Return the tools that the API takes, each with a copy of its schema."""
     offered = [
-        (callback, deepcopy(repaired.schema))
+        Offer(callback, deepcopy(repaired.schema))
         for callback in callbacks
         if (repaired := _repaired(callback, limits)) is not None
     ]
-    if limits.most_tools is not None and len(offered) > limits.most_tools:
-        warned = _known[offered[limits.most_tools][0]].warned_of_count
-        if limits not in warned:
-            warned.add(limits)
-            logger.warning(
-                "%d tools are offered, and %s refuses a request with more than %d. "
-                "Use a toolset with `search: true`, or offer fewer with `tools.include`.",
-                len(offered),
-                limits.name,
-                limits.most_tools,
-            )
+    _warn_if_too_many(offered, limits)
     return offered
 
 
@@ -56,8 +51,24 @@ def with_original_names(callback: ToolCallback, arguments: Arguments, limits: Li
     return {repaired.original_names.get(name, name): value for name, value in given.items()}
 
 
+def _warn_if_too_many(offered: list[Offer], limits: Limits) -> None:
+    if limits.most_tools is None or len(offered) <= limits.most_tools:
+        return
+    # It is noted with the first tool too many, so that a new list gets a new warning.
+    warned = _cache[offered[limits.most_tools].callback].warned_of_count
+    if limits not in warned:
+        warned.add(limits)
+        logger.warning(
+            "%d tools are offered, and %s refuses a request with more than %d. "
+            "Use a toolset with `search: true`, or offer fewer with `tools.include`.",
+            len(offered),
+            limits.name,
+            limits.most_tools,
+        )
+
+
 def _repaired(callback: ToolCallback, limits: Limits) -> Repaired | None:
-    repairs = (_known.get(callback) or _known.setdefault(callback, _Known())).repairs
+    repairs = (_cache.get(callback) or _cache.setdefault(callback, _Cached())).repairs
     if limits not in repairs:
         try:
             repairs[limits] = repair(callback.input_schema, limits)

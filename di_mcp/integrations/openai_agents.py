@@ -8,15 +8,9 @@ from di_mcp.client.results import wire_form
 from di_mcp.context import CallContext
 from di_mcp.errors import UsageError
 from di_mcp.extras import needs_extra
-from di_mcp.integrations.calls import Caller, framework_caller
-from di_mcp.integrations.images import FrameworkImages, Image
-from di_mcp.integrations.providers import (
-    AnyProvider,
-    ContextReader,
-    as_async,
-    call_context,
-    instructions_text,
-)
+from di_mcp.integrations.adapter import FrameworkImages, ProviderAdapter, framework_adapter
+from di_mcp.integrations.images import Image
+from di_mcp.integrations.providers import AnyProvider, ContextReader
 from di_mcp.tools.callback import ToolCallback
 
 with needs_extra("openai-agents", "di_mcp.integrations.openai_agents"):
@@ -55,7 +49,7 @@ def mcp_server(
             "`tool_meta_resolver` would send metadata past each client's `meta.forward`.",
             fix="Pass `context`, and list the keys under `meta.forward`.",
         )
-    return _ProviderServer(framework_caller(provider, images), context, name, options)
+    return _ProviderServer(framework_adapter(provider, context, images), name, options)
 
 
 def instructions(
@@ -65,17 +59,17 @@ def instructions(
 
     The SDK gives a server no way to add to them. The other arguments are those of `mcp_server`.
     """
-    tools = as_async(provider)
+    adapter = framework_adapter(provider, context)
 
     async def current(run_context: RunContextWrapper[Any], agent: AgentBase[Any]) -> str:
-        theirs = await instructions_text(tools, call_context(run_context.context, context))
+        theirs = await adapter.instructions(adapter.context_of(run_context.context))
         return "\n\n".join(filter(None, (own, theirs)))
 
     return current
 
 
 @dataclass(frozen=True)
-class _Carried:
+class _RunValues:
     """What the run knows, inside `meta`: the SDK has no other way from the run to `call_tool`."""
 
     context: CallContext | None = None
@@ -85,18 +79,15 @@ class _Carried:
         return self  # The SDK copies `meta`, and the context may hold anything.
 
 
-class _AskingTool(Tool):
+class _ApprovalTool(Tool):
     """A tool whose calls may need approval."""
 
 
 class _ProviderServer(MCPServer):
-    def __init__(
-        self, caller: Caller, read_context: ContextReader | None, name: str, options: dict[str, Any]
-    ) -> None:
+    def __init__(self, adapter: ProviderAdapter, name: str, options: dict[str, Any]) -> None:
         options.setdefault("failure_error_function", _tell_model_or_raise)
-        super().__init__(tool_meta_resolver=self._carry_context, **options)
-        self._caller = caller
-        self._read_context = read_context
+        super().__init__(tool_meta_resolver=self._meta_with_run_values, **options)
+        self._adapter = adapter
         self._name = name
 
     @property
@@ -118,19 +109,21 @@ class _ProviderServer(MCPServer):
     async def list_tools(
         self, run_context: RunContextWrapper[Any] | None = None, agent: AgentBase[Any] | None = None
     ) -> list[Tool]:
-        context = call_context(run_context.context if run_context else None, self._read_context)
+        context = self._adapter.context_of(run_context.context if run_context else None)
         return [
-            _tool(callback, schema, may_ask=await self._caller.may_ask(callback, context))
-            for callback, schema in await self._caller.offers(context)
+            _tool(
+                callback, schema, may_need_approval=await self._adapter.may_need_approval(callback, context)
+            )
+            for callback, schema in await self._adapter.offers(context)
         ]
 
     async def call_tool(
         self, tool_name: str, arguments: dict[str, Any] | None, meta: dict[str, Any] | None = None
     ) -> CallToolResult:
         meta = dict(meta or {})
-        carried = meta.pop(_CONTEXT_KEY, _Carried())
-        reply = await self._caller.reply(
-            tool_name, arguments, carried.context, approved=carried.approved, meta=meta
+        run_values = meta.pop(_CONTEXT_KEY, _RunValues())
+        reply = await self._adapter.reply(
+            tool_name, arguments, run_values.context, approved=run_values.approved, meta=meta
         )
         # The SDK does not pass `isError` on to the model.
         parts = reply.parts if reply.images else [reply.flagged_text]
@@ -144,15 +137,15 @@ class _ProviderServer(MCPServer):
     async def get_prompt(self, name: str, arguments: dict[str, Any] | None = None) -> GetPromptResult:
         raise UsageError("A provider offers tools only.", fix="Use get_prompt() of the prompt's client.")
 
-    def _carry_context(self, call: MCPToolMetaContext) -> dict[str, Any]:
-        context = call_context(call.run_context.context, self._read_context)
-        return {_CONTEXT_KEY: _Carried(context, _is_approved(call.run_context))}
+    def _meta_with_run_values(self, call: MCPToolMetaContext) -> dict[str, Any]:
+        context = self._adapter.context_of(call.run_context.context)
+        return {_CONTEXT_KEY: _RunValues(context, _is_approved(call.run_context))}
 
     def _get_needs_approval_for_tool(self, tool: Tool, agent: AgentBase[Any] | None) -> bool | _NeedsApproval:
         """The SDK's only hook that sees the arguments. Were it not called, such calls would be refused."""
         theirs = super()._get_needs_approval_for_tool(tool, agent)
         # Given a function, the SDK also pauses at arguments that it cannot parse.
-        if theirs is True or not isinstance(tool, _AskingTool):
+        if theirs is True or not isinstance(tool, _ApprovalTool):
             return theirs
 
         async def needs_approval(
@@ -160,8 +153,8 @@ class _ProviderServer(MCPServer):
         ) -> bool:
             if callable(theirs) and await theirs(run, arguments, call_id):
                 return True
-            context = call_context(run.context, self._read_context)
-            return await self._caller.question(tool.name, arguments, context) is not None
+            context = self._adapter.context_of(run.context)
+            return await self._adapter.approval_request(tool.name, arguments, context) is not None
 
         return needs_approval
 
@@ -186,10 +179,10 @@ def _tell_model_or_raise(run_context: RunContextWrapper[Any], error: Exception) 
     raise error
 
 
-def _tool(callback: ToolCallback, schema: dict[str, Any], *, may_ask: bool) -> Tool:
+def _tool(callback: ToolCallback, schema: dict[str, Any], *, may_need_approval: bool) -> Tool:
     # Without `_meta`, which the SDK would send back with each call.
     tool = callback.tool
-    return (_AskingTool if may_ask else Tool).model_validate(
+    return (_ApprovalTool if may_need_approval else Tool).model_validate(
         {
             "name": callback.name,
             "title": tool.title,

@@ -1,4 +1,4 @@
-"""What every integration is given: a provider, and a way from its own run context to ours."""
+"""What every integration is given: a provider, and a function that gives the context of a call."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -23,14 +23,8 @@ def as_async(provider: AnyProvider) -> ToolCallbackProvider:
     return provider
 
 
-def call_context(run_context: Any, read: ContextReader | None) -> CallContext | None:
-    """Return what a framework's run context adds to the `tool_context`.
-
-    An object's attributes are never taken unasked: they tend to hold pools and keys.
-    """
-    if read is None or run_context is None:
-        return run_context if isinstance(run_context, Mapping) else None
-    context = read(run_context)
+def checked_context(context: object) -> CallContext | None:
+    """Check what an application's `context` function has returned."""
     if not isinstance(context, Mapping | None):
         raise UsageError(
             f"The `context` function returned {type(context).__name__}, not a mapping.",
@@ -39,12 +33,8 @@ def call_context(run_context: Any, read: ContextReader | None) -> CallContext | 
     return context
 
 
-async def instructions_text(provider: ToolCallbackProvider, context: CallContext | None) -> str:
-    """Return the servers' instructions for a system prompt, each under its client's name."""
-    return join_instructions(await provider.instructions(context=context))
-
-
 def join_instructions(by_client: Mapping[str, str]) -> str:
+    """Return the servers' instructions for a system prompt, each under its client's name."""
     return "\n\n".join(
         f"Instructions of the MCP server {name!r}:\n{text}" for name, text in by_client.items()
     )

@@ -5,9 +5,9 @@ from typing import Any
 from pydantic_core import SchemaValidator, core_schema
 
 from di_mcp.extras import needs_extra
-from di_mcp.integrations.calls import Caller, framework_caller
-from di_mcp.integrations.images import FrameworkImages, Image
-from di_mcp.integrations.providers import AnyProvider, ContextReader, call_context, instructions_text
+from di_mcp.integrations.adapter import FrameworkImages, ProviderAdapter, framework_adapter
+from di_mcp.integrations.images import Image
+from di_mcp.integrations.providers import AnyProvider, ContextReader
 from di_mcp.tools.callback import ToolCallback
 
 with needs_extra("pydantic-ai", "di_mcp.integrations.pydantic_ai"):
@@ -38,15 +38,12 @@ def toolset(
         images: `mark` leaves only a mark of an image, for a model that takes none in a tool's result.
         instructions: Add the servers' instructions to the agent's.
     """
-    return _ProviderToolset(framework_caller(provider, images), context, id, instructions=instructions)
+    return _ProviderToolset(framework_adapter(provider, context, images), id, instructions=instructions)
 
 
 class _ProviderToolset(AbstractToolset[Any]):
-    def __init__(
-        self, caller: Caller, read_context: ContextReader | None, name: str | None, *, instructions: bool
-    ) -> None:
-        self._caller = caller
-        self._read_context = read_context
+    def __init__(self, adapter: ProviderAdapter, name: str | None, *, instructions: bool) -> None:
+        self._adapter = adapter
         self._name = name
         self._adds_instructions = instructions
 
@@ -57,11 +54,10 @@ class _ProviderToolset(AbstractToolset[Any]):
     async def get_instructions(self, ctx: RunContext[Any]) -> str | None:
         if not self._adds_instructions:
             return None
-        context = call_context(ctx.deps, self._read_context)
-        return await instructions_text(self._caller.provider, context) or None
+        return await self._adapter.instructions(self._adapter.context_of(ctx.deps)) or None
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
-        context = call_context(ctx.deps, self._read_context)
+        context = self._adapter.context_of(ctx.deps)
         return {
             callback.name: ToolsetTool(
                 toolset=self,
@@ -69,16 +65,17 @@ class _ProviderToolset(AbstractToolset[Any]):
                 max_retries=ctx.max_retries,
                 args_validator=_ANY_OBJECT,
             )
-            for callback, schema in await self._caller.offers(context)
+            for callback, schema in await self._adapter.offers(context)
         }
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
-        context = call_context(ctx.deps, self._read_context)
-        if not ctx.tool_call_approved and (question := await self._caller.question(name, tool_args, context)):
-            raise ApprovalRequired(metadata={"name": question.name, "arguments": question.arguments})
-        reply = await self._caller.reply(name, tool_args, context, approved=ctx.tool_call_approved)
+        context = self._adapter.context_of(ctx.deps)
+        approved = ctx.tool_call_approved
+        if not approved and (request := await self._adapter.approval_request(name, tool_args, context)):
+            raise ApprovalRequired(metadata={"name": request.name, "arguments": request.arguments})
+        reply = await self._adapter.reply(name, tool_args, context, approved=approved)
         if reply.failed:
             raise ToolFailed(reply.text)  # ModelRetry would end the run at the second failure.
         value = list(map(_content, reply.parts)) if reply.images else reply.text

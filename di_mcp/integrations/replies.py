@@ -98,11 +98,11 @@ def failure_text(error: Exception) -> str | None:
     if isinstance(error, TransportError) and not isinstance(error, ClientClosedError):
         # Its text is for the operator: it holds addresses, paths and the server's stderr.
         logger.warning("The model is told that a tool call failed. %s", error)
-        return _explain(error)
+        return _transport_failure_text(error)
     return None
 
 
-def _explain(error: TransportError) -> str:
+def _transport_failure_text(error: TransportError) -> str:
     if isinstance(error, ConnectError):
         return "The tool's server is unavailable. The call did not run."
     if isinstance(error, RequestTimeoutError):

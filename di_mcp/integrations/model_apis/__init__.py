@@ -4,18 +4,16 @@ import asyncio
 import inspect
 from collections.abc import Iterable
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from di_mcp.client.progress import ProgressCallback
 from di_mcp.context import CallContext
 from di_mcp.errors import UsageError, did_you_mean, list_names
-from di_mcp.integrations.calls import Caller
-from di_mcp.integrations.images import check_placement
+from di_mcp.integrations.adapter import ProviderAdapter, check_images_option
 from di_mcp.integrations.model_apis.pending import PendingCall, approval_ids
 from di_mcp.integrations.model_apis.shapes import SHAPES, Call, Shape
 from di_mcp.integrations.offers import offers
 from di_mcp.integrations.providers import AnyProvider, as_async
-from di_mcp.integrations.replies import Reply
 from di_mcp.runtime import blocking, call_user, run_blocking
 from di_mcp.tools.callback import SyncToolCallback, ToolCallback
 
@@ -49,23 +47,23 @@ class ModelTools:
     """
 
     def __init__(self, provider: AnyProvider, api: ModelAPI, *, images: _Images = "result") -> None:
-        self._provider = as_async(provider)
+        check_images_option(images, get_args(_Images))
         self._api = api
         self._shape = _shape_of(api)
-        self._images = check_placement(images, ("result", "message", "mark"))
-        self._caller = Caller(self._provider, self._shape.limits, keeps_images=images != "mark")
+        self._images = images
+        self._adapter = ProviderAdapter(as_async(provider), self._shape.limits, keeps_images=images != "mark")
 
     async def definitions(self, *, context: CallContext | None = None) -> list[Any]:
         """Return the `tools` of a request. Ask before each one: the list is cached, and follows changes."""
-        return definitions_for(self._api, await self._provider.get_tool_callbacks(context=context))
+        return definitions_for(self._api, await self._adapter.provider.get_tool_callbacks(context=context))
 
     async def pending(self, response: Any, *, context: CallContext | None = None) -> list[PendingCall]:
         """Return the calls in the response that need a person's approval. Nothing runs."""
         calls = self._calls_in(response)
         return [
-            PendingCall(call_id, *question)
+            PendingCall(call_id, *request)
             for call, call_id in zip(calls, approval_ids(calls), strict=True)
-            if (question := await self._caller.question(call.name, call.arguments, context))
+            if (request := await self._adapter.approval_request(call.name, call.arguments, context))
         ]
 
     async def run(
@@ -93,7 +91,7 @@ class ModelTools:
         if granted is None or not all(isinstance(each, str) for each in granted):
             raise UsageError("`approved` takes a list of ids.", fix="Pass [call.id for call in pending].")
         calls = self._calls_in(response)
-        reply = partial(self._caller.reply, context=context, timeout=timeout, on_progress=on_progress)
+        reply = partial(self._adapter.reply, context=context, timeout=timeout, on_progress=on_progress)
         outcomes = await asyncio.gather(
             *(
                 reply(call.name, call.arguments, approved=call_id in granted)
@@ -106,23 +104,9 @@ class ModelTools:
             if isinstance(outcome, BaseException):
                 raise outcome
             replies.append(outcome)
-        return self._messages(calls, replies) if calls else []
-
-    def _messages(self, calls: list[Call], replies: list[Reply]) -> list[Any]:
-        shape, room = self._shape, self._shape.limits.most_images
-        results = []
-        after: list[dict[str, Any]] = []
-        for call, whole in zip(calls, replies, strict=True):
-            reply = whole
-            if room is not None:
-                reply = reply.with_marks(keep=room)
-                room -= len(reply.images)
-            if self._images == "message" and reply.images:
-                after.append(shape.block(f"The images in the result of {call.name}:"))
-                after += map(shape.block, reply.images)
-                reply = reply.with_marks()
-            results.append(shape.result(call, reply))
-        return shape.messages(results, after)
+        if not calls:
+            return []
+        return self._shape.answer(calls, replies, images_after=self._images == "message")
 
     def _calls_in(self, response: Any) -> list[Call]:
         # "No calls" ends the user's loop, so a mistake must not look like it.
@@ -132,14 +116,15 @@ class ModelTools:
                 f"Expected a model's finished response, not {type(response).__name__}.",
                 fix="Await the request, collect a stream into its final message, or parse the JSON.",
             )
-        calls = self._shape.calls_in(response)
-        for api, shape in () if calls else SHAPES.items():
+        if calls := self._shape.calls_in(response):
+            return calls
+        for api, shape in SHAPES.items():
             if shape.calls_in(response):
                 raise UsageError(
                     f"This response holds tool calls of {api!r}, not of {self._api!r}.",
                     fix=f"Pass {api!r} as the API.",
                 )
-        return calls
+        return []
 
 
 class SyncModelTools:

@@ -48,10 +48,25 @@ class Shape(ABC):
 
     def calls_in(self, value: Any) -> list[Call]:
         for key in self.path:
-            if (inner := member(value, key)) is not None:
+            if (inner := _member(value, key)) is not None:
                 value = inner[0] if inner and key in ("choices", "candidates") else inner
         items = value if isinstance(value, list | tuple) else [value]
         return [call for item in items if (call := self.read_call(item)) is not None]
+
+    def answer(self, calls: list[Call], replies: list[Reply], *, images_after: bool) -> list[JSON]:
+        """Return the messages that answer the calls, with as many images as the API takes."""
+        images_left = self.limits.most_images
+        results, after = [], []
+        for call, reply in zip(calls, replies, strict=True):
+            if images_left is not None:
+                reply = reply.with_marks(keep=images_left)
+                images_left -= len(reply.images)
+            if images_after and reply.images:
+                after.append(self.block(f"The images in the result of {call.name}:"))
+                after += map(self.block, reply.images)
+                reply = reply.with_marks()
+            results.append(self.result(call, reply))
+        return self.messages(results, after)
 
 
 class OpenAIChat(Shape):
@@ -63,7 +78,7 @@ class OpenAIChat(Shape):
         return {"type": "function", "function": function}
 
     def read_call(self, item: Any) -> Call | None:
-        return _call(member(item, "id"), member(item, "function"), "arguments")
+        return _call(_member(item, "id"), _member(item, "function"), "arguments")
 
     def result(self, call: Call, reply: Reply) -> JSON:
         return {"role": "tool", "tool_call_id": call.id, "content": reply.flagged_text}
@@ -89,8 +104,8 @@ class OpenAIResponses(Shape):
         }
 
     def read_call(self, item: Any) -> Call | None:
-        is_call = member(item, "type") == "function_call"
-        return _call(member(item, "call_id"), item, "arguments") if is_call else None
+        is_call = _member(item, "type") == "function_call"
+        return _call(_member(item, "call_id"), item, "arguments") if is_call else None
 
     def result(self, call: Call, reply: Reply) -> JSON:
         output = list(map(self.block, reply.parts)) if reply.images else reply.flagged_text
@@ -110,7 +125,7 @@ class Anthropic(Shape):
         return {"name": name, "description": description, "input_schema": schema}
 
     def read_call(self, item: Any) -> Call | None:
-        return _call(member(item, "id"), item, "input") if member(item, "type") == "tool_use" else None
+        return _call(_member(item, "id"), item, "input") if _member(item, "type") == "tool_use" else None
 
     def result(self, call: Call, reply: Reply) -> JSON:
         content = [self.block(part) for part in _not_blank(reply)] if reply.images else reply.text
@@ -140,9 +155,9 @@ class Gemini(Shape):
 
     def read_call(self, item: Any) -> Call | None:
         # As in the SDK's `response.function_calls`. A message may have a name too.
-        is_bare = member(item, "type") is None and member(item, "role") is None
-        call = member(item, "function_call") or member(item, "functionCall") or (is_bare and item)
-        return _call(member(call, "id"), call, "args")
+        is_bare = _member(item, "type") is None and _member(item, "role") is None
+        call = _member(item, "function_call") or _member(item, "functionCall") or (is_bare and item)
+        return _call(_member(call, "id"), call, "args")
 
     def result(self, call: Call, reply: Reply) -> JSON:
         response: JSON = {"name": call.name, "response": {"error" if reply.failed else "output": reply.text}}
@@ -171,9 +186,9 @@ class Bedrock(Shape):
         return {"toolSpec": {"name": name, **described, "inputSchema": {"json": schema}}}
 
     def read_call(self, item: Any) -> Call | None:
-        use = member(item, "toolUse")
-        is_ours = member(use, "type") != "server_tool_use"
-        return _call(member(use, "toolUseId"), use, "input") if is_ours else None
+        use = _member(item, "toolUse")
+        is_ours = _member(use, "type") != "server_tool_use"
+        return _call(_member(use, "toolUseId"), use, "input") if is_ours else None
 
     def result(self, call: Call, reply: Reply) -> JSON:
         content = [self.block(part) for part in _not_blank(reply) or ["(no output)"]]
@@ -198,14 +213,14 @@ SHAPES: dict[str, Shape] = {
 }
 
 
-def member(value: Any, name: str) -> Any:
+def _member(value: Any, name: str) -> Any:
     """Read a member of a dict or of an SDK's object."""
     return value.get(name) if isinstance(value, Mapping) else getattr(value, name, None)
 
 
 def _call(call_id: str | None, function: Any, arguments_key: str) -> Call | None:
-    name = member(function, "name")
-    return Call(call_id, name, member(function, arguments_key)) if isinstance(name, str) else None
+    name = _member(function, "name")
+    return Call(call_id, name, _member(function, arguments_key)) if isinstance(name, str) else None
 
 
 def _not_blank(reply: Reply) -> list[str | Image]:

@@ -28,7 +28,7 @@ SCHEMA_MAPS = frozenset(
 
 
 class UnrepairableError(Exception):
-    """No API would take the schema. The text completes "The tool is left out, since ..."."""
+    """No API would take the schema. The text completes "The tool is not offered, since ..."."""
 
 
 def check_size(value: Any) -> None:

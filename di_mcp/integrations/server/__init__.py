@@ -10,7 +10,7 @@ from di_mcp.integrations.providers import AnyProvider, as_async
 with needs_extra("serve", "Serving"):
     from mcp.server import Server, ServerRequestContext
 
-    from di_mcp.integrations.server.front import CatalogServer
+    from di_mcp.integrations.server.catalog_server import CatalogServer
     from di_mcp.integrations.server.hosts import ask_host
 
 __all__ = ["as_server", "ask_host"]

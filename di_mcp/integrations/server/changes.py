@@ -20,8 +20,9 @@ _PAUSE = 0.2
 
 
 class Listener:
-    """A signal names only the client. Whose list it means shows in whose cache has become stale.
+    """Picks out the signals that concern one caller's list.
 
+    A signal names only the client, so it concerns this caller if the caller's cache has become stale.
     The receivers run on any thread, and ask no server: the caller's credentials may be old by now.
     """
 
@@ -31,7 +32,7 @@ class Listener:
         self._loop = asyncio.get_running_loop()
         self._changed = asyncio.Event()
 
-    async def tell(self, notify: Callable[[], Awaitable[None]]) -> NoReturn:
+    async def forward_changes(self, notify: Callable[[], Awaitable[None]]) -> NoReturn:
         while True:
             await self._changed.wait()
             self._changed.clear()

@@ -20,15 +20,16 @@ from di_mcp.integrations.server.wire import failed_result, fits
 logger = logging.getLogger("di_mcp.integrations")
 
 MAX_PAUSED = 1000
-_KEY = "question"
-_UNKNOWN = (
+_QUESTION_KEY = "question"
+_NOT_WAITING = (
     "No call is waiting for this answer. It came too late or twice, or it reached another worker. "
     "The call may have run, so check before repeating it."
 )
 
 Work = Callable[[Host], Coroutine[Any, Any, types.CallToolResult]]
 Answer = asyncio.Future[types.ElicitResult]
-Caller = tuple[str | None, frozenset[tuple[str, object]]]
+# What `_caller_of` returns.
+CallerId = tuple[str | None, frozenset[tuple[str, object]]]
 
 
 class PausableCall(Host):
@@ -44,7 +45,7 @@ class PausableCall(Host):
         self._task.add_done_callback(lambda _: self._has_news.set())
 
     def can_ask(self, question: Question) -> bool:
-        is_valid = fits("tools/call", self.request.protocol_version, input_required(question, "state"))
+        is_valid = fits("tools/call", self.request.protocol_version, _input_required(question, "state"))
         return is_valid and super().can_ask(question)
 
     async def next_step(self) -> types.CallToolResult | Question:
@@ -88,7 +89,7 @@ class PausableCall(Host):
 
 class _Paused(NamedTuple):
     call: PausableCall
-    caller: Caller
+    caller: CallerId
     asked_for: tuple[str, dict[str, Any]]
     expiry: asyncio.TimerHandle
 
@@ -108,9 +109,9 @@ class PausedCalls:
         else:
             paused = self._by_state.get(params.request_state)
             if paused is None or (paused.caller, paused.asked_for) != (caller, asked_for):
-                return failed_result(_UNKNOWN)
+                return failed_result(_NOT_WAITING)
             call = self._take(params.request_state)
-            call.resume(request, (params.input_responses or {}).get(_KEY))
+            call.resume(request, (params.input_responses or {}).get(_QUESTION_KEY))
         try:
             step = await call.next_step()
         except BaseException:
@@ -124,7 +125,7 @@ class PausedCalls:
         self._by_state[state] = _Paused(call, caller, asked_for, expiry)
         if len(self._by_state) > MAX_PAUSED:
             self._make_room()
-        return input_required(step, state)
+        return _input_required(step, state)
 
     def end_all(self) -> None:
         for state in list(self._by_state):
@@ -142,12 +143,12 @@ class PausedCalls:
         self._take(next(state for state, each in self._by_state.items() if each.caller == caller)).end()
 
 
-def input_required(question: Question, state: str) -> types.InputRequiredResult:
+def _input_required(question: Question, state: str) -> types.InputRequiredResult:
     asked = types.ElicitRequest(params=question)
-    return types.InputRequiredResult(input_requests={_KEY: asked}, request_state=state)
+    return types.InputRequiredResult(input_requests={_QUESTION_KEY: asked}, request_state=state)
 
 
-def _caller_of(request: Request, context: CallContext) -> Caller:
+def _caller_of(request: Request, context: CallContext) -> CallerId:
     """Return whom the SDK has authenticated, and the context values that can name a caller.
 
     A request's id or a database session cannot, since it differs each time.

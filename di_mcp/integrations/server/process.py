@@ -15,8 +15,8 @@ from di_mcp.client import ConnectionInfo, Handlers
 from di_mcp.config import MCPSettings
 from di_mcp.container import MCPContainer, reload
 from di_mcp.context import CallContext
+from di_mcp.integrations.server.catalog_server import CatalogServer
 from di_mcp.integrations.server.endpoints import Loopback, Stdio
-from di_mcp.integrations.server.front import CatalogServer
 from di_mcp.integrations.server.hosts import Request, RunningCalls, ask_host
 from di_mcp.integrations.server.identity import Identity
 

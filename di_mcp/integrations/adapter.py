@@ -1,26 +1,40 @@
-"""The way of a model's call to a provider, which all integrations share."""
+"""A provider as a model sees it. The agent frameworks and the model APIs all go through this."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from di_mcp.client.arguments import Arguments
 from di_mcp.client.progress import ProgressCallback
 from di_mcp.client.timeouts import shared
 from di_mcp.context import CallContext, current_context
-from di_mcp.errors import ServerError, ToolArgumentsError, ToolNotFoundError, TransportError
-from di_mcp.integrations.images import FrameworkImages, check_placement
+from di_mcp.errors import (
+    ServerError,
+    ToolArgumentsError,
+    ToolNotFoundError,
+    TransportError,
+    UsageError,
+    list_names,
+)
 from di_mcp.integrations.limits import ANY_MODEL, Limits
 from di_mcp.integrations.offers import Offer, offers, with_original_names
-from di_mcp.integrations.providers import AnyProvider, as_async
+from di_mcp.integrations.providers import (
+    AnyProvider,
+    ContextReader,
+    as_async,
+    checked_context,
+    join_instructions,
+)
 from di_mcp.integrations.replies import Reply, reply_to
 from di_mcp.tool_result import ToolResult
 from di_mcp.tools.callback import ToolCallback
 from di_mcp.tools.provider import ToolCallbackProvider
 from di_mcp.tools.search.meta_tools import CALL
 
+FrameworkImages = Literal["result", "mark"]
 
-class Question(NamedTuple):
+
+class ApprovalRequest(NamedTuple):
     """What a person is asked to approve: the tool that would really run, also behind `call_tool`."""
 
     name: str
@@ -28,17 +42,39 @@ class Question(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Caller:
-    """A provider, as a model with these limits sees it."""
+class ProviderAdapter:
+    """Offers a provider's tools within a model's limits, and runs the model's calls.
+
+    Attributes:
+        read_context: Turns a framework's run context into call context.
+    """
 
     provider: ToolCallbackProvider
     limits: Limits
     keeps_images: bool
+    read_context: ContextReader | None = None
+
+    def context_of(self, run_context: Any) -> CallContext | None:
+        """Return what a framework's run context adds to the `tool_context`.
+
+        An object's attributes are never taken unasked: they tend to hold pools and keys.
+        """
+        if self.read_context is None or run_context is None:
+            return run_context if isinstance(run_context, Mapping) else None
+        return checked_context(self.read_context(run_context))
+
+    async def instructions(self, context: CallContext | None) -> str:
+        return join_instructions(await self.provider.instructions(context=context))
 
     async def offers(self, context: CallContext | None) -> list[Offer]:
         return offers(await self.provider.get_tool_callbacks(context=context), self.limits)
 
-    async def may_ask(self, callback: ToolCallback, context: CallContext | None) -> bool:
+    async def offer_named(self, name: str, context: CallContext | None) -> Offer | None:
+        callbacks = await self.provider.get_tool_callbacks(context=context)
+        found = offers([each for each in callbacks if each.name == name], self.limits)
+        return found[0] if found else None
+
+    async def may_need_approval(self, callback: ToolCallback, context: CallContext | None) -> bool:
         """Tell whether any call of this tool could need approval. No server is started."""
         index = self.provider.handle.index()
         if not (index.search and callback.name == CALL):
@@ -46,7 +82,9 @@ class Caller:
         sources = await index.sources(current_context(context))
         return any(each.settings and each.settings.tools.approval for each in sources)
 
-    async def question(self, name: str, arguments: Arguments, context: CallContext | None) -> Question | None:
+    async def approval_request(
+        self, name: str, arguments: Arguments, context: CallContext | None
+    ) -> ApprovalRequest | None:
         """Return what to ask before this call, if it needs approval. Nothing runs."""
         try:
             callback, given = await self._resolve(name, arguments, context)
@@ -55,7 +93,7 @@ class Caller:
             tool = await self.provider.handle.find(callback.name, current_context(context))
         except (ServerError, ToolArgumentsError, ToolNotFoundError, TransportError):
             return None  # The call stays unapproved, and running it tells the model what is wrong.
-        return Question(callback.name, tool.shown(given))
+        return ApprovalRequest(callback.name, tool.shown(given))
 
     async def reply(
         self,
@@ -92,6 +130,13 @@ class Caller:
         return tool, with_original_names(tool, arguments, self.limits)
 
 
-def framework_caller(provider: AnyProvider, images: FrameworkImages) -> Caller:
-    keeps_images = check_placement(images, ("result", "mark")) == "result"
-    return Caller(as_async(provider), ANY_MODEL, keeps_images)
+def framework_adapter(
+    provider: AnyProvider, read_context: ContextReader | None, images: FrameworkImages = "result"
+) -> ProviderAdapter:
+    check_images_option(images, get_args(FrameworkImages))
+    return ProviderAdapter(as_async(provider), ANY_MODEL, images != "mark", read_context)
+
+
+def check_images_option(images: str, choices: tuple[str, ...]) -> None:
+    if images not in choices:
+        raise UsageError(f"`images` cannot be {images!r}.", fix=f"Use one of: {list_names(choices)}.")

@@ -2,13 +2,11 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import mcp_types as types
-from mcp import MCPError as RPCError
 from mcp.server import NotificationOptions, Server
 from mcp.server.context import CallNext, HandlerResult
 from mcp.server.models import InitializationOptions
@@ -16,9 +14,10 @@ from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, Too
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from di_mcp.context import CallContext, current_context
-from di_mcp.errors import UsageError
-from di_mcp.integrations.server.calls import log_failure, run_call
+from di_mcp.integrations.providers import checked_context
+from di_mcp.integrations.server.calls import run_call
 from di_mcp.integrations.server.changes import Listeners
+from di_mcp.integrations.server.failures import as_rpc_error
 from di_mcp.integrations.server.hosts import HandshakeHost, Request, RunningCalls
 from di_mcp.integrations.server.listing import instructions_for, tools_for
 from di_mcp.integrations.server.paused import PausedCalls
@@ -50,7 +49,9 @@ class CatalogServer(Server[Any]):
         self._paused = PausedCalls()
         self._listeners = Listeners(provider.handle)
         self.middleware.append(self._add_instructions)
-        self.add_notification_handler("notifications/initialized", types.NotificationParams, self._follow)
+        self.add_notification_handler(
+            "notifications/initialized", types.NotificationParams, self._on_initialized
+        )
 
     def create_initialization_options(
         self, notification_options: NotificationOptions | None = None, *args: Any, **kwargs: Any
@@ -74,7 +75,7 @@ class CatalogServer(Server[Any]):
 
     async def _list_tools(self, request: Request, params: object) -> types.ListToolsResult:
         context = await self._context_of(request)
-        with _as_rpc_error("The tools could not be listed."):
+        with as_rpc_error("The tools could not be listed."):
             tools = await tools_for(self._provider, context, request.protocol_version)
         return types.ListToolsResult(tools=tools, cache_scope="private", ttl_ms=0)
 
@@ -92,38 +93,23 @@ class CatalogServer(Server[Any]):
     ) -> types.SubscriptionsListenResult:
         bus = InMemorySubscriptionBus()  # One for each stream, since each caller has its own list.
         with self._listeners.add(await self._context_of(request)) as listener:
-            telling = asyncio.create_task(listener.tell(partial(bus.publish, ToolsListChanged())))
+            forwarding = asyncio.create_task(
+                listener.forward_changes(partial(bus.publish, ToolsListChanged()))
+            )
             try:
                 return await ListenHandler(bus)(request, params)
             finally:
-                telling.cancel()
+                forwarding.cancel()
 
-    async def _follow(self, request: Request, params: object) -> None:
+    async def _on_initialized(self, request: Request, params: object) -> None:
         """Tell a handshake session of changes. The SDK cancels this when the session ends."""
         if request.protocol_version not in MODERN_PROTOCOL_VERSIONS:
             with self._listeners.add(await self._context_of(request)) as listener:
-                await listener.tell(request.session.send_tool_list_changed)
+                await listener.forward_changes(request.session.send_tool_list_changed)
 
     async def _context_of(self, request: Request) -> CallContext:
-        with _as_rpc_error("The caller could not be identified."):
+        with as_rpc_error("The caller could not be identified."):
             context = self._read_context(request) if self._read_context else None
             if inspect.isawaitable(context):
                 context = await context
-            if not isinstance(context, Mapping | None):
-                raise UsageError(
-                    f"The `context` function returned {type(context).__name__}, not a mapping.",
-                    fix='Return one such as {"user_id": ...}.',
-                )
-        return current_context(context)
-
-
-@contextmanager
-def _as_rpc_error(message: str) -> Iterator[None]:
-    """An error's own text is for the operator, unless it is the SDK's and so meant for the host."""
-    try:
-        yield
-    except RPCError:
-        raise
-    except Exception as error:
-        log_failure(message, error)
-        raise RPCError(types.INTERNAL_ERROR, f"{message} The server's log says why.") from None
+            return current_context(checked_context(context))
