@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import logging
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -10,8 +9,9 @@ from typing import Annotated, Any
 
 import typer
 
-from di_mcp.cli import check, configure, content, generate, login, output, pinning, serve, tools
-from di_mcp.cli.demo import story
+from di_mcp.cli import call, check, configure, content, generate, invalidate, lock, log, login, output, tools
+from di_mcp.cli.demo.story import demo
+from di_mcp.cli.serve.command import serve
 from di_mcp.errors import ConfigError, MCPError, ToolArgumentsError, ToolNotFoundError, UsageError
 from di_mcp.redaction import EVERY_SECRET
 from di_mcp.version import __version__
@@ -51,7 +51,7 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(*, verbose: bool, **arguments: Any) -> None:
         EVERY_SECRET.enter()
-        output.show_log(logging.DEBUG if verbose else logging.WARNING)
+        log.show(verbose=verbose)
         sys.path.append(str(Path.cwd()))  # For the modules that the config names.
         try:
             command(**arguments)
@@ -71,12 +71,12 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-_register("Get started", story.demo, configure.init)
+_register("Get started", demo, configure.init)
 _register("Settings", configure.config, configure.schema)
 _register(
     "Servers",
     tools.tools,
-    tools.call,
+    call.call,
     check.check,
     content.resources,
     content.read,
@@ -84,4 +84,4 @@ _register(
     content.prompt,
 )
 _register("OAuth", login.login, login.logout)
-_register("Deployment", pinning.lock, generate.generate, pinning.invalidate, serve.serve)
+_register("Deployment", lock.lock, generate.generate, invalidate.invalidate, serve)

@@ -1,8 +1,8 @@
 """`config`, `init` and `schema`."""
 
 import json
-import os
 import sys
+from os.path import relpath
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -80,25 +80,32 @@ def init(
         raise UsageError(
             "init writes one starter file.", fix="Name it with one --config, and leave out --profile."
         )
-    found = other_hosts_files(Path.cwd())
-    if imports is None and sys.stdin.isatty():
-        chosen = [
-            file for file in found if typer.confirm(output.safe(f"Import {_near(file)}?").plain, default=True)
-        ]
-    else:
-        chosen = list(found) if imports else []
-        for file in found if imports is None else ():
-            output.text(
-                f"Found {_near(file)}. To use its servers, list it under `import:`, or add --import --force."
-            )
+    chosen = _files_to_import(imports=imports)
     for file in write_starter((config or [Path("mcp.yaml")])[0], chosen, overwrite=force):
-        output.text(f"Wrote {_near(file)}")
+        output.text(f"Wrote {relpath(file)}")
     output.text("Next: di-mcp check")
 
 
 def schema(config: ConfigFiles = None, profile: Profile = None, as_json: AsJSON = False) -> None:
     """Print the JSON Schema of config files, for editors. It is the same for every config."""
     output.text(schema_text())
+
+
+def _files_to_import(*, imports: bool | None) -> list[Path]:
+    found = other_hosts_files(Path.cwd())
+    if imports is not None:
+        return list(found) if imports else []
+    if sys.stdin.isatty():
+        return [
+            file
+            for file in found
+            if typer.confirm(output.safe(f"Import {relpath(file)}?").plain, default=True)
+        ]
+    for file in found:
+        output.text(
+            f"Found {relpath(file)}. To use its servers, list it under `import:`, or add --import --force."
+        )
+    return []
 
 
 def _settings_class(name: str | None) -> type[MCPSettings]:
@@ -112,7 +119,3 @@ def _settings_class(name: str | None) -> type[MCPSettings]:
 
 def _as_text(value: Any) -> str:
     return value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False, default=str)
-
-
-def _near(file: Path) -> str:
-    return os.path.relpath(file)

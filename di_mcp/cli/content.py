@@ -10,7 +10,15 @@ import mcp_types as types
 import typer
 
 from di_mcp.cli import output
-from di_mcp.cli.options import AsJSON, ConfigFiles, ContextPairs, Profile, open_container, parse_pairs
+from di_mcp.cli.options import (
+    AsJSON,
+    ConfigFiles,
+    ContextPairs,
+    OnlyClient,
+    Profile,
+    open_container,
+    parse_pairs,
+)
 from di_mcp.client import MCPClient
 from di_mcp.client.results import wire_form
 from di_mcp.container import MCPContainer
@@ -19,7 +27,6 @@ from di_mcp.redaction import redact_data
 from di_mcp.tool_result import block_text
 
 T = TypeVar("T")
-OnlyClient = Annotated[str | None, typer.Argument(metavar="[CLIENT]", help="By default, every client.")]
 
 
 def resources(
@@ -35,7 +42,7 @@ def resources(
         return [*await each.list_resources(), *await each.list_resource_templates()]
 
     with open_container(config, profile, context) as container:
-        found, failed = _from_each(container, client, both)
+        found, exit_code = _from_each(container, client, both)
         listed = [wire_form(item) | {"client": name} for name, item in found]
         if as_json:
             output.data(
@@ -55,7 +62,7 @@ def resources(
                 for item in listed
             ]
             output.table(["URI", "Client", "Name", "Type"], rows)
-    raise typer.Exit(failed)
+    raise typer.Exit(exit_code)
 
 
 def read(
@@ -100,7 +107,7 @@ def prompts(
 ) -> None:
     """List prompts."""
     with open_container(config, profile, context) as container:
-        found, failed = _from_each(container, client, MCPClient.list_prompts)
+        found, exit_code = _from_each(container, client, MCPClient.list_prompts)
         if as_json:
             output.data({"prompts": [wire_form(item) | {"client": name} for name, item in found]})
         else:
@@ -108,7 +115,7 @@ def prompts(
                 [item.name, name, _signature(item), output.summary(item.description)] for name, item in found
             ]
             output.table(["Prompt", "Client", "Arguments", "Description"], rows)
-    raise typer.Exit(failed)
+    raise typer.Exit(exit_code)
 
 
 def prompt(
@@ -151,16 +158,16 @@ def _from_each(
 
     with output.starting(clients, container.events()):
         answers = asyncio.run(ask_all())
-    found, failed = [], 0
+    found, exit_code = [], 0
     for client, answer in zip(clients, answers, strict=True):
         if isinstance(answer, MCPError):
             output.error(answer)
-            failed = 1
+            exit_code = 1
         elif isinstance(answer, BaseException):
             raise answer
         else:
             found += [(client.name, item) for item in answer]
-    return found, failed
+    return found, exit_code
 
 
 def _target(

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from di_mcp.cli import output
+from di_mcp.cli.lock import FOR_PINNING, live_lock
 from di_mcp.cli.options import ConfigFiles, ContextPairs, Profile, open_container
-from di_mcp.cli.pinning import FOR_PINNING, live_lock
 from di_mcp.codegen import is_current, refuse_foreign_file, render_module, write_module
 from di_mcp.config import ClientSettings
 from di_mcp.errors import ConfigError, MCPError
@@ -30,9 +30,10 @@ def generate(
         refuse_foreign_file(path)  # Before any server is started.
     with open_container(config, profile, context, **FOR_PINNING) as container:
         lock = container.settings().lock.path
-        pins, origin = (
-            (read_lock(lock).pins, lock.name) if lock.exists() else (live_lock(container).pins, "the servers")
-        )
+        if lock.exists():
+            pins, origin = read_lock(lock).pins, lock.name
+        else:
+            pins, origin = live_lock(container).pins, "the servers"
         clients = container.settings().clients
         pins = {
             client: {name: _as_offered(name, entry, clients.get(client)) for name, entry in entries.items()}

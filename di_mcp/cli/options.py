@@ -11,6 +11,7 @@ from di_mcp.config import MCPSettings
 from di_mcp.container import MCPContainer
 from di_mcp.context import tool_context
 from di_mcp.errors import UsageError
+from di_mcp.tools.provider import ToolCallbackProvider
 
 ConfigFiles = Annotated[
     list[Path] | None,
@@ -21,6 +22,8 @@ ContextPairs = Annotated[
     list[str] | None,
     typer.Option("--context", metavar="KEY=VALUE", help="A context value. Repeat it for several."),
 ]
+Toolset = Annotated[str | None, typer.Option("--toolset", metavar="NAME", help="Use only this toolset.")]
+OnlyClient = Annotated[str | None, typer.Argument(metavar="[CLIENT]", help="By default, every client.")]
 AsJSON = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -40,6 +43,10 @@ def open_container(
             yield container
     finally:
         container.shutdown_resources()
+
+
+def provider_of(container: MCPContainer, toolset: str | None) -> ToolCallbackProvider:
+    return container.toolsets()[toolset] if toolset else container.tools()
 
 
 def parse_pairs(pairs: list[str], what: str) -> dict[str, str]:

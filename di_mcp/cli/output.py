@@ -1,7 +1,6 @@
 """Printing: Rich on a terminal, plain text in a pipe. Foreign text is masked, and never markup or escapes."""
 
 import json
-import logging
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -22,14 +21,14 @@ err = Console(stderr=True, soft_wrap=True, highlight=False, markup=False, emoji=
 
 
 def safe(value: object, style: str = "") -> Text:
-    return Text(printable(redact_data(str(value)).replace("\r\n", "\n")), style)
+    return Text(_safe_text(value), style)
 
 
 def text(value: object, style: str = "") -> None:
     if out.is_terminal:
         out.print(safe(value, style))
     else:  # Rich would expand tabs, which a file that is piped on must keep.
-        _write(printable(redact_data(str(value)).replace("\r\n", "\n")).removesuffix("\n"))
+        _write(_safe_text(value).removesuffix("\n"))
 
 
 def data(value: Any) -> None:
@@ -70,7 +69,11 @@ def note(message: object) -> None:
 
 
 def error(message: object) -> None:
-    err.print(Text.assemble(("Error: ", "bold red"), _message(message)))
+    labelled("Error", "bold red", message)
+
+
+def labelled(label: str, style: str, message: object) -> None:
+    err.print(Text.assemble((f"{printable(label)}: ", style), _message(message)))
 
 
 def traceback(cause: BaseException) -> None:
@@ -96,27 +99,8 @@ def starting(clients: Iterable[MCPClient], events: MCPEvents) -> Iterator[None]:
         yield
 
 
-def show_log(level: int) -> None:
-    handler = _StderrLog()
-    if level > logging.DEBUG:
-        # The commands print these failures themselves.
-        handler.addFilter(lambda record: not hasattr(record, "is_reported"))
-    logger = logging.getLogger("di_mcp")
-    logger.handlers = [handler]
-    logger.setLevel(level)
-
-
-class _StderrLog(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        label = record.name if record.levelno < logging.WARNING else record.levelname.capitalize()
-        style = "dim" if record.levelno < logging.WARNING else "yellow"
-        verbose = logging.getLogger("di_mcp").isEnabledFor(logging.DEBUG)
-        err.print(
-            Text.assemble(
-                (f"{printable(label)}: ", style),
-                _message(self.format(record) if verbose else record.getMessage()),
-            )
-        )
+def _safe_text(value: object) -> str:
+    return printable(redact_data(str(value)).replace("\r\n", "\n"))
 
 
 def _message(value: object, style: str = "") -> Text:

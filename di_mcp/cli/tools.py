@@ -1,36 +1,25 @@
-"""`tools` and `call`."""
+"""`tools`."""
 
 import enum
-import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from typing import Annotated, Any
 
 import typer
-from rich.progress import (
-    BarColumn,
-    Progress,
-    SpinnerColumn,
-    TaskProgressColumn,
-    TextColumn,
-    TimeElapsedColumn,
-)
 
 from di_mcp.cli import output
-from di_mcp.cli.convert import convert_arguments
-from di_mcp.cli.options import AsJSON, ConfigFiles, ContextPairs, Profile, open_container, parse_pairs
+from di_mcp.cli.options import (
+    AsJSON,
+    ConfigFiles,
+    ContextPairs,
+    Profile,
+    Toolset,
+    open_container,
+    provider_of,
+)
 from di_mcp.cli.survey import report_failures, survey
-from di_mcp.client.progress import ProgressCallback
-from di_mcp.client.results import wire_form
-from di_mcp.context import current_context
-from di_mcp.errors import ApprovalRequiredError, ToolError, UsageError
-from di_mcp.redaction import Secrets, redact_data
+from di_mcp.errors import UsageError
 from di_mcp.runtime import run_blocking
-from di_mcp.tool_result import ToolResult
 from di_mcp.tools.callback import ToolCallback
 from di_mcp.tools.exposure import check_unique
-
-Toolset = Annotated[str | None, typer.Option("--toolset", metavar="NAME", help="Use only this toolset.")]
 
 
 class ModelAPI(enum.StrEnum):
@@ -63,7 +52,7 @@ def tools(
             "--format prints what a model gets, which excludes hidden tools.", fix="Leave out --all."
         )
     with open_container(config, profile, context) as container:
-        provider = container.toolsets()[toolset] if toolset else container.tools()
+        provider = provider_of(container, toolset)
         results = survey(container, provider, live=False)
         exposed = [callback for result in results for callback in result.exposed.callbacks]
         check_unique(exposed)
@@ -85,47 +74,6 @@ def tools(
         else:
             _print_table(rows, show_all=show_all)
         if report_failures(results):
-            raise typer.Exit(1)
-
-
-def call(
-    name: Annotated[str, typer.Argument(help="The tool's exposed name.")],
-    arguments: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="JSON | KEY=VALUE", help="The arguments. - reads JSON from stdin."),
-    ] = None,
-    timeout: Annotated[
-        float | None, typer.Option(min=0.001, metavar="SECONDS", help="In place of the setting.")
-    ] = None,
-    approve: Annotated[
-        bool, typer.Option("--approve", help="Say yes to a tool that needs approval.")
-    ] = False,
-    toolset: Toolset = None,
-    config: ConfigFiles = None,
-    profile: Profile = None,
-    context: ContextPairs = None,
-    as_json: AsJSON = False,
-) -> None:
-    """Call a tool. Values of key=value are converted by the tool's schema."""
-    with open_container(config, profile, context) as container:
-        provider = container.toolsets()[toolset] if toolset else container.tools()
-        with _progress(name) as on_progress:
-            ours = provider.handle.meta_tools.callbacks if provider.handle.index().search else {}
-            callback = ours.get(name) or run_blocking(provider.handle.find(name, current_context())).callback
-            values = _read_arguments(arguments or [], callback)
-            try:
-                result = run_blocking(
-                    callback.call(values, timeout=timeout, on_progress=on_progress, approved=approve)
-                )
-            except ApprovalRequiredError as error:
-                raise ApprovalRequiredError(error.reason, client=error.client, fix="Add --approve.") from None
-            except ToolError as error:
-                if not as_json:
-                    raise
-                result = error.result
-        client = container.settings().clients.get(callback.client_name)
-        _print_result(result, client.__secrets__() if client else (), as_json=as_json)
-        if result.is_error:
             raise typer.Exit(1)
 
 
@@ -152,41 +100,3 @@ def _print_table(rows: list[tuple[ToolCallback, str | None]], *, show_all: bool)
             for callback, rule in rows
         ],
     )
-
-
-def _read_arguments(words: list[str], callback: ToolCallback) -> str | dict[str, Any]:
-    if words == ["-"]:
-        return sys.stdin.read()
-    if len(words) == 1 and ("=" not in words[0] or words[0].lstrip().startswith(("{", "["))):
-        return words[0]
-    return convert_arguments(parse_pairs(words, "the arguments"), callback)
-
-
-def _print_result(result: ToolResult, own: Iterable[Secrets], *, as_json: bool) -> None:
-    if as_json:
-        output.data(redact_data(wire_form(result), own))
-    elif result.text:
-        output.text(redact_data(result.text, own))
-
-
-@contextmanager
-def _progress(name: str) -> Iterator[ProgressCallback | None]:
-    if not output.err.is_terminal:
-        yield None
-        return
-    columns = (
-        SpinnerColumn(),
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        TaskProgressColumn(),
-        TimeElapsedColumn(),
-    )
-    with Progress(*columns, console=output.err, transient=True) as bar:
-        task = bar.add_task(output.safe(name).plain, total=None)
-
-        def advance(done: object, total: object, message: object) -> None:
-            bar.update(task, description=output.safe(f"{name}: {message}" if message else name).plain)
-            if isinstance(done, int | float) and isinstance(total, int | float):
-                bar.update(task, completed=done, total=total)
-
-        yield advance

@@ -11,20 +11,21 @@ from typing import Any
 from dependency_injector import providers
 from mcp.server.context import CallNext, HandlerResult
 
+from di_mcp.cli.options import provider_of
+from di_mcp.cli.serve.cycles import CycleDetector
+from di_mcp.cli.serve.endpoints import Loopback, Stdio
 from di_mcp.client import ConnectionInfo, Handlers
 from di_mcp.config import MCPSettings
 from di_mcp.container import MCPContainer, reload
 from di_mcp.context import CallContext
 from di_mcp.integrations.server.catalog_server import CatalogServer
-from di_mcp.integrations.server.endpoints import Loopback, Stdio
 from di_mcp.integrations.server.hosts import Request, RunningCalls, ask_host
-from di_mcp.integrations.server.identity import Identity
 
 logger = logging.getLogger("di_mcp.integrations")
 
 # A di-mcp that starts us has sent its first request long before we can read it.
 _HOST_TIMEOUT = 1.0
-_CHECK_TIMEOUT = 30.0
+_LISTING_TIMEOUT = 30.0
 
 
 class ServeProcess:
@@ -44,19 +45,19 @@ class ServeProcess:
         self._load = load
         self._context = context
         self._endpoint = endpoint
-        self._identity = Identity(load())
+        self._cycles = CycleDetector(load())
         running = RunningCalls()
         handler = running.ask_only_host if isinstance(endpoint, Stdio) else ask_host
         self._container = container = _container(self._settings(), handler)
-        self._provider = container.toolsets()[toolset] if toolset else container.tools()
+        self._provider = provider_of(container, toolset)
         self._server = CatalogServer(
-            self._provider, lambda _: context, running=running, version=self._identity.server_version
+            self._provider, lambda _: context, running=running, version=self._cycles.server_version
         )
         self._has_host = asyncio.Event()
         self._stopping = asyncio.Event()
         self._failure: Exception | None = None
         if isinstance(endpoint, Stdio):
-            self._server.middleware.insert(0, self._meet_host)
+            self._server.middleware.insert(0, self._inspect_host)
         else:
             self._has_host.set()  # No host has started this process.
 
@@ -65,16 +66,16 @@ class ServeProcess:
         loop = asyncio.get_running_loop()
 
         def on_connected(client: str, *, info: ConnectionInfo, **_: object) -> None:
-            if refusal := self._identity.refusal(info):
+            if refusal := self._cycles.refusal(info):
                 loop.call_soon_threadsafe(self._stop, refusal)
 
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: loop.is_closed() or loop.call_soon_threadsafe(self._stop))
         with self._container.events().connected.connected_to(on_connected):
-            checking = asyncio.create_task(self._check())
-            serving = asyncio.create_task(self._serve(checking))
+            listing = asyncio.create_task(self._list_once())
+            serving = asyncio.create_task(self._serve(listing))
             await self._stopping.wait()
-        checking.cancel()
+        listing.cancel()
         # The endpoint stays open meanwhile, for the results of the calls that `shutdown_grace` lets finish.
         await asyncio.to_thread(self._container.shutdown_resources)
         self._endpoint.stop()
@@ -82,41 +83,41 @@ class ServeProcess:
         if self._failure is not None:
             raise self._failure
 
-    async def _check(self) -> None:
-        """List once, so that a required server that fails, or a clash of names, ends the command."""
+    async def _list_once(self) -> None:
+        """End the command if a required server fails, or if names clash."""
         with suppress(TimeoutError):
             await asyncio.wait_for(self._has_host.wait(), _HOST_TIMEOUT)
         try:
-            if not self._identity.is_repeated:
+            if not self._cycles.is_repeated:
                 await self._provider.handle.tools(self._context)
         except Exception as error:
             self._stop(error)
 
-    async def _serve(self, checking: asyncio.Task[None]) -> None:
+    async def _serve(self, listing: asyncio.Task[None]) -> None:
         try:
             await self._endpoint.serve(self._server)
             if not self._has_host.is_set():  # Someone is trying the command, to see whether it would work.
-                await asyncio.wait([checking], timeout=_CHECK_TIMEOUT)
+                await asyncio.wait([listing], timeout=_LISTING_TIMEOUT)
         finally:
             self._server.end_paused_calls()  # Or the shutdown would wait out `shutdown_grace` for them.
             self._stop()
 
-    async def _meet_host(self, ctx: Request, call_next: CallNext) -> HandlerResult:
+    async def _inspect_host(self, ctx: Request, call_next: CallNext) -> HandlerResult:
         """Before any server starts, see whether the host is a `di-mcp serve` itself."""
         if not self._has_host.is_set():
             self._has_host.set()
-            before = self._identity.client_version
-            self._identity.note_host(_host_version(ctx))
-            if self._identity.is_repeated:  # It still answers, so that the host can name its client.
+            before = self._cycles.client_version
+            self._cycles.note_host(_host_version(ctx))
+            if self._cycles.is_repeated:  # It still answers, so that the host can name its client.
                 logger.warning("No server is started, since this config would serve itself")
                 self._container.shutdown_resources()
-            elif self._identity.client_version != before:
+            elif self._cycles.client_version != before:
                 self._container.settings.override(self._settings())
                 reload(self._container)
         return await call_next(ctx)
 
     def _settings(self) -> MCPSettings:
-        return self._load(client_info={"version": self._identity.client_version})
+        return self._load(client_info={"version": self._cycles.client_version})
 
     def _stop(self, failure: Exception | None = None) -> None:
         if not self._stopping.is_set():

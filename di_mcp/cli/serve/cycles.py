@@ -20,13 +20,14 @@ from di_mcp.version import __version__
 _MARK = re.compile(r"serve-(\w{8})-(\w{16})")
 
 
-class Identity:
+class CycleDetector:
     def __init__(self, settings: MCPSettings) -> None:
         files = {str(path.resolve()) for path in settings.source_files if _is_config(path)}
         self._config = _digest(json.dumps([socket.gethostname(), sorted(files or settings.clients)]))
         self._client_version = settings.client_info.version
         # Servers see the mark. With a salt, they cannot follow a user from one run to the next by it.
         salt = secrets.token_hex(4)
+        # This process's mark is the first, and its hosts' follow.
         self._marks = [(salt, _digest(salt + self._config))]
 
     @property
@@ -40,7 +41,7 @@ class Identity:
     @property
     def is_repeated(self) -> bool:
         """Whether a process that led to this one serves the same config."""
-        return _names(self._marks[1:], self._config)
+        return _has_mark_of(self._marks[1:], self._config)
 
     def note_host(self, version: str) -> None:
         self._marks += _MARK.findall(version)
@@ -48,7 +49,7 @@ class Identity:
     def refusal(self, info: ConnectionInfo) -> ConfigError | None:
         """Return the error for a connection that leads back. A tenant's server cannot cause one."""
         theirs = info.server_info.version.rpartition("+")[2] if info.server_info else ""
-        if info.tenant is not None or not _names(self._marks, theirs):
+        if info.tenant is not None or not _has_mark_of(self._marks, theirs):
             return None
         return ConfigError(
             "it leads back to `di-mcp serve`, so the config would serve itself.",
@@ -57,7 +58,7 @@ class Identity:
         )
 
 
-def _names(marks: list[tuple[str, str]], config: str) -> bool:
+def _has_mark_of(marks: list[tuple[str, str]], config: str) -> bool:
     return any(_digest(salt + config) == mark for salt, mark in marks)
 
 

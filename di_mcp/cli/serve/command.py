@@ -1,15 +1,14 @@
 """`serve`."""
 
 import asyncio
-import logging
 from functools import partial
 from typing import Annotated
 
 import typer
 
-from di_mcp.cli import output
-from di_mcp.cli.options import ConfigFiles, ContextPairs, Profile, load_settings, parse_pairs
-from di_mcp.cli.tools import Toolset
+from di_mcp.cli import log, output
+from di_mcp.cli.options import ConfigFiles, ContextPairs, Profile, Toolset, load_settings, parse_pairs
+from di_mcp.extras import needs_extra
 
 
 def serve(
@@ -23,21 +22,14 @@ def serve(
     context: ContextPairs = None,
 ) -> None:
     """Offer all the tools as one MCP server."""
-    from di_mcp.integrations.server.endpoints import Loopback, Stdio
-    from di_mcp.integrations.server.process import ServeProcess
+    with needs_extra("serve", "Serving"):
+        from di_mcp.cli.serve.endpoints import Loopback, Stdio
+        from di_mcp.cli.serve.process import ServeProcess
 
-    _log_everything()
+    log.show_everything()
     endpoint = Stdio() if port is None else Loopback(port)  # First, since the config's modules may print.
     values = parse_pairs(context or [], "--context")
     process = ServeProcess(partial(load_settings, config, profile), toolset, values, endpoint)
     if isinstance(endpoint, Loopback):
         output.note(f"Serving at {endpoint.url}")
     asyncio.run(process.run())
-
-
-def _log_everything() -> None:
-    """Other commands print servers' failures themselves. The libraries' warnings get masked like ours."""
-    for handler in logging.getLogger("di_mcp").handlers:
-        handler.filters.clear()
-        for library in ("mcp", "uvicorn"):
-            logging.getLogger(library).addHandler(handler)

@@ -1,15 +1,17 @@
-"""`lock` and `invalidate`."""
+"""`lock`."""
 
-import asyncio
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from di_mcp.cli import output
-from di_mcp.cli.options import AsJSON, ConfigFiles, ContextPairs, Profile, load_settings, open_container
+from di_mcp.cli.options import AsJSON, ConfigFiles, ContextPairs, Profile, open_container
 from di_mcp.cli.survey import report_failures, survey
+from di_mcp.config import ClientSettings
 from di_mcp.container import MCPContainer
-from di_mcp.errors import ConfigError, MCPError, NewerLockError, UnknownNameError, did_you_mean, list_names
+from di_mcp.errors import ConfigError, MCPError, NewerLockError
 from di_mcp.globs import matcher
 from di_mcp.redaction import redact_data
 from di_mcp.tools.exposure import check_unique
@@ -33,28 +35,14 @@ def lock(
     """Pin the exposed tools in mcp.lock."""
     with open_container(config, profile, context, **FOR_PINNING) as container:
         clients, path = container.settings().clients, container.settings().lock.path
-        try:
-            old = read_lock(path)
-        except NewerLockError:
-            raise
-        except ConfigError as error:
-            if check:
-                output.error(error)
-                raise typer.Exit(1) from None
-            old = None
-        new, instructions = live_lock(container)
-        # A client that is switched off here may be on in production, so it keeps its pins.
-        for name, tools in old.pins.items() if old else ():
-            if old and name in clients and not clients[name].enabled:
-                new[name] = tools
-                instructions |= {name: old.instructions[name]} if name in old.instructions else {}
-        changes = [
-            change
-            for change in (compare(old.pins, new) if old else ())
-            if not (change.client in clients and matcher(clients[change.client].tools.unpinned)(change.tool))
-        ]
+        old = _old_lock(path, check=check)
+        new = live_lock(container)
+        changes = []
+        if old is not None:
+            _keep_disabled_clients(old, new, clients)
+            changes = [change for change in compare(old.pins, new.pins) if not _is_unpinned(change, clients)]
         if not check:
-            write_lock(path, LockFile(new, instructions))
+            write_lock(path, new)
         if as_json:
             output.data({"path": str(path), "changes": [change._asdict() for change in changes]})
         else:
@@ -62,34 +50,11 @@ def lock(
             output.text(
                 _verdict(changes, path.name)
                 if check
-                else f"Pinned {sum(map(len, new.values()))} tools in {path}"
+                else f"Pinned {sum(map(len, new.pins.values()))} tools in {path}"
             )
     if check and changes:
         output.note(HOW_TO_EXEMPT)
         raise typer.Exit(1)
-
-
-def invalidate(
-    client: Annotated[
-        str | None, typer.Argument(metavar="[CLIENT]", help="By default, every client.")
-    ] = None,
-    config: ConfigFiles = None,
-    profile: Profile = None,
-) -> None:
-    """Drop the tool cache of every worker, through Redis."""
-    settings = load_settings(config, profile)
-    if not settings.redis_url:
-        raise ConfigError("There is no way to reach the workers.", fix="Set `redis_url`, for them and here.")
-    if client is not None and client not in settings.clients:
-        hint = did_you_mean(client, settings.clients)
-        raise UnknownNameError(
-            f"There is no client {client!r}.{hint} The clients are: {list_names(settings.clients)}."
-        )
-    from di_mcp.container.bus import TOOLS_CHANGED, Bus
-
-    bus = Bus(settings.redis_url.get_secret_value())
-    heard = asyncio.run(bus.publish(TOOLS_CHANGED, {"clients": None if client is None else [client]}))
-    output.text(f"Told {heard} {'process' if heard == 1 else 'processes'}.")
 
 
 def live_lock(container: MCPContainer) -> LockFile:
@@ -106,14 +71,36 @@ def live_lock(container: MCPContainer) -> LockFile:
         lock.pins[result.name] = {
             tool.original.name: entry_for(tool.original, tool.callback.name, own) for tool in tools
         }
-        if (
-            settings.lazy
-            and tools
-            and (text := tools[0].info.instructions)
-            and redact_data(text, own) == text
-        ):
+        text = tools[0].info.instructions if settings.lazy and tools else None
+        if text and redact_data(text, own) == text:  # Instructions that hold a secret stay out of the file.
             lock.instructions[result.name] = text
     return lock
+
+
+def _old_lock(path: Path, *, check: bool) -> LockFile | None:
+    """Return None if the file is missing or damaged, and is to be written anew."""
+    try:
+        return read_lock(path)
+    except NewerLockError:
+        raise
+    except ConfigError as error:
+        if check:
+            output.error(error)
+            raise typer.Exit(1) from None
+        return None
+
+
+def _keep_disabled_clients(old: LockFile, new: LockFile, clients: Mapping[str, ClientSettings]) -> None:
+    """A client that is switched off here may be on in production, so it keeps its pins."""
+    for name, tools in old.pins.items():
+        if name in clients and not clients[name].enabled:
+            new.pins[name] = tools
+            if name in old.instructions:
+                new.instructions[name] = old.instructions[name]
+
+
+def _is_unpinned(change: Change, clients: Mapping[str, ClientSettings]) -> bool:
+    return change.client in clients and matcher(clients[change.client].tools.unpinned)(change.tool)
 
 
 def _print_changes(changes: list[Change]) -> None:
