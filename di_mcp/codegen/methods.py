@@ -47,7 +47,9 @@ class Method:
         mappings = ["_extra", "_context", "_meta"] if self._takes_more else ["_context", "_meta"]
         parameters += [f"{name}: _Values = None" for name in mappings]
         parameters.append(f"_timeout: {self._names.builtin('float')} | None = None")
-        return parameters + [f"_approved: {self._names.builtin('bool')} = False"] * self._needs_approval
+        if self._needs_approval:
+            parameters.append(f"_approved: {self._names.builtin('bool')} = False")
+        return parameters
 
     def _documentation(self) -> str:
         described = [
@@ -62,7 +64,7 @@ class Method:
         entries += ["**(_extra or {}),"] if self._takes_more else []
         tool = literal(self._tool)
         lookup, start, end = [], f"self._call({tool}, {{", "}, _context, _meta, _timeout)"
-        if self._needs_approval:
+        if self._needs_approval:  # The prelude's `_call` takes no approval.
             lookup = [
                 f"_tool = {wait}self._provider.get_tool_callback(self._client, {tool}, context=_context)"
             ]

@@ -1,6 +1,6 @@
 """Puts a fake's transports into a container."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ from di_mcp.client.caller import Selection
 from di_mcp.client.spec import NewTransportFactory
 from di_mcp.config import MCPSettings
 from di_mcp.errors import UnknownNameError, did_you_mean, list_names
-from di_mcp.testing.variables import without_server_variables
+from di_mcp.testing.variables import excuse_variables
 
 # A tenant, or None for the operator, and a client's name.
 Target = tuple[str | None, str]
@@ -45,11 +45,12 @@ def install(own: Mapping[str, Any], target: Target, transports: NewTransportFact
     provider, changed = own["_transport_factories"], own["_policies_changed"]()
     if not provider.overridden:
         provider.override(providers.Callable(_Fakes(), own["settings"]))
-        if not changed.receivers:
-            _excuse_variables(own["settings"], provider.last_overriding.provides.clients)
+        if not changed.receivers:  # Only a container that is in use listens.
+            excuse_variables(own["settings"], provider.last_overriding.provides.clients)
     fakes, (tenant, client) = provider.last_overriding.provides, target
     fakes.by_target[target] = transports
-    fakes.clients.update([client] if tenant is None else [])
+    if tenant is None:
+        fakes.clients.add(client)
     try:
         changed.send()
     except UnknownNameError:
@@ -63,21 +64,3 @@ def install(own: Mapping[str, Any], target: Target, transports: NewTransportFact
             own["_runtime"]().call_if_running(partial(deployment.release, Selection.of(values, [client])))
 
     return start_afresh
-
-
-def _excuse_variables(settings: Any, faked: Collection[str]) -> None:
-    """Make the settings load, whenever that happens, without the variables of the faked clients."""
-    load = settings.last_overriding or providers.Callable(
-        settings.provides, *settings.args, **settings.kwargs
-    )
-    if isinstance(load, providers.Object):
-        return  # They are loaded already.
-
-    def load_without_them() -> Any:
-        with without_server_variables(faked):
-            return load()
-
-    # An override decides for itself how often it loads.
-    settings.override(
-        (providers.Callable if settings.overridden else providers.ThreadSafeSingleton)(load_without_them)
-    )

@@ -48,7 +48,7 @@ class Behaviour(NamedTuple):
     accept: Callable[["FakeTransport"], None]
 
 
-class FakeTransports:
+class FakeTransportFactory:
     def __init__(self, server: Behaviour, events: MCPEvents, spec: ConnectionSpec) -> None:
         self._server = server
         self._events = events
