@@ -23,7 +23,8 @@ _WITHOUT_TOOL_POLICIES: dict[str, Any] = {
     "lock": {"mode": "off"},
     "interceptors": [],
     "local_tools": [],
-    **dict.fromkeys(["tool_filter", "caller_filter", "name_prefix_generator", "meta_converter", "handlers"]),
+    **dict.fromkeys(["tool_filter", "caller_filter", "name_prefix_generator", "meta_converter"]),
+    **dict.fromkeys(["embedder", "handlers"]),
 }
 
 
