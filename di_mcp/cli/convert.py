@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 from di_mcp.errors import ToolArgumentsError, did_you_mean, list_names
+from di_mcp.integrations.schemas.references import follow
 from di_mcp.tools.callback import ToolCallback
 
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -43,18 +44,14 @@ def _options(schema: Any, root: dict[str, Any], depth: int = 0) -> list[tuple[st
     kinds = schema.get("type") or [_TYPE_NAMES.get(type(value), "null") for value in schema.get("enum") or ()]
     found = [(str(kind), schema) for kind in (kinds if isinstance(kinds, list) else [kinds])]
     others = [other for key in ("anyOf", "oneOf", "allOf") for other in schema.get(key) or ()]
-    if str(schema.get("$ref")).startswith("#/"):
-        target: Any = root
-        for step in schema["$ref"].split("/")[1:]:
-            target = target.get(step) if isinstance(target, dict) else None
-        others.append(target)
+    others.append(follow(root, str(schema.get("$ref"))))
     return found + [option for other in others for option in _options(other, root, depth + 1)]
 
 
 def _convert(text: str, options: list[tuple[str, dict[str, Any]]], root: dict[str, Any]) -> Any:
     if not options:
         try:
-            return json.loads(text, parse_constant=int)
+            return _parse_json(text)
         except ValueError:
             return text
     for kind, schema in sorted(options, key=lambda option: option[0] == "string"):  # Any text is a string.
@@ -76,7 +73,11 @@ def _as(kind: str, text: str, schema: dict[str, Any], root: dict[str, Any]) -> A
         return number
     if kind == "array" and not text.lstrip().startswith("["):
         return [_convert(item, _options(schema.get("items"), root), root) for item in text.split(",") if text]
-    value = json.loads(text, parse_constant=int)
+    value = _parse_json(text)
     if _TYPE_NAMES.get(type(value), "null") != kind:
         raise ValueError
     return value
+
+
+def _parse_json(text: str) -> Any:
+    return json.loads(text, parse_constant=int)  # `int` refuses NaN and Infinity, which are not JSON.
