@@ -35,6 +35,7 @@ from di_mcp.redaction import Secrets, redact_data
 from di_mcp.runtime import run_blocking
 from di_mcp.tool_result import ToolResult
 from di_mcp.tools.callback import ToolCallback
+from di_mcp.tools.handle import ProviderHandle
 
 
 def call(
@@ -57,11 +58,11 @@ def call(
 ) -> None:
     """Call a tool. Values of key=value are converted by the tool's schema."""
     with open_container(config, profile, context) as container:
-        provider = provider_of(container, toolset)
+        handle = provider_of(container, toolset).handle
         with _progress(name) as on_progress:
-            ours = provider.handle.meta_tools.callbacks if provider.handle.index().search else {}
-            callback = ours.get(name) or run_blocking(provider.handle.find(name, current_context())).callback
-            values = _read_arguments(arguments or [], callback)
+            given = _read_arguments(arguments or [], _find(handle, name))
+            callback, values = run_blocking(handle.resolve(name, given, None, timeout))
+            own = list(_secrets_of(handle, callback.client_name))
             try:
                 result = run_blocking(
                     callback.call(values, timeout=timeout, on_progress=on_progress, approved=approve)
@@ -72,10 +73,22 @@ def call(
                 if not as_json:
                     raise
                 result = error.result
-        client = container.settings().clients.get(callback.client_name)
-        _print_result(result, client.__secrets__() if client else (), as_json=as_json)
+        _print_result(result, own, as_json=as_json)
         if result.is_error:
             raise typer.Exit(1)
+
+
+def _find(handle: ProviderHandle, name: str) -> ToolCallback:
+    if handle.index().search and name in handle.meta_tools.callbacks:
+        return handle.meta_tools.callbacks[name]
+    return run_blocking(handle.find(name, current_context())).callback
+
+
+def _secrets_of(handle: ProviderHandle, client: str) -> Iterator[Secrets]:
+    """The client may be a tenant's, which the container's settings do not have."""
+    for source in run_blocking(handle.index().sources(current_context())):
+        if source.name == client and source.settings:
+            yield from source.settings.__secrets__()
 
 
 def _read_arguments(words: list[str], callback: ToolCallback) -> str | dict[str, Any]:

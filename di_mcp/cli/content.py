@@ -85,13 +85,13 @@ def read(
         with output.starting([client], container.events()):
             result = asyncio.run(client.read_resource(uri))
         if as_json:
-            output.data(wire_form(result))
+            output.data(_masked(wire_form(result), client))
             return
         for item in result.contents:
             if isinstance(item, types.TextResourceContents) and output.out.is_terminal:
-                output.text(item.text)
+                output.text(_masked(item.text, client))
             elif isinstance(item, types.TextResourceContents):
-                sys.stdout.buffer.write(redact_data(item.text).encode())
+                sys.stdout.buffer.write(_masked(item.text, client).encode())
             elif output.out.is_terminal:
                 output.note(f"[binary contents of {item.uri}; redirect the output to a file to keep them]")
             else:
@@ -141,10 +141,10 @@ def prompt(
         with output.starting([client], container.events()):
             result = asyncio.run(client.get_prompt(name, arguments))
         if as_json:
-            output.data(wire_form(result))
+            output.data(_masked(wire_form(result), client))
             return
         for message in result.messages:
-            output.text(f"{message.role}: {block_text(message.content)}")
+            output.text(f"{message.role}: {_masked(block_text(message.content), client)}")
 
 
 def _from_each(
@@ -187,6 +187,11 @@ def _target(
             fix=f"Put the client's name first: {list_names(owners or clients)}.",
         )
     return clients[owners[0]], words[0]
+
+
+def _masked(value: Any, client: MCPClient) -> Any:
+    """Mask also the client's passwords that are only a word, which `output` leaves in data."""
+    return redact_data(value, client.settings.__secrets__())
 
 
 def _signature(listed: types.Prompt) -> str:

@@ -100,6 +100,52 @@ def test_call_converts_by_the_schema():
     }
 
 
+def test_call_follows_a_reference_through_lists_and_escapes():
+    properties = {
+        "a/b c": {"anyOf": [{"type": "string"}, {"type": "null"}]},
+        "zip": {"$ref": "#/properties/a~1b%20c/anyOf/0"},
+    }
+    write_config(clients={"s": stdio(tools=[tool("t", inputSchema=TYPED | {"properties": properties})])})
+    assert output_of("call", "s_t", "zip=12345", "--json")["structuredContent"] == {"zip": "12345"}
+
+
+@pytest.mark.parametrize("form", [[], ["--json"]], ids=["text", "json"])
+@pytest.mark.parametrize(
+    "args",
+    [
+        ["call", "s_echo", "text=As postgres"],
+        ["call", "call_tool", "name=s_echo", 'arguments={"text": "As postgres"}', "--toolset", "all"],
+        ["read", "note://postgres"],
+        ["prompt", "greet", "who=postgres"],
+    ],
+    ids=["call", "call_tool", "read", "prompt"],
+)
+def test_a_password_that_is_only_a_word_is_masked_in_its_servers_results(args, form):
+    write_config(
+        clients={"s": stdio() | {"env": {"PASSWORD": "postgres"}}}, toolsets={"all": {"search": True}}
+    )
+    printed = str(output_of(*args, *form))
+    assert "***" in printed
+    assert "postgres" not in printed
+
+
+def test_a_tenants_password_is_masked_in_its_servers_results(web):
+    theirs = {"crm": {"url": web().url, "auth": {"bearer": "postgres"}}}
+    Path("servers.py").write_text(f"def of_tenant(tenant): return {theirs!r}")
+    write_config(tenant_clients="servers:of_tenant", tenants={"allow": ["127.0.0.1"]})
+    assert output_of("call", "crm_echo", "text=As postgres", "--context", "tenant_id=acme") == "As ***\n"
+
+
+def test_logging_out_imports_none_of_the_policies_for_tools():
+    single = ["tool_filter", "caller_filter", "name_prefix_generator", "meta_converter", "embedder"]
+    write_config(
+        clients={"s": {"url": f"http://127.0.0.1:{free_port()}/mcp", "auth": {"oauth": {}}}},
+        **dict.fromkeys(single, "absent:policy"),
+        **dict.fromkeys(["interceptors", "local_tools"], ("absent:policy",)),
+    )
+    assert output_of("logout", "s") == "Nobody was logged in to s.\n"
+
+
 @pytest.mark.usefixtures("config")
 def test_call_takes_json_stdin_and_context():
     assert output_of("call", "s_echo", '{"text": "a=b\\tc"}') == "a=b\tc\n"
