@@ -59,6 +59,7 @@ from di_mcp.events import MCPEvents
 from di_mcp.logins import Logins, SyncLogins
 from di_mcp.tool_result import ToolResult
 from di_mcp.tools.callback import SyncToolCallback, ToolCallback
+from di_mcp.tools.local_tool import LocalTool
 from di_mcp.tools.policies.filters import CallerFilter, ToolFilter
 from di_mcp.tools.policies.interceptors import (
     CallNext,
@@ -71,7 +72,6 @@ from di_mcp.tools.policies.meta import MetaConverter, forward_all, forward_allow
 from di_mcp.tools.policies.names import NamePrefixGenerator, prefixed_name, unprefixed_name
 from di_mcp.tools.provider import ToolCallbackProvider
 from di_mcp.tools.search.meaning import Embedder
-from di_mcp.tools.sources.local import LocalTool
 from di_mcp.tools.sync import SyncToolCallbackProvider
 from di_mcp.version import __version__
 

@@ -173,16 +173,6 @@ class GrantRefusedError(AuthError):
     is_about_scope = False
     is_definite = False
 
-    @property
-    def is_client_unknown(self) -> bool:
-        # Some servers answer a failed authentication with the second.
-        return self.code == "invalid_client" or (self.code, self.status) == ("unauthorized_client", 401)
-
-    @property
-    def may_have_moved(self) -> bool:
-        """Whether the address may be what is wrong, and not the grant."""
-        return self.status in (404, 405, 410) and self.code != "invalid_grant"
-
 
 class LoginRequiredError(AuthError):
     """A person has to log in to this client's server."""
@@ -252,9 +242,9 @@ class ToolError(MCPError):
 
     Attributes:
         result: What the tool returned.
+        masked_text: All its text with the client's secrets masked, where a provider raised this.
     """
 
-    # All the result's text with its owner's secrets masked, which only the raiser can do.
     masked_text: str | None = None
 
     def __init__(

@@ -112,13 +112,18 @@ def redact_data(value: Any, own: Iterable[Secrets] = ()) -> Any:
     """
     credentials = {each for owner in _scope.get() for each in owner.credentials if not _is_word(each)}
     credentials.update(each for owner in own for each in owner.credentials)
+    # A short one may occur by chance in base64, which masking would break.
+    long_ones = {each for each in credentials if len(each) > _LONGEST_WORD}
 
-    def copy(value: Any) -> Any:
+    def copy(value: Any, secrets: set[str] = credentials) -> Any:
         if isinstance(value, dict):
-            return {copy(key): copy(item) for key, item in value.items()}
+            return {
+                copy(key): copy(item, long_ones if _holds_base64(value, key) else credentials)
+                for key, item in value.items()
+            }
         if isinstance(value, list | tuple):
             return [copy(item) for item in value]
-        return _masked(value, credentials) if isinstance(value, str) else value
+        return _masked(value, secrets) if isinstance(value, str) else value
 
     return copy(value)
 
@@ -126,6 +131,12 @@ def redact_data(value: Any, own: Iterable[Secrets] = ()) -> Any:
 def printable(text: str) -> str:
     """Return `text` with the control characters that a terminal would obey written out."""
     return text if text.isprintable() else text.translate(_CONTROLS)
+
+
+def visible_json(value: object, *, sort_keys: bool = False) -> str:
+    """Return JSON for a person to review. Characters that are unseen or reorder text are written out."""
+    text = json.dumps(value, ensure_ascii=False, indent=2, sort_keys=sort_keys)
+    return "".join(each if each.isprintable() or each == "\n" else json.dumps(each)[1:-1] for each in text)
 
 
 def excerpt(text: str, limit: int = 300) -> str:
@@ -138,6 +149,10 @@ def _masked(text: str, secrets: Iterable[str]) -> str:
     for secret in sorted((secret for secret in secrets if secret in text), key=len, reverse=True):
         text = text.replace(secret, MASK)
     return text
+
+
+def _holds_base64(block: dict[Any, Any], key: object) -> bool:
+    return (key == "blob" and "uri" in block) or (key == "data" and block.get("type") in ("image", "audio"))
 
 
 def _is_word(secret: str) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from di_mcp.addresses import AddressGuard
-from di_mcp.config import ClientSettings
+from di_mcp.config import ClientSettings, oauth_of
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def guard_for(settings: ClientSettings, tenants_allow: Sequence[str] | None) -> 
 
 
 def oauth_hosts(settings: ClientSettings) -> set[str]:
-    oauth = settings.auth.oauth if settings.auth else None
+    oauth = oauth_of(settings)
     if oauth is None:
         return set()
     provider = oauth.identity_provider

@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from di_mcp.errors import ToolArgumentsError, did_you_mean, list_names
-from di_mcp.integrations.schemas.references import follow
+from di_mcp.json_pointer import follow
 from di_mcp.tools.callback import ToolCallback
 
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}

@@ -9,7 +9,7 @@ from uuid import UUID
 
 from pydantic import SecretStr
 
-from di_mcp.config import ClientSettings, credential_keys, is_worth_masking, rated
+from di_mcp.config import ClientSettings, credential_keys, is_worth_masking, oauth_of, secret_or_suspect
 from di_mcp.context import CallContext
 from di_mcp.errors import ContextError
 from di_mcp.redaction import Secrets, SecretScope
@@ -61,7 +61,7 @@ class Callers:
         self._client = client
         self._settings = settings
         self._tenant = tenant
-        user = settings.auth.oauth.per if settings.auth and settings.auth.oauth else None
+        user = oauth.per if (oauth := oauth_of(settings)) else None
         in_env = credential_keys(settings) - settings.context_keys
         keys = {
             *(settings.per or settings.context_keys),
@@ -103,7 +103,7 @@ class Callers:
         values = self.values_in(context)
         sent = {key: values[key].strip() for key in credential_keys(self._settings)}
         secrets = Secrets(
-            rated(self._uses_of(key), value)
+            secret_or_suspect(self._uses_of(key), value)
             for key, value in sent.items()
             if is_worth_masking(self._uses_of(key), value)
         )

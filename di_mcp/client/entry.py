@@ -15,7 +15,7 @@ from di_mcp.client.operations.state import LostStates
 from di_mcp.client.sessions.capacity import Capacity
 from di_mcp.client.sessions.transports import real_transports
 from di_mcp.client.spec import ClientOptions, ConnectionSpec, EnvFile, HTTPClientFactory, NewTransportFactory
-from di_mcp.config import ClientSettings
+from di_mcp.config import ClientSettings, oauth_of
 from di_mcp.events import MCPEvents
 from di_mcp.runtime import Runtime
 from di_mcp.runtime.loop_local import LoopLocal
@@ -106,7 +106,6 @@ class EntryFactory:
     def build(self, name: str, settings: ClientSettings, previous: ClientEntry | None = None) -> ClientEntry:
         """Return an entry that has the pool of `previous`, if its connections can stay."""
         options = ClientOptions(settings, self.handlers, self.shutdown_grace)
-        uses_oauth = settings.auth is not None and settings.auth.oauth is not None
         spec = ConnectionSpec(
             name=name,
             settings=settings,
@@ -116,7 +115,7 @@ class EntryFactory:
             capabilities=capabilities_of(self.handlers),
             http_client_factory=self.http_client_factory,
             http_client_origin=self.http_client_origin if settings.url else None,
-            token_storage=self.token_storage if uses_oauth else TokenStorage(),
+            token_storage=self.token_storage if oauth_of(settings) else TokenStorage(),
             tenant=self.tenant,
             login_keys=_login_keys(settings, self.tenant_key if self.tenant is None else None),
             transport_factory=self.transport_factories.get(
@@ -149,7 +148,7 @@ def retire_left_over(old: ClientSet, new: ClientSet) -> None:
 
 def _login_keys(settings: ClientSettings, tenant_key: str | None) -> tuple[str, ...]:
     """Where a client tells tenants apart, their users may have the same ids."""
-    user = settings.auth.oauth.per if settings.auth and settings.auth.oauth else None
+    user = oauth.per if (oauth := oauth_of(settings)) else None
     if user is None:
         return ()
     return (

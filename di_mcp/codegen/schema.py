@@ -1,8 +1,8 @@
 """Reads JSON Schema, trusting nothing: a keyword of the wrong form counts as absent."""
 
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
+from di_mcp.json_pointer import follow
 from di_mcp.redaction import MASK
 
 Schema = dict[str, Any]
@@ -31,7 +31,7 @@ class Document:
             shaping = _SHAPING & schema.keys()
             if shaping == {"$ref"}:
                 name = str(schema["$ref"]).rpartition("/")[2].lstrip("#")
-                schema = self._target(schema["$ref"])
+                schema = follow(self.root, schema["$ref"])
             elif shaping == {"allOf"} and len(members(schema, "allOf")) == 1:
                 schema = schema["allOf"][0]
             else:
@@ -51,7 +51,7 @@ class Document:
             if isinstance(part.get("properties"), dict):
                 merged["properties"] = part["properties"] | _declared(flat)
             flat = part | flat | merged
-            waiting += reversed([self._target(part.get("$ref")), *members(part, "allOf")])
+            waiting += reversed([follow(self.root, part.get("$ref")), *members(part, "allOf")])
         return flat
 
     def properties(self, flat: Schema) -> list[Property]:
@@ -69,16 +69,6 @@ class Document:
         ]
         # Sorted, because the lock file does not keep the server's order.
         return sorted(found, key=lambda each: (not each.required, each.key))
-
-    def _target(self, reference: Any) -> Any:
-        if not (isinstance(reference, str) and (reference == "#" or reference.startswith("#/"))):
-            return None
-        node = self.root
-        for step in unquote(reference).split("/")[1:]:
-            if isinstance(node, list):
-                node = {str(index): item for index, item in enumerate(node)}
-            node = node.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(node, dict) else None
-        return node
 
 
 def members(schema: Schema, key: str) -> list[Any]:

@@ -7,8 +7,9 @@ from di_mcp.config.models.client import (
     credential_keys,
     is_loopback,
     masked_url,
+    oauth_of,
 )
-from di_mcp.config.models.masking import is_secret_name, is_worth_masking, rated
+from di_mcp.config.models.masking import is_secret_name, is_worth_masking, secret_or_suspect
 from di_mcp.config.models.sections import (
     ClientInfoSettings,
     LockSettings,
@@ -45,5 +46,6 @@ __all__ = [
     "is_secret_name",
     "is_worth_masking",
     "masked_url",
-    "rated",
+    "oauth_of",
+    "secret_or_suspect",
 ]

@@ -14,10 +14,11 @@ from di_mcp.events import MCPEvents
 from di_mcp.runtime import Runtime
 from di_mcp.tools.exposure import ExposureRules
 from di_mcp.tools.handle import ToolPolicies
+from di_mcp.tools.local_tool import LOCAL
 from di_mcp.tools.pipeline import Pipeline
 from di_mcp.tools.search.meaning import Embedder, Embeddings
-from di_mcp.tools.sources.local import LOCAL, local_sources
-from di_mcp.tools.tenants.clients import Tenancy
+from di_mcp.tools.sources.local import local_sources
+from di_mcp.tools.tenants.clients import LOOKUP_FAILURE, Tenancy
 from di_mcp.tools.tenants.directory import TenantDirectory
 
 if TYPE_CHECKING:
@@ -121,7 +122,7 @@ def _tenancy(settings: MCPSettings, policies: Policies, factory: EntryFactory) -
     if policies.tenant_clients is None:
         return None
     for_tenants = replace(factory, handlers=replace(policies.handlers, roots=None, sampling=None))
-    reserved = frozenset([*settings.clients, LOCAL, "tenant_clients"])
+    reserved = frozenset([*settings.clients, LOCAL, LOOKUP_FAILURE])
     return Tenancy(policies.tenant_clients, for_tenants, policies.name_prefix_generator, reserved)
 
 

@@ -10,12 +10,12 @@ from di_mcp.client.spec import HTTPClientFactory, NewTransportFactory
 from di_mcp.config import MCPSettings
 from di_mcp.errors import ConfigError
 from di_mcp.extras import import_object
+from di_mcp.tools.local_tool import LocalTool
 from di_mcp.tools.policies.filters import CallerFilter, ToolFilter, allow_all
 from di_mcp.tools.policies.interceptors import Interceptor
 from di_mcp.tools.policies.meta import MetaConverter, forward_all, forward_allowed, forward_nothing
 from di_mcp.tools.policies.names import NamePrefixGenerator, prefixed_name, unprefixed_name
 from di_mcp.tools.search.meaning import Embedder
-from di_mcp.tools.sources.local import LocalTool
 from di_mcp.tools.tenants.clients import TenantLookup
 
 # A container builds each policy class once, so that its state outlasts a reload.

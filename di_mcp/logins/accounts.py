@@ -2,16 +2,13 @@
 
 from collections.abc import Mapping
 
-from di_mcp.config import OAuthSettings
+from di_mcp.config import oauth_of
 from di_mcp.context import CallContext
 from di_mcp.errors import ConfigError, MCPError, UnknownNameError, did_you_mean, list_names
 from di_mcp.logins.account import Account
 from di_mcp.tools.handle import ProviderHandle
 from di_mcp.tools.sources.server import ServerSource
-from di_mcp.tools.tenants.clients import NO_CLIENTS
-
-# The key in `failures` when the application could not give the tenant's clients.
-_LOOKUP = "tenant_clients"
+from di_mcp.tools.tenants.clients import LOOKUP_FAILURE, NO_CLIENTS
 
 
 class Accounts:
@@ -29,7 +26,7 @@ class Accounts:
         servers, failures = await self._servers(context, client)
         if client in servers:
             return self._account(servers[client], context)
-        if failure := failures.get(client) or failures.get(_LOOKUP):
+        if failure := failures.get(client) or failures.get(LOOKUP_FAILURE):
             raise failure.copy()
         raise UnknownNameError(
             f"There is no client {client!r}.{did_you_mean(str(client), servers)}",
@@ -44,8 +41,8 @@ class Accounts:
         answer = answer_in(callback_url)
         client = client_named_in(answer)
         servers, failures = await self._servers(context, client)
-        if client not in servers and _LOOKUP in failures:
-            raise failures[_LOOKUP].copy()
+        if client not in servers and LOOKUP_FAILURE in failures:
+            raise failures[LOOKUP_FAILURE].copy()
         if client not in servers or not _has_own_logins(servers[client]):
             raise unknown_login(None)
         await self._account(servers[client], context).finish(answer)
@@ -63,7 +60,7 @@ class Accounts:
         return servers, theirs.failures
 
     def _account(self, server: ServerSource, context: CallContext) -> Account:
-        oauth = _oauth_of(server)
+        oauth = oauth_of(server.settings)
         if oauth is None:
             raise ConfigError(
                 "it does not use OAuth.", client=server.name, fix="Give it a `url` and `auth: oauth`."
@@ -72,10 +69,6 @@ class Accounts:
         return Account(server, oauth, context, tenants.key if tenants else None, self._provider.release)
 
 
-def _oauth_of(server: ServerSource) -> OAuthSettings | None:
-    return server.settings.auth.oauth if server.settings.auth else None
-
-
 def _has_own_logins(server: ServerSource) -> bool:
-    oauth = _oauth_of(server)
+    oauth = oauth_of(server.settings)
     return oauth is not None and (server.is_tenants or oauth.per is not None)

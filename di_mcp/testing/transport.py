@@ -16,9 +16,8 @@ from di_mcp.errors import ConnectError, OutcomeUnknownError
 from di_mcp.events import MCPEvents
 from di_mcp.transports import wire
 from di_mcp.transports.base import OUTCOME_UNKNOWN, RETRY_ADVICE, Headers, Transport
-from di_mcp.transports.wire import METHOD_NOT_FOUND, Message
+from di_mcp.transports.wire import META_PREFIX, METHOD_NOT_FOUND, Message
 
-_PROTOCOL_PREFIX = "io.modelcontextprotocol/"
 _IDENTITY = {"name": "fake", "version": "1"}
 _CRASHED = "the fake server crashed."
 
@@ -119,7 +118,7 @@ class FakeTransport(Transport):
             case "tools/list":
                 result = {"tools": [wire_form(tool) for tool in self._server.list_tools()]}
             case "server/discover":
-                meta = {_PROTOCOL_PREFIX + "serverInfo": _IDENTITY}
+                meta = {META_PREFIX + "serverInfo": _IDENTITY}
                 result = {"supportedVersions": [MODERN_VERSION], "_meta": meta, **offer}
             case "initialize":
                 result = {"protocolVersion": params["protocolVersion"], "serverInfo": _IDENTITY, **offer}
@@ -133,7 +132,7 @@ class FakeTransport(Transport):
         meta = {
             key: value
             for key, value in (params.get("_meta") or {}).items()
-            if not key.startswith(_PROTOCOL_PREFIX) and key != "progressToken"
+            if not key.startswith(META_PREFIX) and key != "progressToken"
         }
         return RecordedCall(params["name"], params.get("arguments") or {}, meta, dict(self._headers()))
 

@@ -13,6 +13,7 @@ from di_mcp.client.handle import ClientHandle
 from di_mcp.client.operations.tools import Listing
 from di_mcp.client.sync import handle_of
 from di_mcp.config import credential_keys
+from di_mcp.config.models.sections import SearchSettings
 from di_mcp.context import CallContext, current_context
 from di_mcp.errors import UnknownNameError, UsageError, did_you_mean, list_names
 from di_mcp.events import MCPEvents
@@ -206,7 +207,7 @@ class ProviderHandle:
         self, query: str, context: CallContext, timeout: float | None
     ) -> list[ToolCallback]:
         index = self.index()
-        search = partial(self.search, query, index.search.limit if index.search else 5, context)
+        search = partial(self.search, query, (index.search or SearchSettings()).limit, context)
         if timeout is None:  # One server's failure must not be the search's.
             return await search()
         return await CallLookup(lambda: index.own.all, context, timeout).wait(SEARCH, search)

@@ -11,6 +11,7 @@ from di_mcp.client.caller import context_text
 from di_mcp.config import ToolOverride
 from di_mcp.config.models.fields import Template
 from di_mcp.context import CallContext
+from di_mcp.json_pointer import follow, steps
 
 # The keywords whose schemas describe the same object, and those that are keyed by its properties.
 _SAME_OBJECT = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
@@ -100,30 +101,18 @@ def _remove(root: dict[str, Any], name: str) -> None:
                     dependent.remove(name)
                 waiting.append(dependent)
         waiting += [each for keyword in _SAME_OBJECT for each in _listed(schema.get(keyword))]
-        waiting.append(_at(root, _path_of(schema)))
+        waiting.append(follow(root, schema.get("$ref")))
 
 
 def _copy_what_refers_to(path: list[str], schema: Any, original: dict[str, Any]) -> None:
     """Some generators write an argument's type as a reference to an earlier argument."""
     for child in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ():
         _copy_what_refers_to(path, child, original)
-    if isinstance(schema, dict) and (target := _path_of(schema))[: len(path)] == path:
-        del schema["$ref"]
-        found = _at(original, target)
+    if isinstance(schema, dict) and steps(schema.get("$ref"))[: len(path)] == path:
+        found = follow(original, schema.pop("$ref"))
         for keyword, value in found.items() if isinstance(found, dict) else ():
             if keyword not in ("title", "description"):
                 schema.setdefault(keyword, deepcopy(value))
-
-
-def _path_of(schema: dict[str, Any]) -> list[str]:
-    reference = schema.get("$ref")
-    return reference.split("/")[1:] if isinstance(reference, str) and reference.startswith("#/") else []
-
-
-def _at(schema: Any, path: list[str]) -> Any:
-    for key in path:
-        schema = schema.get(key) if isinstance(schema, dict) else None
-    return schema
 
 
 def _listed(value: Any) -> list[Any]:

@@ -17,13 +17,14 @@ from di_mcp.tool_result import ToolResult
 from di_mcp.tools.callback import ToolCallback
 from di_mcp.tools.exposure import ExposureRules, check_unique
 from di_mcp.tools.handle import ProviderHandle, ToolPolicies, client_handle
+from di_mcp.tools.local_tool import LocalTool
 from di_mcp.tools.pipeline import Pipeline
 from di_mcp.tools.policies.filters import CallerFilter, ToolFilter, allow_all
 from di_mcp.tools.policies.interceptors import Interceptor
 from di_mcp.tools.policies.meta import MetaConverter, forward_allowed
 from di_mcp.tools.policies.names import NamePrefixGenerator, prefixed_name
 from di_mcp.tools.search.meaning import Embedder, Embeddings
-from di_mcp.tools.sources.local import LocalTool, local_sources
+from di_mcp.tools.sources.local import local_sources
 
 AnyClient = MCPClient | SyncMCPClient
 

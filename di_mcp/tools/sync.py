@@ -8,13 +8,13 @@ from di_mcp.errors import MCPError
 from di_mcp.events import MCPEvents
 from di_mcp.runtime import blocking, iterate_blocking, run_blocking
 from di_mcp.tools.callback import SyncToolCallback
+from di_mcp.tools.local_tool import LocalTool
 from di_mcp.tools.policies.filters import CallerFilter, ToolFilter
 from di_mcp.tools.policies.interceptors import Interceptor
 from di_mcp.tools.policies.meta import MetaConverter
 from di_mcp.tools.policies.names import NamePrefixGenerator
 from di_mcp.tools.provider import ToolCallbackProvider
 from di_mcp.tools.search.meaning import Embedder
-from di_mcp.tools.sources.local import LocalTool
 from di_mcp.tools.tool_list import ToolList
 
 

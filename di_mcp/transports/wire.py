@@ -16,6 +16,9 @@ MAX_NESTING = 200
 # Of a message that cannot be read, this many bytes at each end are searched for its id.
 EDGE = 256
 
+# Begins the protocol's own keys in `_meta`.
+META_PREFIX = "io.modelcontextprotocol/"
+
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
 METHOD_NOT_FOUND = -32601

@@ -125,6 +125,14 @@ def test_a_hidden_argument_is_taken_out_of_every_part_of_a_schema(make):
     assert find.input_schema["properties"] == {"other": TEXT | {"maxLength": 9}}
 
 
+def test_a_reference_into_a_hidden_argument_is_followed_through_lists_and_escapes(make):
+    hidden = {"anyOf": [{"properties": {"a/b": TEXT | {"maxLength": 9}}}]}
+    other = {"$ref": "#/properties/%6Frganization/anyOf/0/properties/a~1b"}
+    schema = record({"organization": hidden, "other": other})
+    (find,) = make({"s": client([tool("find", schema)])}).sync_tools().get_tool_callbacks()
+    assert find.input_schema["properties"] == {"other": TEXT | {"maxLength": 9}}
+
+
 def test_validation_tells_the_model_nothing_of_a_hidden_value(make):
     schema = record(
         {"organization": TEXT | {"pattern": "^x"}}, anyOf=[{"required": ["a"]}, {"required": ["b"]}]

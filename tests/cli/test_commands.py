@@ -129,6 +129,18 @@ def test_a_password_that_is_only_a_word_is_masked_in_its_servers_results(args, f
     assert "postgres" not in printed
 
 
+def test_a_short_password_that_occurs_in_base64_leaves_it_whole():
+    image = {"type": "image", "mimeType": "image/png", "data": "AAAAwordAAAA"}
+    results = {
+        "tools/call": {"content": [image], "structuredContent": {"data": "word"}},
+        "resources/read": {"contents": [{"uri": "note://bin", "blob": image["data"]}]},
+    }
+    write_config(clients={"s": stdio(results=results) | {"env": {"PASSWORD": "word"}}})
+    called = output_of("call", "s_echo", "--json")
+    assert (called["content"], called["structuredContent"]) == ([image], {"data": "***"})
+    assert output_of("read", "note://bin", "--json")["contents"][0]["blob"] == image["data"]
+
+
 def test_a_tenants_password_is_masked_in_its_servers_results(web):
     theirs = {"crm": {"url": web().url, "auth": {"bearer": "postgres"}}}
     Path("servers.py").write_text(f"def of_tenant(tenant): return {theirs!r}")

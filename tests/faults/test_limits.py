@@ -2,12 +2,13 @@
 
 import gzip
 import json
+import socket
 import sys
 
 import pytest
 
 from tests.support.capped import run_capped
-from tests.support.helpers import stdio
+from tests.support.helpers import PATIENCE, eventually, stdio
 
 CLIENT = """
 import asyncio, json, sys, di_mcp
@@ -153,3 +154,18 @@ def test_what_a_remote_server_sends(web, answer, refusal):
     server = web()
     server.intercept = lambda exchange: exchange.method == "tools/call" and answer(exchange)
     assert refusal in run_capped(CLIENT.format(CALL), json.dumps({"url": server.url}))
+
+
+def test_messages_for_a_redis_that_hangs_are_bounded_and_the_rest_counted(make, caplog):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"redis://127.0.0.1:{silent.getsockname()[1]}?socket_timeout=100"
+        container = make({"s": stdio()}, redis_url=url)
+        container.tools()
+        changed = container.events().tenant_changed
+        changed.send("first")
+        silent.settimeout(PATIENCE)
+        with silent.accept()[0], silent.accept()[0]:  # One listens, and the other has the first message.
+            for tenant in range(10_007):
+                changed.send(tenant)
+            container.sync_clients()["s"].ping()  # The I/O thread has now seen them all.
+    eventually(lambda: "Dropped 7 messages to other workers" in caplog.text)

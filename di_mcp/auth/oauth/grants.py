@@ -4,6 +4,7 @@ from di_mcp.auth.oauth import consent, jose, parameters
 from di_mcp.auth.oauth.challenge import Challenge
 from di_mcp.auth.oauth.discovery import Discovery
 from di_mcp.auth.oauth.record import OFFLINE_ACCESS, Authority, PendingLogin, TokenRecord
+from di_mcp.auth.oauth.refusals import is_client_unknown
 from di_mcp.auth.oauth.registrar import Registrar
 from di_mcp.auth.oauth.service_grant import ServiceGrant
 from di_mcp.auth.oauth.token_endpoint import TokenEndpoint
@@ -99,7 +100,7 @@ class Grants:
         try:
             record = await self._endpoint.redeem(login.plan, grant)
         except GrantRefusedError as refusal:
-            if registration is not None and refusal.is_client_unknown:
+            if registration is not None and is_client_unknown(refusal):
                 await self._registrar.note_outcome(registration, is_known=False)
             raise
         if registration is not None:

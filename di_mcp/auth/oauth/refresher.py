@@ -11,6 +11,7 @@ from di_mcp.auth.oauth.consent import load_authorize
 from di_mcp.auth.oauth.entries import Entries
 from di_mcp.auth.oauth.grants import Grants
 from di_mcp.auth.oauth.record import TokenRecord
+from di_mcp.auth.oauth.refusals import is_client_unknown, may_have_moved
 from di_mcp.auth.oauth.urls import is_same_issuer
 from di_mcp.config import OAuthSettings
 from di_mcp.errors import (
@@ -199,10 +200,10 @@ class TokenRefresher:
             self._hold(await self._grants.refresh(record), is_unsaved=True)
         except GrantRefusedError as refusal:
             # Without a plan, the address is the stored one. The server's 401 will lead to today's.
-            if not refusal.is_definite or (plan is None and refusal.may_have_moved):
+            if not refusal.is_definite or (plan is None and may_have_moved(refusal)):
                 raise
             logger.warning("%s", refusal)
-            self._hold(record.ended(is_client_unknown=refusal.is_client_unknown), is_unsaved=True)
+            self._hold(record.ended(is_client_unknown=is_client_unknown(refusal)), is_unsaved=True)
             return False
         return True
 

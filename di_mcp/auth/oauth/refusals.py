@@ -38,6 +38,16 @@ def grant_refusal(client: str, reason: str, reply: Reply) -> GrantRefusedError:
     return refusal
 
 
+def is_client_unknown(refusal: GrantRefusedError) -> bool:
+    # Some servers answer a failed authentication with the second.
+    return refusal.code == "invalid_client" or (refusal.code, refusal.status) == ("unauthorized_client", 401)
+
+
+def may_have_moved(refusal: GrantRefusedError) -> bool:
+    """Tell whether the address may be what is wrong, and not the grant."""
+    return refusal.status in (404, 405, 410) and refusal.code != "invalid_grant"
+
+
 def _is_about_scope(code: str | None, description: str) -> bool:
     words = description.lower()
     return code == "invalid_scope" or "offline" in words or (code == "invalid_request" and "scope" in words)

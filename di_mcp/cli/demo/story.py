@@ -43,7 +43,7 @@ class App(containers.DeclarativeContainer):
 
 
 def demo(config: ConfigFiles = None, profile: Profile = None) -> None:
-    """Show the whole story on a bundled server. It needs no network and no config."""
+    """Show what di-mcp does, on a bundled server. It needs no network and no config."""
     if config or profile:
         output.note("The demo brings its own config. Try yours with `di-mcp check`.")
     with tempfile.TemporaryDirectory() as folder:

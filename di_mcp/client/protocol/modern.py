@@ -10,14 +10,20 @@ from di_mcp.client.protocol.owner import SessionOwner
 from di_mcp.client.protocol.session import Deliver, Session, next_id
 from di_mcp.errors import ServerError
 from di_mcp.transports.base import Transport
-from di_mcp.transports.wire import INVALID_PARAMS, METHOD_NOT_FOUND, UNSUPPORTED_VERSION, Message, RequestId
+from di_mcp.transports.wire import (
+    INVALID_PARAMS,
+    META_PREFIX,
+    METHOD_NOT_FOUND,
+    UNSUPPORTED_VERSION,
+    Message,
+    RequestId,
+)
 
 logger = logging.getLogger("di_mcp.client")
 
 MODERN_VERSION = "2026-07-28"
-_PREFIX = "io.modelcontextprotocol/"
-_TASKS = _PREFIX + "tasks"
-SKILLS = _PREFIX + "skills"
+_TASKS = META_PREFIX + "tasks"
+SKILLS = META_PREFIX + "skills"
 # Only these declare the extension. A server may offer fewer tools to a client that says it loads skills.
 _SKILLS_METHODS = frozenset({"skills/list", "skills/get"})
 
@@ -43,14 +49,14 @@ class ModernSession(Session):
             return []
         if self.version in versions:
             meta = result.get("_meta")
-            identity = meta.get(_PREFIX + "serverInfo") if isinstance(meta, dict) else None
+            identity = meta.get(META_PREFIX + "serverInfo") if isinstance(meta, dict) else None
             self._describe(result, identity or result.get("serverInfo"))
         return versions
 
     def prepare_request(self, method: str, params: Message) -> tuple[Message, dict[str, str] | None]:
         meta = self._declaring(_TASKS, SKILLS) if method in _SKILLS_METHODS else self._meta
         if level := self.log_level():
-            meta = {**meta, _PREFIX + "logLevel": level}
+            meta = {**meta, META_PREFIX + "logLevel": level}
         if "_meta" in params:
             meta = {**params["_meta"], **meta}
         return {**params, "_meta": meta}, routing_headers(self.version, method, params) if self.http else None
@@ -86,9 +92,9 @@ class ModernSession(Session):
     def _declaring(self, *extensions: str) -> Message:
         capabilities = {**self.owner.spec.capabilities, "extensions": {name: {} for name in extensions}}
         return {
-            _PREFIX + "protocolVersion": self.version,
-            _PREFIX + "clientCapabilities": capabilities,
-            _PREFIX + "clientInfo": self.owner.spec.client_info,
+            META_PREFIX + "protocolVersion": self.version,
+            META_PREFIX + "clientCapabilities": capabilities,
+            META_PREFIX + "clientInfo": self.owner.spec.client_info,
         }
 
     async def _listen(self, wanted: Message, deliver: Deliver, on_granted: Deliver) -> None:
@@ -100,7 +106,9 @@ class ModernSession(Session):
         def tap(message: Message) -> None:
             method, params = message["method"], message["params"]
             meta = params.get("_meta")
-            owner = meta.get(_PREFIX + "subscriptionId", request_id) if isinstance(meta, dict) else request_id
+            owner = (
+                meta.get(META_PREFIX + "subscriptionId", request_id) if isinstance(meta, dict) else request_id
+            )
             if method == "notifications/cancelled" and params.get("requestId") == request_id:
                 held.cancel()
             elif str(owner) != str(request_id):

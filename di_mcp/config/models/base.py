@@ -16,7 +16,13 @@ from pydantic import (
     model_validator,
 )
 
-from di_mcp.config.models.masking import is_secret_name, is_worth_masking, mask_values, rated, url_secrets
+from di_mcp.config.models.masking import (
+    is_secret_name,
+    is_worth_masking,
+    mask_values,
+    secret_or_suspect,
+    url_secrets,
+)
 from di_mcp.config.problems import InvalidError, config_error, problems_in
 from di_mcp.config.shapes import shape_of
 from di_mcp.config.text import MISPLACED_CONTEXT, Expanded, substitutions_in, with_context_keys
@@ -155,10 +161,10 @@ class Settings(BaseModel):
 def secrets_in(name: str, value: str, substituted: Iterable[str]) -> Iterator[str]:
     """Yield what to mask, in all text, of a header or variable called `name`."""
     if "${context:" not in value and is_worth_masking(name, value):
-        yield rated(name, value)
+        yield secret_or_suspect(name, value)
     for inserted in substituted:
         if is_worth_masking(name, inserted, substituted=True):
-            yield rated(name, inserted)
+            yield secret_or_suspect(name, inserted)
     if "://" in value:
         yield from url_secrets(value)
 

@@ -10,7 +10,7 @@ from urllib.parse import parse_qs, urlsplit
 from pydantic import Field, PrivateAttr
 
 from di_mcp.config.models import masking
-from di_mcp.config.models.auth import AuthSettings
+from di_mcp.config.models.auth import AuthSettings, OAuthSettings
 from di_mcp.config.models.base import Settings, secrets_in
 from di_mcp.config.models.command_line import split_command
 from di_mcp.config.models.fields import (
@@ -65,7 +65,7 @@ class ClientDefaults(Settings):
     auth: AuthSettings | None = Field(default=None, description="Credentials: exactly one kind.")
     tls: TLSSettings = Field(default={}, validate_default=True, description="Certificates.")
     proxy: ProxyUrl | None = Field(default=None, description="The proxy for this server.")
-    trust_env: bool = Field(default=True, description="Obey HTTP_PROXY, HTTPS_PROXY and NO_PROXY.")
+    trust_env: bool = Field(default=True, description="Obey HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY.")
     allow_insecure_http: bool = Field(
         default=False, description="Allow credentials over plain http to another machine."
     )
@@ -124,7 +124,7 @@ class ClientDefaults(Settings):
         yield from super()._secret_values(own)
         yield from masking.argument_secrets(self.args)
         yield from (
-            masking.rated("", text)
+            masking.secret_or_suspect("", text)
             for text in self._substituted_args
             if masking.is_worth_masking("", text, substituted=True)
         )
@@ -265,3 +265,7 @@ def credential_keys(settings: ClientDefaults) -> frozenset[str]:
     """Return the context keys that fill the client's headers and variables."""
     templates = (*settings.headers.values(), *settings.env.values())
     return frozenset(key for template in templates for key in template.context_keys)
+
+
+def oauth_of(settings: ClientDefaults) -> OAuthSettings | None:
+    return settings.auth.oauth if settings.auth else None

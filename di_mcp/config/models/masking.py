@@ -51,7 +51,7 @@ def is_credential(name: str, value: str) -> bool:
     return is_secret_name(name) or _RANDOM.search(value) is not None
 
 
-def rated(name: str, value: str) -> str:
+def secret_or_suspect(name: str, value: str) -> str:
     """Return the value, as a `Suspect` unless it is sure to be a credential."""
     return value if is_credential(name, value) else Suspect(value)
 
@@ -77,7 +77,8 @@ def url_secrets(url: str) -> Iterator[str]:
     for found in _QUERY_VALUE.finditer(url):
         if is_worth_masking(found["name"] or "", found["secret"]):
             yield from (
-                rated(found["name"] or "", each) for each in (found["secret"], unquote(found["secret"]))
+                secret_or_suspect(found["name"] or "", each)
+                for each in (found["secret"], unquote(found["secret"]))
             )
         else:
             yield Suspect(found[0])  # too plain to mask alone, so only together with its name

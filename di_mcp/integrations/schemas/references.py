@@ -2,27 +2,11 @@
 
 from collections.abc import Iterator
 from itertools import count
-from typing import Any
-from urllib.parse import unquote
 
 from di_mcp.integrations.schemas.keywords import JSON, SCHEMA_MAPS, Cleaner, subschemas
+from di_mcp.json_pointer import follow, is_pointer
 
 _ROOT_ONLY = ("$defs", "$id", "$schema", "definitions")
-
-
-def follow(document: JSON, reference: str) -> Any:
-    """Return what a local pointer leads to, or None."""
-    if not _is_pointer(reference):
-        return None
-    value: Any = document
-    for step in unquote(reference).split("/")[1:]:
-        if isinstance(value, dict):
-            value = value.get(step.replace("~1", "/").replace("~0", "~"))
-        elif isinstance(value, list) and step.isdecimal() and len(step) < 10 and int(step) < len(value):
-            value = value[int(step)]
-        else:
-            return None
-    return value
 
 
 def relink(root: JSON, cleaned: JSON, original: JSON, cleaner: Cleaner) -> None:
@@ -42,7 +26,7 @@ def relink(root: JSON, cleaned: JSON, original: JSON, cleaner: Cleaner) -> None:
     free_names = (name for number in count(1) if (name := f"moved{number}") not in root.get("$defs", ()))
     while waiting:
         node = waiting.pop()
-        if (reference := node.get("$ref")) is None or not (plain or _is_pointer(reference)):
+        if (reference := node.get("$ref")) is None or not (plain or is_pointer(reference)):
             continue
         target = follow(root, reference)
         is_schema = id(target) in schemas or (isinstance(target, bool) and not plain)
@@ -105,7 +89,3 @@ def _required_steps(root: JSON, node: JSON) -> Iterator[tuple[str | None, JSON]]
     for name in node.get("required", ()):
         if isinstance(inner := node.get("properties", {}).get(name), dict):
             yield name, inner
-
-
-def _is_pointer(reference: str) -> bool:
-    return reference == "#" or reference.startswith("#/")

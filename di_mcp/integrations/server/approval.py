@@ -1,6 +1,5 @@
 """Asks a host's user for the yes that a tool in `tools.approval` needs."""
 
-import json
 from typing import Any
 
 import mcp_types as types
@@ -8,6 +7,7 @@ import mcp_types as types
 from di_mcp.errors import ToolRefusedError
 from di_mcp.integrations.replies import NOT_APPROVED
 from di_mcp.integrations.server.hosts import Host
+from di_mcp.redaction import visible_json
 
 # With a field and no default, a host that accepts forms unseen approves nothing.
 _APPROVAL_FORM = {
@@ -20,7 +20,7 @@ _APPROVAL_FORM = {
 async def get_approval(host: Host, name: str, arguments: dict[str, Any]) -> None:
     """Return after a yes, and raise `ToolRefusedError` otherwise."""
     question = types.ElicitRequestFormParams(
-        message=f"Run the tool {name!r} with these arguments?\n{_visible_json(arguments)}",
+        message=f"Run the tool {name!r} with these arguments?\n{visible_json(arguments)}",
         requested_schema=_APPROVAL_FORM,
     )
     if not host.can_ask(question):
@@ -30,9 +30,3 @@ async def get_approval(host: Host, name: str, arguments: dict[str, Any]) -> None
     answer = await host.ask(question)
     if answer.action != "accept" or (answer.content or {}).get("approve") is not True:
         raise ToolRefusedError(NOT_APPROVED)
-
-
-def _visible_json(value: object) -> str:
-    """Write out the characters that are unseen or reorder text, so that a person reads what will be sent."""
-    text = json.dumps(value, ensure_ascii=False, indent=2)
-    return "".join(each if each.isprintable() or each == "\n" else json.dumps(each)[1:-1] for each in text)

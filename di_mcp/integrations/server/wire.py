@@ -13,11 +13,12 @@ from di_mcp.client.results import wire_form
 from di_mcp.integrations.server.masks import DefinitionMask, Mask
 from di_mcp.tool_result import ToolResult, mark_unknown
 from di_mcp.tools.callback import ToolCallback
+from di_mcp.transports.wire import META_PREFIX
 
 logger = logging.getLogger("di_mcp.integrations")
 
 # These describe the server's own connection, or point to resources, which are not offered.
-_NOT_PASSED_ON = ("io.modelcontextprotocol/", "ui/")
+_NOT_PASSED_ON = (META_PREFIX, "ui/")
 # A short password may occur by chance in base64 or in a word of the protocol, which masking would break.
 _NOT_TEXT = ("type", "mimeType", "annotations", "data", "blob")
 

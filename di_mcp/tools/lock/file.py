@@ -10,7 +10,7 @@ from mcp_types import Tool
 
 from di_mcp.errors import ConfigError, NewerLockError
 from di_mcp.files import write_atomically
-from di_mcp.redaction import Secrets, redact_data
+from di_mcp.redaction import Secrets, redact_data, visible_json
 
 FORMAT_VERSION = 1
 PINNED = ("title", "description", "input_schema", "output_schema", "annotations")
@@ -90,9 +90,9 @@ def write_lock(path: Path, lock: LockFile) -> None:
     for client, instructions in lock.instructions.items():
         sections[client]["instructions"] = instructions
     document = {"version": FORMAT_VERSION, "clients": sections}
-    text = json.dumps(document, indent=2, sort_keys=True, ensure_ascii=False)
-    # Characters that a reviewer cannot see are written out, since descriptions instruct a model.
-    text = "".join(char if char.isprintable() or char == "\n" else json.dumps(char)[1:-1] for char in text)
+    text = visible_json(
+        document, sort_keys=True
+    )  # Descriptions instruct a model, so nothing may hide in one.
     try:
         write_atomically(path, text + "\n")
     except OSError as error:

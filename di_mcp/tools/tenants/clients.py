@@ -27,10 +27,11 @@ from di_mcp.tools.sources.server import ServerSource
 
 logger = logging.getLogger("di_mcp.tools")
 
-LOOKUP_TIMEOUT = 10.0
+_LOOKUP_TIMEOUT = 10.0
 # After a failure, a caller who has an older answer waits only this long for the next attempt.
 _RETRY_WAIT = 1.0
-_KEY = "tenant_clients"
+# The key in `failures` when the application could not give the tenant's clients.
+LOOKUP_FAILURE = "tenant_clients"
 
 TenantLookup = Callable[[Any], Any]
 _Answer = Mapping[str, TenantClientSettings | MCPError]
@@ -74,7 +75,9 @@ class CachedTenant:
         self._settings = settings
         share = partial(Capacity, "one tenant's half of `tenants.max_connections`", strict=True)
         self._capacities = [LoopLocal(partial(share, math.ceil(settings.max_connections / 2))), capacity]
-        self._asking: SingleFlight[None] = SingleFlight(_KEY, "the tenant's clients were looked up", tasks)
+        self._asking: SingleFlight[None] = SingleFlight(
+            LOOKUP_FAILURE, "the tenant's clients were looked up", tasks
+        )
         self._backoff = Backoff()
         self._answer: _Answer | None = None
         self._built_with: Tenancy | None = None
@@ -87,7 +90,7 @@ class CachedTenant:
 
     async def refresh(self, tenancy: Tenancy) -> None:
         """On the I/O loop. The application is asked once for all who wait."""
-        wanted, has_failed = self.changes, _KEY in self.clients.failures
+        wanted, has_failed = self.changes, LOOKUP_FAILURE in self.clients.failures
         if self._answer is not None and self._built_with is not tenancy:
             self._build(self._answer, tenancy)
         if self.is_fresh(tenancy):
@@ -104,7 +107,7 @@ class CachedTenant:
         return None
 
     async def _ask(self, tenancy: Tenancy) -> None:
-        change, tenant, deadline = self.changes, self._tenant, asyncio.timeout(LOOKUP_TIMEOUT)
+        change, tenant, deadline = self.changes, self._tenant, asyncio.timeout(_LOOKUP_TIMEOUT)
         try:
             with AmbientContext({tenant.key: tenant.value}):  # The answer serves all the tenant's users.
                 async with deadline:
@@ -113,20 +116,20 @@ class CachedTenant:
                     )
         except Exception as error:
             cause = (
-                f"gave no answer within {LOOKUP_TIMEOUT:g} s"
+                f"gave no answer within {_LOOKUP_TIMEOUT:g} s"
                 if deadline.expired()
                 else f"failed with {type(error).__name__}"  # Its text is not for the tenant to read.
             )
             failure = ConfigError(
-                f"{_KEY} {cause}. Its last answer for this tenant stays, if there was one.",
+                f"tenant_clients {cause}. Its last answer for this tenant stays, if there was one.",
                 fix="See the log.",
             )
             logger.warning("Tenant %r: %s", tenant.text, failure.reason, exc_info=not deadline.expired())
-            self.clients = replace(self.clients, failures={**self.clients.failures, _KEY: failure})
+            self.clients = replace(self.clients, failures={**self.clients.failures, LOOKUP_FAILURE: failure})
             lifetime = self._backoff.fail()
             self._built_with = self._built_with or tenancy
         else:
-            if answer != self._answer or _KEY in self.clients.failures:
+            if answer != self._answer or LOOKUP_FAILURE in self.clients.failures:
                 self._build(answer, tenancy)
             self._backoff.reset()
             lifetime = self._settings.cache_ttl
