@@ -162,7 +162,9 @@ class ClientHandle:
         self, params: Message, retry: tuple[str, ...], timeout: RequestTimeout, report: Deliver | None
     ) -> Awaitable[ToolResult]:
         connection = self.connection()
-        return connection.with_deadline(timeout, connection.call_tool, params, retry, timeout.seconds, report)
+        return connection.with_deadline(
+            timeout, Connection.call_tool, connection, params, retry, timeout.seconds, report
+        )
 
     async def _wait_for_pools(self) -> None:
         for pool in self.entry.history.pools:

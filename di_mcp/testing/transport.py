@@ -72,7 +72,7 @@ class FakeTransport(Transport):
     async def open(self) -> None:
         self._server.accept(self)
 
-    async def request(self, message: Message, headers: Headers = None) -> Message:
+    async def send(self, message: Message, headers: Headers) -> Message:
         [request] = wire.decode(self._encode(message))
         reply = self._expect(request["id"])
         answering = self._tasks.spawn_for_caller(self._answer(request))
@@ -83,7 +83,7 @@ class FakeTransport(Transport):
             data = wire.encode({"jsonrpc": "2.0", "id": request["id"], **answering.result()})
         finally:
             answering.cancel()
-            if not self._pending.pop(request["id"]).cancel():
+            if not reply.cancel():
                 reply.exception()
         if len(data) > self.max_message_size:
             raise self._too_large()

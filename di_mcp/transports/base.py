@@ -69,9 +69,20 @@ class Transport(ABC):
     @abstractmethod
     async def open(self) -> None: ...
 
-    @abstractmethod
     async def request(self, message: Message, headers: Headers = None) -> Message:
         """Send a request and return its reply, error or not. The caller sets the deadline."""
+        try:
+            return await self.send(message, headers)
+        finally:
+            self.forget(message["id"])
+
+    @abstractmethod
+    def send(self, message: Message, headers: Headers) -> Awaitable[Message]:
+        """The first half of `request`, for a caller that has a `finally` of its own for `forget`."""
+
+    def forget(self, request_id: RequestId) -> None:
+        """Let go of a request that nobody waits for any more, or that could not be sent."""
+        self._pending.pop(request_id, None)
 
     @abstractmethod
     async def notify(self, message: Message, headers: Headers = None) -> None:
@@ -116,8 +127,8 @@ class Transport(ABC):
             ) from None
 
     def _expect(self, request_id: RequestId) -> asyncio.Future[Message]:
-        self._pending[request_id] = self._loop.create_future()
-        return self._pending[request_id]
+        reply = self._pending[request_id] = self._loop.create_future()
+        return reply
 
     def _deliver(self, message: Message) -> None:
         if "method" in message:
@@ -129,11 +140,11 @@ class Transport(ABC):
                 logger.exception("Client %r: a message from the server could not be handled", self.client)
             return
         request_id = message.get("id")
-        if request_id is None and len(self._pending) == 1 and "error" in message and self.is_duplex:
-            self._answer_without_id(message)
-        elif (reply := self._awaited_reply(request_id)) is not None:
+        if (reply := self._awaited_reply(request_id)) is not None:
             reply.set_result(message)
             self._share.forgive()
+        elif request_id is None and len(self._pending) == 1 and "error" in message and self.is_duplex:
+            self._answer_without_id(message)
         else:
             logger.debug("Client %r: dropped a reply that nobody waits for", self.client)
 

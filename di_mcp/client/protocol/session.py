@@ -105,21 +105,20 @@ class Session(ABC):
         if wants_progress:
             self._progress[request_id] = on_progress, copy_context()
             params = {**params, "_meta": {**params.get("_meta", {}), "progressToken": request_id}}
-        params, own_headers = self.prepare_request(method, params)
-        headers = {**own_headers, **headers} if own_headers and headers else own_headers or headers
-        request = {"jsonrpc": "2.0", "id": request_id, "method": method, "params": params}
         try:
             if (
                 "opentelemetry.trace" in sys.modules
                 and _opentelemetry_is_set_up()
                 and self.owner.options().settings.telemetry.enabled
             ):
-                return await self._observed(request, headers)
-            return self.unwrap(await self.transport.request(request, headers), method)
+                return await self._observed(*self._compose(request_id, method, params, headers))
+            reply = await self.transport.send(*self._compose(request_id, method, params, headers))
+            return self.unwrap(reply, method)
         except asyncio.CancelledError:
             self.abandon(request_id, method)
             raise
         finally:
+            self.transport.forget(request_id)
             if wants_progress:
                 del self._progress[request_id]
 
@@ -163,6 +162,13 @@ class Session(ABC):
     def log_level(self) -> str | None:
         """Servers log only when asked, so ask when the settings say so or somebody listens."""
         return self.owner.spec.settings.log_level or ("debug" if self.owner.events.log.receivers else None)
+
+    def _compose(
+        self, request_id: int, method: str, params: Message, headers: Headers
+    ) -> tuple[Message, Headers]:
+        params, own_headers = self.prepare_request(method, params)
+        headers = {**own_headers, **headers} if own_headers and headers else own_headers or headers
+        return {"jsonrpc": "2.0", "id": request_id, "method": method, "params": params}, headers
 
     def _describe(self, result: Message, identity: Any) -> None:
         instructions = result.get("instructions")

@@ -43,13 +43,12 @@ class OldSSETransport(HTTPTransport):
         self._tasks.spawn(self._listen(response))
         await self._post_url
 
-    async def request(self, message: Message, headers: Headers = None) -> Message:
+    async def send(self, message: Message, headers: Headers) -> Message:
         body = self._encode(message)
         reply = self._expect(message["id"])
         try:
             return await self._post(body, headers) or await reply
         finally:
-            del self._pending[message["id"]]
             if not reply.cancel() and not reply.cancelled():
                 reply.exception()  # The POST failed too, and said so first.
 

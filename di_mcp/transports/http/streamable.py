@@ -17,7 +17,7 @@ from di_mcp.transports.http.endpoint import Endpoint
 from di_mcp.transports.http.lost_session import lost_session
 from di_mcp.transports.http.reply_stream import ReplyStream
 from di_mcp.transports.http.sse import Event, SSEParser
-from di_mcp.transports.wire import Message
+from di_mcp.transports.wire import Message, RequestId
 
 logger = logging.getLogger("di_mcp.transports")
 
@@ -43,20 +43,23 @@ class StreamableTransport(HTTPTransport):
         self.resumable = False
         self.session_id: str | None = None
         self._session_secret: Secrets | None = None  # The id is masked for as long as this is held.
+        self._exchanges: dict[RequestId, asyncio.Task[None]] = {}
         self._standalone_streams = 0
 
     async def open(self) -> None:
         """There is nothing to open before the first request."""
 
-    async def request(self, message: Message, headers: Headers = None) -> Message:
-        body = self._encode(message)
-        reply = self._expect(message["id"])
+    def send(self, message: Message, headers: Headers) -> Awaitable[Message]:
+        body, request_id = self._encode(message), message["id"]
+        reply = self._expect(request_id)
         # In a task of its own, since the reply may come on another stream, or before this one ends.
-        exchange = self._tasks.spawn_for_caller(self._exchange(message, body, headers, reply))
-        try:
-            return await reply
-        finally:
-            del self._pending[message["id"]]
+        exchange = self._exchange(message["method"], body, headers, reply)
+        self._exchanges[request_id] = self._tasks.spawn_for_caller(exchange)
+        return reply
+
+    def forget(self, request_id: RequestId) -> None:
+        if reply := self._pending.pop(request_id, None):
+            exchange = self._exchanges.pop(request_id)
             if reply.cancelled():
                 exchange.cancel()
             elif not exchange.done():
@@ -115,12 +118,12 @@ class StreamableTransport(HTTPTransport):
             self.session_id = None
 
     async def _exchange(
-        self, message: Message, body: bytes, headers: Headers, reply: asyncio.Future[Message]
+        self, method: str, body: bytes, headers: Headers, reply: asyncio.Future[Message]
     ) -> None:
         try:
             response = await self._post(body, headers)
             try:
-                if message["method"] == "initialize":
+                if method == "initialize":
                     self._keep_session(response)
                 await self._read_reply(response, reply)
             finally:

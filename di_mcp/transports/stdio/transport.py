@@ -70,17 +70,17 @@ class StdioTransport(Transport):
         self._child = self._output.child = self._errors.child = child
         self._tasks.spawn(self._supervise(child))
 
-    async def request(self, message: Message, headers: Headers = None) -> Message:
+    def send(self, message: Message, headers: Headers) -> Awaitable[Message]:
         request_id = message["id"]
         self._write(message)
         self._offsets[request_id] = self._bytes_sent - 1
-        reply = self._expect(request_id)
         if message.get("method") in _NO_WORK:
             self._idle_requests.add(request_id)
-        try:
-            return await reply
-        finally:
-            del self._pending[request_id], self._offsets[request_id]
+        return self._expect(request_id)
+
+    def forget(self, request_id: RequestId) -> None:
+        if self._pending.pop(request_id, None):
+            del self._offsets[request_id]
             self._idle_requests.discard(request_id)
 
     async def notify(self, message: Message, headers: Headers = None) -> None:
