@@ -148,8 +148,13 @@ class Caller:
     def enter(self, context: CallContext) -> bool:
         """Have this task work for a call with that context. Return whether the call brings a new token."""
         self.secrets.enter()
-        if not self._callers.varying:
-            return False
+        return self._take_credentials(context) if self._callers.varying else False
+
+    def headers(self) -> tuple[tuple[str, str], ...]:
+        own = _of_this_call.get()
+        return (own[1] if own and own[0] is self else self.latest).headers
+
+    def _take_credentials(self, context: CallContext) -> bool:
         before = self.latest
         for key in self._callers.varying:
             if context.get(key) != before.values[key]:
@@ -159,10 +164,6 @@ class Caller:
         return before is not self.latest and any(
             before.values[key] != self.latest.values[key] for key in self._callers.token_keys
         )
-
-    def headers(self) -> tuple[tuple[str, str], ...]:
-        own = _of_this_call.get()
-        return (own[1] if own and own[0] is self else self.latest).headers
 
 
 def context_text(key: str, value: object, client: str | None = None) -> str:

@@ -44,8 +44,8 @@ class LoopShare:
 
     def forgive(self) -> None:
         """A reply has come. Those come only as fast as we ask, and may bring a few messages along."""
-        self._used, self._mark = 0.0, time.perf_counter()
-        self._since = self._mark
+        self._used = 0.0
+        self._mark = self._since = time.perf_counter()
 
     def owed_pause(self) -> float:
         """After each message. Return how long to stop reading."""

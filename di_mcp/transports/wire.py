@@ -84,10 +84,10 @@ def sniff_id(head: bytes, tail: bytes) -> RequestId | None:
 
 
 def _is_message(value: Message) -> bool:
-    if value.get("method", "") is None:  # Some servers write every member, used or not.
-        del value["method"]
     if "method" in value:
-        return type(value["method"]) is str and ("jsonrpc" in value or "id" in value or "params" in value)
+        if (method := value["method"]) is not None:
+            return type(method) is str and ("jsonrpc" in value or "id" in value or "params" in value)
+        del value["method"]  # Some servers write every member, used or not.
     if "result" in value or "error" in value:
         return "jsonrpc" in value or "id" in value
     return "jsonrpc" in value and "id" in value

@@ -95,7 +95,7 @@ def rates(name, target, counts):
 
 
 def stdio(origin):
-    rates("stdio", "stdio", (1, 64))
+    rates("stdio", "stdio", (1, 64, 320))
 
 
 def http(origin):

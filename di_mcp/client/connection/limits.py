@@ -22,9 +22,10 @@ class Slots:
 
     def take(self) -> bool:
         """Return whether one was free. Otherwise `wait` for one."""
-        is_free = self._free > 0
-        self._free -= is_free
-        return is_free
+        if not self._free:
+            return False
+        self._free -= 1
+        return True
 
     async def wait(self) -> None:
         if len(self._waiting) >= MAX_WAITING:
