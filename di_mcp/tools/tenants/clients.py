@@ -27,7 +27,7 @@ from di_mcp.tools.sources.server import ServerSource
 
 logger = logging.getLogger("di_mcp.tools")
 
-_LOOKUP_TIMEOUT = 10.0
+LOOKUP_TIMEOUT = 10.0
 # After a failure, a caller who has an older answer waits only this long for the next attempt.
 _RETRY_WAIT = 1.0
 # The key in `failures` when the application could not give the tenant's clients.
@@ -107,7 +107,7 @@ class CachedTenant:
         return None
 
     async def _ask(self, tenancy: Tenancy) -> None:
-        change, tenant, deadline = self.changes, self._tenant, asyncio.timeout(_LOOKUP_TIMEOUT)
+        change, tenant, deadline = self.changes, self._tenant, asyncio.timeout(LOOKUP_TIMEOUT)
         try:
             with AmbientContext({tenant.key: tenant.value}):  # The answer serves all the tenant's users.
                 async with deadline:
@@ -116,7 +116,7 @@ class CachedTenant:
                     )
         except Exception as error:
             cause = (
-                f"gave no answer within {_LOOKUP_TIMEOUT:g} s"
+                f"gave no answer within {LOOKUP_TIMEOUT:g} s"
                 if deadline.expired()
                 else f"failed with {type(error).__name__}"  # Its text is not for the tenant to read.
             )
