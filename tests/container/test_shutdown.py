@@ -44,6 +44,17 @@ def test_a_call_that_is_cut_off_may_have_run_and_is_not_repeated(make, way, grac
     )
 
 
+def test_a_call_is_cut_off_alike_while_an_old_sse_server_holds_its_post(make, web):
+    server = web("legacy")
+    server.intercept = lambda exchange: exchange.method == "tools/call" and exchange.hold()
+    container = make({"srv": {"url": f"{server.origin}/sse"}}, shutdown_grace=0)
+    with ThreadPoolExecutor(1) as pool:
+        call = pool.submit(container.sync_tools().call, "srv_echo")
+        server.wait_for(lambda: any(each.method == "tools/call" for each in server.exchanges))
+        container.shutdown_resources()
+    assert isinstance(call.exception(), di_mcp.CallInterruptedError)
+
+
 def test_a_task_that_is_cut_off_may_have_run_too(make, web):
     task = {"resultType": "task", "taskId": "t", "status": "working", "pollIntervalMs": 10}
     server = web(results={"tools/call": task, "tasks/get": task})

@@ -48,6 +48,10 @@ class OldSSETransport(HTTPTransport):
         reply = self._expect(message["id"])
         try:
             return await self._post(body, headers) or await reply
+        except OutcomeUnknownError:
+            if not reply.done():
+                raise
+            return reply.result()  # The stream, or a shutdown, says more than a POST that broke.
         finally:
             if not reply.cancel() and not reply.cancelled():
                 reply.exception()  # The POST failed too, and said so first.
