@@ -79,6 +79,10 @@ def counted(count, noun):
     return f"{count} {noun}{'s' * (count > 1)}"
 
 
+def at_a_time(calls):
+    return f"{counted(calls, 'call')} at a time"
+
+
 def per_second(rate):
     return f"{rate:,.0f}/s"
 
@@ -91,7 +95,7 @@ def rates(name, target, counts):
     table(*AGAINST_OTHERS)
     for callers in counts:
         found = median_rates(*everyone("calls_per_second", target=target, callers=callers))
-        row(f"{name}, {counted(callers, 'caller')}", *map(per_second, found), f"{found[0] / found[1]:.1f}")
+        row(f"{name}, {at_a_time(callers)}", *map(per_second, found), f"{found[0] / found[1]:.1f}")
 
 
 def stdio(origin):
@@ -109,7 +113,7 @@ def session(origin):
             "calls_per_second", (*CONTENDERS, "aiomcp"), target=f"{origin}/session", callers=callers
         )
         ours, sdk, _, aiomcp = found = median_rates(*turns)
-        path = f"HTTP with a session, {counted(callers, 'caller')}"
+        path = f"HTTP with a session, {at_a_time(callers)}"
         row(path, *map(per_second, found), f"{ours / sdk:.1f}", f"{ours / aiomcp:.2f}")
 
 
@@ -166,7 +170,7 @@ def callers(origin):
         for count in (1, 64):
             (rounds,) = interleaved(("rates_by_kind", {"target": target, "callers": count}))
             found = [per_second(median(each)) for each in zip(*rounds, strict=True)]
-            row(f"{name}, {counted(count, 'caller')}", *[*found, "-"][:3])
+            row(f"{name}, {at_a_time(count)}", *[*found, "-"][:3])
 
 
 def tenants(origin):
