@@ -5,6 +5,7 @@ So nobody's secret changes another's text. Outside any scope, the secrets of all
 """
 
 import json
+import re
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ MASK = "***"
 # Masking "1" or "on" everywhere would hide more than it protects.
 _SHORTEST_SECRET = 4
 _LONGEST_WORD = 10
+_BASE64 = re.compile(r"[A-Za-z0-9+/\r\n]*+=*\s*")
 _CONTROLS = {code: f"\\x{code:02x}" for code in (*range(0x20), *range(0x7F, 0xA0)) if chr(code) not in "\n\t"}
 
 
@@ -152,7 +154,8 @@ def _masked(text: str, secrets: Iterable[str]) -> str:
 
 
 def _holds_base64(block: dict[Any, Any], key: object) -> bool:
-    return (key == "blob" and "uri" in block) or (key == "data" and block.get("type") in ("image", "audio"))
+    is_binary = "uri" in block if key == "blob" else key == "data" and block.get("type") in ("image", "audio")
+    return is_binary and isinstance(block[key], str) and _BASE64.fullmatch(block[key]) is not None
 
 
 def _is_word(secret: str) -> bool:

@@ -141,6 +141,16 @@ def test_a_short_password_that_occurs_in_base64_leaves_it_whole():
     assert output_of("read", "note://bin", "--json")["contents"][0]["blob"] == image["data"]
 
 
+def test_a_short_password_is_masked_in_text_that_only_stands_where_base64_would():
+    def rows(password):
+        link = f"https://cdn.example/a.png?key={password}"
+        return {"image": {"type": "image", "data": link}, "file": {"uri": "a", "blob": f"key = {password}"}}
+
+    results = {"tools/call": {"content": [], "structuredContent": rows("s3cr3t")}}
+    write_config(clients={"s": stdio(results=results) | {"env": {"PASSWORD": "s3cr3t"}}})
+    assert output_of("call", "s_echo", "--json")["structuredContent"] == rows("***")
+
+
 def test_a_tenants_password_is_masked_in_its_servers_results(web):
     theirs = {"crm": {"url": web().url, "auth": {"bearer": "postgres"}}}
     Path("servers.py").write_text(f"def of_tenant(tenant): return {theirs!r}")
