@@ -30,7 +30,8 @@ else:
 
     # pytest imports this package for its plugin in every project, so the API is loaded on first use.
     def __getattr__(name: str) -> object:
-        if not name.startswith("_") or name in ("__all__", "__version__"):
+        is_exported = not name.startswith("_") or name in ("__all__", "__version__")
+        if is_exported and "__all__" not in globals():
             api = _import_api()
             globals().update({each: getattr(api, each) for each in api.__all__}, __all__=api.__all__)
         if name not in globals():

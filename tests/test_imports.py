@@ -5,6 +5,8 @@ from graphlib import TopologicalSorter
 import grimp
 import pytest
 
+import di_mcp
+
 
 def test_no_module_is_in_an_import_circle():
     """import-linter sees circles between siblings. This sees those through a package's own `__init__` too."""
@@ -27,3 +29,10 @@ from di_mcp import MCPContainer
 assert state() == before, (before, state())
 """
     subprocess.run([sys.executable, "-c", program], check=True, timeout=60)
+
+
+def test_asking_for_a_name_that_is_missing_does_not_load_the_api_again(monkeypatch):
+    monkeypatch.setattr(di_mcp, "MCPClient", "patched")
+    assert not hasattr(di_mcp, "missing")
+    assert "MCPClient" in dir(di_mcp)
+    assert di_mcp.MCPClient == "patched"
