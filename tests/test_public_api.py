@@ -19,6 +19,9 @@ RELEASED = PINS.with_name("released_api.txt")
 INTEGRATIONS = ("asgi", "langchain", "model_apis", "openai_agents", "pydantic_ai", "server")
 MODULES = ["di_mcp", "di_mcp.testing", *(f"di_mcp.integrations.{name}" for name in INTEGRATIONS)]
 MADE_BY_US = {"EventStream", "SyncEventStream", "ToolCallback", "SyncToolCallback", "PendingCall"}
+FOR_OUR_OWN_MODULES = {"handle", "accounts"}
+# What makes an object work in `with`, `for`, `await` and the like.
+OPERATORS = re.compile(r"__(a?enter|a?exit|a?iter|a?next|await|call|len|contains|getitem|init)__")
 
 
 def signature(function):
@@ -42,6 +45,12 @@ def describe(name, value):
         yield name
 
 
+def set_on_self(kind):
+    nodes = ast.walk(ast.parse(inspect.getsource(kind)))
+    assigned = [each for each in nodes if isinstance(each, ast.Attribute) and isinstance(each.ctx, ast.Store)]
+    return {each.attr for each in assigned if ast.unparse(each.value) == "self"} - FOR_OUR_OWN_MODULES
+
+
 def describe_class(name, kind):
     bases = [
         base.__name__ for base in kind.__mro__[1:] if issubclass(base, Exception) and base is not Exception
@@ -50,17 +59,15 @@ def describe_class(name, kind):
     members = {}
     for base in reversed(kind.__mro__):
         if base.__module__.startswith("di_mcp"):
-            members |= dict.fromkeys(inspect.get_annotations(base)) | dict(vars(base))
+            members |= dict.fromkeys([*inspect.get_annotations(base), *set_on_self(base)]) | dict(vars(base))
     if issubclass(kind, BaseModel):
         members = {key: value for key, value in members.items() if not key.startswith(("model_", "__"))}
     if hasattr(kind, "cls_providers"):
         members = dict.fromkeys(kind.providers) | {"nested": vars(kind)["nested"]}
-    if kind.__name__ == "MCPEvents":
-        members |= vars(kind())
     if issubclass(kind, enum.Enum) or getattr(kind, "_is_protocol", False) or kind.__name__ in MADE_BY_US:
         members.pop("__init__", None)
     for key in sorted(members):
-        if not key.startswith("_") or key == "__init__":
+        if not key.startswith("_") or OPERATORS.fullmatch(key):
             yield from describe(f"{name}.{key}", getattr(members[key], "__func__", members[key]))
 
 
