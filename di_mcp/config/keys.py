@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from os import PathLike
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, Required, TypedDict
 
 from pydantic import BaseModel
 
@@ -75,3 +75,15 @@ class SettingsKeys(TypedDict, total=False):
     handlers: Any
     interceptors: Any
     local_tools: Any
+
+
+class TenantClientKeys(TypedDict, total=False):
+    """Likewise for `TenantClientSettings`."""
+
+    url: Required[str]
+    transport: Literal["http", "sse"] | None
+    protocol: Revision | None
+    enabled: bool
+    headers: Mapping[str, str]
+    auth: _Section | Literal["oauth"] | None
+    tools: _Section

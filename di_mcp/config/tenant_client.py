@@ -1,6 +1,6 @@
 """A server as a tenant defines it: data from a stranger."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, Unpack
 
 from pydantic import (
     AfterValidator,
@@ -12,6 +12,7 @@ from pydantic import (
     model_validator,
 )
 
+from di_mcp.config.keys import TenantClientKeys
 from di_mcp.config.models.client import ClientSettings, Revision
 from di_mcp.config.models.fields import HeaderName, HttpUrl
 from di_mcp.config.models.tenants import TenantsSettings
@@ -118,6 +119,10 @@ class TenantClientSettings(_Definition):
     ] = Field(default={}, repr=False)
     auth: TenantAuth | None = None
     tools: TenantTools = TenantTools()
+
+    if TYPE_CHECKING:  # The signature that type checkers derive would refuse a dict for a section.
+
+        def __init__(self, **keys: Unpack[TenantClientKeys]) -> None: ...
 
 
 def read_definition(name: object, given: object) -> TenantClientSettings:

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import di_mcp
+from di_mcp.config.keys import TenantClientKeys
 from tests.support.helpers import ROOT
 
 USAGE = Path(__file__).with_name("usage.py")
@@ -43,3 +44,4 @@ def test_the_typed_keywords_are_the_real_ones():
     assert keywords(di_mcp.MCPSettings.__init__, "values") == set(di_mcp.MCPSettings.model_fields) - {
         "import_"
     }
+    assert set(TenantClientKeys.__annotations__) == set(di_mcp.TenantClientSettings.model_fields)

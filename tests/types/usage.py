@@ -50,6 +50,7 @@ def by_hand() -> None:
     SyncMCPClient(name="a", command="python", args=["server.py"])
     SyncToolCallbackProvider([client], include=["get_*"])
     di_mcp.MCPSettings.load("mcp.yaml", profile="dev")
+    di_mcp.TenantClientSettings(url="https://example.com", auth={"bearer": "t"})
     MCPClient(urll="https://example.com")  # wrong
     MCPClient(url=8080)  # wrong
     MCPClient(url="https://example.com", transport="websocket")  # wrong
@@ -57,3 +58,4 @@ def by_hand() -> None:
     SyncToolCallbackProvider([client], includes=["get_*"])  # wrong
     di_mcp.ClientSettings(urll="https://example.com")  # wrong
     di_mcp.MCPSettings(clientz={})  # wrong
+    di_mcp.TenantClientSettings(url="https://example.com", command="python")  # wrong
