@@ -72,7 +72,7 @@ class FakeTransport(Transport):
     async def open(self) -> None:
         self._server.accept(self)
 
-    async def send(self, message: Message, headers: Headers) -> Message:
+    async def begin_request(self, message: Message, headers: Headers) -> Message:
         [request] = wire.decode(self._encode(message))
         reply = self._expect(request["id"])
         answering = self._tasks.spawn_for_caller(self._answer(request))

@@ -72,15 +72,15 @@ class Transport(ABC):
     async def request(self, message: Message, headers: Headers = None) -> Message:
         """Send a request and return its reply, error or not. The caller sets the deadline."""
         try:
-            return await self.send(message, headers)
+            return await self.begin_request(message, headers)
         finally:
-            self.forget(message["id"])
+            self.end_request(message["id"])
 
     @abstractmethod
-    def send(self, message: Message, headers: Headers) -> Awaitable[Message]:
-        """The first half of `request`, for a caller that has a `finally` of its own for `forget`."""
+    def begin_request(self, message: Message, headers: Headers) -> Awaitable[Message]:
+        """The first half of `request`, for a caller that has a `finally` of its own for the second."""
 
-    def forget(self, request_id: RequestId) -> None:
+    def end_request(self, request_id: RequestId) -> None:
         """Let go of a request that nobody waits for any more, or that could not be sent."""
         self._pending.pop(request_id, None)
 

@@ -87,19 +87,21 @@ def test_a_500_resolves_its_request_once_and_the_client_stays_usable(connect, we
     assert client.call_tool("count").text == "1"
 
 
-def test_a_reply_on_the_old_sse_stream_counts_even_if_its_post_breaks(make, web):
+@pytest.mark.parametrize("status", [None, 400, 404, 500, 504])
+def test_a_reply_on_the_old_sse_stream_counts_even_if_its_post_fails(make, web, status):
     def answer(exchange):
         (stream,) = server.sessions.values()
         stream.event(exchange.result(text("done")))
         stream.event({"jsonrpc": "2.0", "method": "notifications/prompts/list_changed"})
         after_the_reply.next()
-        return exchange.drop()
+        return exchange.respond(status) if status else exchange.drop()
 
     server = web("legacy")
     container = make({"srv": {"url": f"{server.origin}/sse"}})
     after_the_reply = Heard(container.events().prompts_changed)
     on_calls(server, answer)
     assert container.sync_clients()["srv"].call_tool("count").text == "done"
+    assert [each.method for each in server.exchanges].count("tools/call") == 1
 
 
 @ERAS

@@ -18,7 +18,7 @@ from di_mcp.transports.wire import Message
 
 # For a request that is safe to repeat, the pauses before its second and third attempt.
 _RETRY_PAUSES = (0.0, 0.25)
-_PASSING_STATUSES = (502, 503, 504)
+_TRANSIENT_STATUSES = (502, 503, 504)
 
 
 async def request(
@@ -51,7 +51,7 @@ async def request(
             doubt(session, error)
             if not (repeatable and attempts < len(_RETRY_PAUSES)):
                 raise
-            if not (_is_passing(error) or await _was_lost(server, session, error)):
+            if not (_is_transient(error) or await _was_lost(server, session, error)):
                 raise
             await asyncio.sleep(_RETRY_PAUSES[attempts])
             attempts += 1
@@ -68,7 +68,7 @@ async def _was_lost(server: Reconnector, session: Session, error: BaseException)
     return await server.checked() is not session
 
 
-def _is_passing(error: BaseException) -> bool:
+def _is_transient(error: BaseException) -> bool:
     if isinstance(error, HTTPStatusError):
-        return error.status in _PASSING_STATUSES
+        return error.status in _TRANSIENT_STATUSES
     return isinstance(error, OutcomeUnknownError) and not isinstance(error, CallInterruptedError)

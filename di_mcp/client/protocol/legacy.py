@@ -25,7 +25,7 @@ MAX_SERVER_REQUESTS = 1000
 # A person may be answering, and the call that caused the question has its own deadline.
 _HANDLER_TIMEOUT = 3600.0
 # Statuses of the body-less GET that mean "not now" rather than "not here".
-_PASSING = frozenset({401, 408, 409, 429, 500, 502, 503, 504})
+_TRANSIENT_STATUSES = frozenset({401, 408, 409, 429, 500, 502, 503, 504})
 
 
 class LegacySession(Session):
@@ -100,7 +100,7 @@ class LegacySession(Session):
             return True
         self.is_in_doubt |= self._had_change_stream
         resumed, self._changes.last_id = self._changes.last_id, None  # It may be the id that was refused.
-        return status in _PASSING or resumed is not None
+        return status in _TRANSIENT_STATUSES or resumed is not None
 
     async def subscribe(self, uris: Sequence[str], deliver: Deliver, on_open: Callable[[], object]) -> None:
         def tap(message: Message) -> None:

@@ -112,13 +112,13 @@ class Session(ABC):
                 and self.owner.options().settings.telemetry.enabled
             ):
                 return await self._observed(*self._compose(request_id, method, params, headers))
-            reply = await self.transport.send(*self._compose(request_id, method, params, headers))
+            reply = await self.transport.begin_request(*self._compose(request_id, method, params, headers))
             return self.unwrap(reply, method)
         except asyncio.CancelledError:
             self.abandon(request_id, method)
             raise
         finally:
-            self.transport.forget(request_id)
+            self.transport.end_request(request_id)
             if wants_progress:
                 del self._progress[request_id]
 

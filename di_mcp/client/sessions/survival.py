@@ -1,6 +1,6 @@
 """Finds out whether a remote server still has a session.
 
-Servers say that they have lost one with any status and any words, and a gateway's passing error looks the
+Servers say that they have lost one with any status and any words, and a gateway's transient error looks the
 same. Only a comparison tells them apart: the session is lost if it is refused what a new one is given.
 """
 

@@ -43,15 +43,17 @@ class OldSSETransport(HTTPTransport):
         self._tasks.spawn(self._listen(response))
         await self._post_url
 
-    async def send(self, message: Message, headers: Headers) -> Message:
+    async def begin_request(self, message: Message, headers: Headers) -> Message:
         body = self._encode(message)
         reply = self._expect(message["id"])
         try:
-            return await self._post(body, headers) or await reply
-        except OutcomeUnknownError:
-            if not reply.done():
-                raise
-            return reply.result()  # The stream, or a shutdown, says more than a POST that broke.
+            refusal = await self._post(body, headers)
+            return refusal if refusal and not _has_arrived(reply) else await reply
+        except MCPError as error:
+            # A reply says more than its POST. The end of the stream says more only than a POST that broke.
+            if _has_arrived(reply) or (reply.done() and isinstance(error, OutcomeUnknownError)):
+                return reply.result()
+            raise
         finally:
             if not reply.cancel() and not reply.cancelled():
                 reply.exception()  # The POST failed too, and said so first.
@@ -125,3 +127,7 @@ class OldSSETransport(HTTPTransport):
                 return
             for message in messages:
                 self._deliver(message)
+
+
+def _has_arrived(reply: asyncio.Future[Message]) -> bool:
+    return reply.done() and reply.exception() is None

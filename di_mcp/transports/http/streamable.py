@@ -49,7 +49,7 @@ class StreamableTransport(HTTPTransport):
     async def open(self) -> None:
         """There is nothing to open before the first request."""
 
-    def send(self, message: Message, headers: Headers) -> Awaitable[Message]:
+    def begin_request(self, message: Message, headers: Headers) -> Awaitable[Message]:
         body, request_id = self._encode(message), message["id"]
         reply = self._expect(request_id)
         # In a task of its own, since the reply may come on another stream, or before this one ends.
@@ -57,7 +57,7 @@ class StreamableTransport(HTTPTransport):
         self._exchanges[request_id] = self._tasks.spawn_for_caller(exchange)
         return reply
 
-    def forget(self, request_id: RequestId) -> None:
+    def end_request(self, request_id: RequestId) -> None:
         if reply := self._pending.pop(request_id, None):
             exchange = self._exchanges.pop(request_id)
             if reply.cancelled():

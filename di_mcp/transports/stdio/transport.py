@@ -70,7 +70,7 @@ class StdioTransport(Transport):
         self._child = self._output.child = self._errors.child = child
         self._tasks.spawn(self._supervise(child))
 
-    def send(self, message: Message, headers: Headers) -> Awaitable[Message]:
+    def begin_request(self, message: Message, headers: Headers) -> Awaitable[Message]:
         request_id = message["id"]
         self._write(message)
         self._offsets[request_id] = self._bytes_sent - 1
@@ -78,7 +78,7 @@ class StdioTransport(Transport):
             self._idle_requests.add(request_id)
         return self._expect(request_id)
 
-    def forget(self, request_id: RequestId) -> None:
+    def end_request(self, request_id: RequestId) -> None:
         if self._pending.pop(request_id, None):
             del self._offsets[request_id]
             self._idle_requests.discard(request_id)
