@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from functools import cached_property
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, TypeVar
 
 from mcp_types import Tool
 
@@ -12,6 +12,10 @@ from di_mcp.client.timeouts import shared
 from di_mcp.context import CallContext, current_context
 from di_mcp.runtime import blocking
 from di_mcp.tool_result import ToolResult
+
+T = TypeVar("T")
+# Takes a tool's original name, the context, the call's timeout and the client.
+FindOriginal = Callable[[str, CallContext, float | None, str], Awaitable[T]]
 
 
 class Invocable(Protocol):
@@ -80,7 +84,7 @@ class ToolCallback(_Described):
         name: str,
         client_name: str,
         tool: Tool,
-        find: Callable[[str, CallContext, float | None, str], Awaitable[Invocable]],
+        find: FindOriginal[Invocable],
         *,
         needs_approval: bool = False,
     ) -> None:

@@ -11,7 +11,8 @@ from di_mcp.context import CallContext
 from di_mcp.errors import ClientClosedError, ContextError, MCPError
 from di_mcp.redaction import excerpt
 from di_mcp.runtime import Channel, Job, in_empty_context
-from di_mcp.tools.exposed_tool import FindOriginal
+from di_mcp.tools.callback import FindOriginal
+from di_mcp.tools.exposed_tool import ExposedTool
 from di_mcp.tools.exposure import ExposedTools, ExposureRules, expose, refused_to
 from di_mcp.tools.pipeline import Pipeline
 from di_mcp.tools.sources.base import ToolSource
@@ -44,7 +45,7 @@ class Discovery:
         self,
         rules: ExposureRules,
         pipeline: Pipeline,
-        find: FindOriginal,
+        find: FindOriginal[ExposedTool],
         restart_if_outdated: Callable[[ToolSource], None],
     ) -> None:
         self._rules = rules

@@ -2,7 +2,7 @@
 
 import inspect
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -20,7 +20,7 @@ from di_mcp.redaction import redact
 from di_mcp.runtime import Channel, Job, call_user
 from di_mcp.tool_result import ToolResult
 from di_mcp.tools.call_lookup import CallLookup
-from di_mcp.tools.callback import ToolCallback
+from di_mcp.tools.callback import FindOriginal, ToolCallback
 from di_mcp.tools.overrides import completed, visible
 from di_mcp.tools.pipeline import Pipeline
 from di_mcp.tools.policies.interceptors import Interceptor, ToolCall
@@ -28,10 +28,6 @@ from di_mcp.tools.policies.meta import MetaConverter, forward_allowed, forward_n
 from di_mcp.tools.sources.base import Run, ToolSource
 
 _QUOTED_CHARACTERS = 2000
-
-
-# Takes a tool's original name, the context, the call's timeout and the client.
-FindOriginal = Callable[[str, CallContext, float | None, str], Awaitable["ExposedTool"]]
 
 
 @dataclass(eq=False, kw_only=True)
@@ -51,7 +47,7 @@ class ExposedTool:
     original: Tool
     callback: ToolCallback
     pipeline: Pipeline
-    find: FindOriginal
+    find: FindOriginal["ExposedTool"]
     run: Run
     override: ToolOverride | None = None
     is_pinned: bool = False
@@ -98,7 +94,7 @@ class ExposedTool:
         return arguments if self.override is None else visible(arguments, self.original, self.override)
 
     def send(self, call: ToolCall, on_progress: ProgressCallback | None) -> Awaitable[ToolResult]:
-        """Add what the settings add, and hand the call to the source."""
+        """Add what the settings add, and hand the call to the source. `_goes_as_given` mirrors this."""
         if self.callback.needs_approval:
             self._check_approval(approved=call.approved)
         if self.override is not None:

@@ -17,8 +17,8 @@ from di_mcp.errors import ConfigError, DuplicateToolNameError, MCPError
 from di_mcp.globs import matcher
 from di_mcp.redaction import excerpt
 from di_mcp.tools.absent import absent_names
-from di_mcp.tools.callback import ToolCallback
-from di_mcp.tools.exposed_tool import ExposedTool, FindOriginal
+from di_mcp.tools.callback import FindOriginal, ToolCallback
+from di_mcp.tools.exposed_tool import ExposedTool
 from di_mcp.tools.overrides import lacking_arguments, offered
 from di_mcp.tools.pipeline import Pipeline
 from di_mcp.tools.policies.filters import CallerFilter, ToolFilter, allow_all, hiding_rule
@@ -104,7 +104,11 @@ def refused_to(
 
 
 def expose(
-    source: ToolSource, listing: Listing, rules: ExposureRules, pipeline: Pipeline, find: FindOriginal
+    source: ToolSource,
+    listing: Listing,
+    rules: ExposureRules,
+    pipeline: Pipeline,
+    find: FindOriginal[ExposedTool],
 ) -> ExposedTools:
     info = replace(listing.info, settings=source.settings, header_keys=rules.header_keys)
     lock = None if info.settings is None or source.is_tenants else rules.lock

@@ -201,7 +201,7 @@ class ProviderHandle:
     def _ask_for(self, name: str, client: str | None, context: CallContext) -> Awaitable[ExposedTool]:
         if client is None:
             return self._on_current_index(lambda index: index.find(name, context))
-        return self._on_current_index(lambda index: index.find_original(client, name, context))
+        return self._on_current_index(lambda index: index.find_original(name, client, context))
 
     async def _search_for_model(
         self, query: str, context: CallContext, timeout: float | None

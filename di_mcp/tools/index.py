@@ -52,6 +52,7 @@ class ToolIndex:
 
         Here and below, `name` is the exposed name, or with a `client` the original one.
         """
+        # The first half saves most calls a step.
         sources = self.own.candidates(name, client) or self.candidates(name, client, context)
         exposed = self._discovery.cached(sources[0], context) if len(sources) == 1 else None
         if exposed is None:
@@ -124,7 +125,7 @@ class ToolIndex:
         client = results[0].source.name if len(results) == 1 else None
         raise no_such_tool(client, name, [found.exposed for found in results], failed)
 
-    async def find_original(self, client: str, original_name: str, context: CallContext) -> ExposedTool:
+    async def find_original(self, original_name: str, client: str, context: CallContext) -> ExposedTool:
         """Return the tool that one client knows by that name, whatever it is exposed as."""
         sources = self.own.candidates(original_name, client)
         if not sources:

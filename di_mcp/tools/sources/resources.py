@@ -63,7 +63,7 @@ async def call_resource_tool(
             content=[types.TextContent(text=json.dumps(data, ensure_ascii=False))], structured_content=data
         )
     raise ToolArgumentsError(
-        f"the arguments of {name!r} do not fit its schema.",
+        "the arguments do not fit the tool's schema.",
         client=client.name,
         fix="Correct them and call again.",
     )
