@@ -63,7 +63,9 @@ class Soak:
                 self.crossed += [number] * (self.owners.get(token, token.partition("/")[0]) != caller)
             server.received.clear()
             server.exchanges.clear()
-        self.site.refused.clear()
+        site = self.site
+        for records in (site.refused, site.grants, site.logins, site.auth.exchanges):
+            records.clear()  # Or what the mocks remember would count as the client's growth.
         gc.collect()
         return process.memory_info().rss // 2**20, process.num_fds(), len(gc.get_objects())
 
@@ -133,5 +135,5 @@ async def test_nothing_is_crossed_doubled_or_leaked(make, web, caplog):
     assert min(soak.outcomes["state lost"], soak.outcomes["logged out"]) > 10
     assert caplog.records == []
     early, late = (map(max, zip(*part, strict=True)) for part in (footprints[:3], footprints[-2:]))
-    for before, after, slack in zip(early, late, (15, 2 * TASKS, 10_000), strict=True):
+    for before, after, slack in zip(early, late, (15, 2 * TASKS, 1_800), strict=True):
         assert after <= before + slack
