@@ -100,10 +100,12 @@ clients:
     auth:
       oauth:                    # `auth: oauth` takes the defaults
         grant: authorization_code
+        issuer: https://login.example.com
         client_id: support-desk
         client_secret: ${WIKI_SECRET:-example}
         scopes: [pages.read]
         per: user_id            # each user has a login
+        shared_across: [tenant_id]   # where no two tenants have the same user id
         redirect_uri: http://127.0.0.1:8765/callback
         token_store_file: ./state/tokens.json
 
@@ -111,6 +113,7 @@ clients:
     url: https://boards.example.com/mcp
     auth:
       oauth:
+        issuer: https://login.example.com
         client_metadata_url: https://support.example.com/oauth-client.json
         private_key: ${BOARDS_KEY:-example}
         authorize: myapp.logins:ask      # stands in for the browser
@@ -144,6 +147,7 @@ clients:
     auth:
       oauth:
         grant: jwt_bearer
+        issuer: https://login.example.com
         assertion_file: /var/run/secrets/tokens/metrics
 
   chat:
@@ -151,6 +155,7 @@ clients:
     auth:
       oauth:
         grant: token_exchange
+        issuer: https://login.chat.example.com
         client_id: support-desk
         assertion: ${ID_TOKEN:-example}
         identity_provider:
@@ -183,8 +188,10 @@ tenants:                        # the servers that tenant_clients gives
   defaults: {timeout: 20s}      # the top-level defaults never apply
   oauth:
     per: user_id
+    shared_across: [conversation_id]
     redirect_uri: https://support.example.com/mcp/callback
     token_store: myapp.logins:store
+  http_client_factory: myapp.http:build_tenants_client
   allow: [10.2.0.0/16]          # may be reached although not public
   max_clients: 50               # for one tenant
   max_connections: 500          # for all together

@@ -1,12 +1,18 @@
 """The values that travel with a call: tenant, user, token."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from types import MappingProxyType
 from typing import Any
 
 CallContext = Mapping[str, Any]
+
+# Such a key identifies one request, and so says nothing about who is calling.
+NAMES_A_REQUEST = re.compile(
+    r"(?i)(x.)?(request|correlation|trace|span|idempotency)(.?(id|key|parent|state))?$"
+)
 
 _NOTHING: CallContext = MappingProxyType({})
 _ambient: ContextVar[CallContext] = ContextVar("di_mcp_tool_context", default=_NOTHING)
@@ -19,14 +25,78 @@ def tool_context(**values: Any) -> Iterator[None]:
     Blocks nest, and a call's own `context=` adds to them. A value leaves the process only for the
     clients whose `meta.forward` or headers name its key.
     """
-    with AmbientContext(current_context(values)):
+    outer, own = _ambient.get(), MappingProxyType(dict(current_context(values)))
+    # No Python call stands between `try` and either `set`, where a signal's exception could skip one.
+    try:
+        _ambient.set(own)
         yield
+    except GeneratorExit:  # The block was never left, and is collected later, perhaps inside another.
+        if _ambient.get() is not own:
+            outer = _ambient.get()
+        raise
+    finally:
+        _ambient.set(outer)
 
 
 def current_context(extra: CallContext | None = None) -> CallContext:
     """Return the ambient context with `extra` laid over it."""
     ambient = _ambient.get()
     return {**ambient, **extra} if extra else ambient
+
+
+def application_variables(context: Context) -> dict[ContextVar[Any], Any]:
+    """Return the context variables that are not di-mcp's. Any of them may say who is calling."""
+    return {variable: value for variable, value in context.items() if not variable.name.startswith("di_mcp")}
+
+
+def is_same_caller(one: Context, other: Context) -> bool:
+    """Tell whether the application's code would find the same values in both."""
+    mine, theirs = application_variables(one), application_variables(other)
+    return (
+        one.get(_ambient, _NOTHING) == other.get(_ambient, _NOTHING)
+        and mine.keys() == theirs.keys()
+        and all(value is theirs[variable] for variable, value in mine.items())
+    )
+
+
+def with_only(values: CallContext, context: Context) -> Context:
+    """Return a copy that has these call values, and none of the application's variables."""
+    foreign, copy = application_variables(context), Context()
+    for variable, value in {**context, _ambient: MappingProxyType(dict(values))}.items():
+        if variable not in foreign:
+            copy.run(variable.set, value)
+    return copy
+
+
+class WatchedContext(Mapping[str, Any]):
+    """Is the context of a block, and notes which values the block reads.
+
+    Attributes:
+        read: The keys that were read and had a value.
+    """
+
+    def __init__(self, values: CallContext) -> None:
+        self.read: set[str] = set()
+        self._values = values
+
+    def __getitem__(self, key: str) -> Any:
+        value = self._values[key]
+        self.read.add(key)
+        return value
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __enter__(self) -> None:
+        self._outer = _ambient.get()
+        _ambient.set(self)
+
+    def __exit__(self, *exc_info: object) -> None:
+        if _ambient.get() is self:
+            _ambient.set(self._outer)
 
 
 class AmbientContext:

@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING
 
 from di_mcp.addresses import AddressGuard
-from di_mcp.auth.access import TokenOwner, TokenStorage
+from di_mcp.auth.access import AuthCaller, TokenStorage
+from di_mcp.auth.oauth.unsaved import UnsavedTokens
 from di_mcp.config import ClientSettings
-from di_mcp.errors import ConfigError
 from di_mcp.extras import import_object
 
 if TYPE_CHECKING:
@@ -19,7 +19,8 @@ def build_auth(
     http: "httpx.AsyncClient",
     guard: AddressGuard,
     storage: TokenStorage,
-    owner: TokenOwner,
+    unsaved: UnsavedTokens,
+    caller: AuthCaller,
 ) -> "httpx.Auth | None":
     """Return what signs a client's requests. OAuth makes its own requests on `http`."""
     auth = settings.auth
@@ -36,19 +37,20 @@ def build_auth(
     if auth.token_file is not None:
         return bearer.from_file(client, auth.token_file)
     if auth.oauth is not None:
+        from di_mcp.auth.oauth.entries import Entries
+        from di_mcp.auth.oauth.grants import Grants
+        from di_mcp.auth.oauth.refresher import TokenRefresher
         from di_mcp.auth.oauth.signer import OAuth
 
-        return OAuth(client, settings, auth.oauth, http=http, guard=guard, storage=storage, owner=owner)
+        entries = Entries(client, settings, storage, caller.login)
+        grants = Grants(client, settings, http, guard, entries)
+        return OAuth(
+            TokenRefresher(client, auth.oauth, grants, entries, unsaved, caller.on_login_ended), entries
+        )
+    from di_mcp.auth.provider import from_provider
+
     provider = import_object(auth.provider, key="auth.provider", client=client)
-    if isinstance(provider, httpx.Auth):
-        return provider
-    if callable(provider):
-        return bearer.from_callable(client, provider)
-    raise ConfigError(
-        f"auth.provider is of type {type(provider).__name__}.",
-        client=client,
-        fix="Name a callable that returns a token, or an httpx.Auth object.",
-    )
+    return from_provider(client, provider, caller.values, has_per=bool(settings.per))
 
 
 async def close_auth(auth: "httpx.Auth | None") -> None:

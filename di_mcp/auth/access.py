@@ -1,7 +1,9 @@
 """What a client's credentials depend on, beside its settings."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 from urllib.parse import urlsplit
 
 from di_mcp.addresses import AddressGuard
@@ -18,14 +20,43 @@ class TokenStorage:
 
 @dataclass(frozen=True)
 class TokenOwner:
-    """Whose login it is. Both are None for a client of the operator's that all callers share."""
+    """Whose login it is.
 
-    tenant: str | None = None
-    user: str | None = None
+    Attributes:
+        tenant: The owner of the client, or None for the operator.
+        user: Stands for the user in the store key, or is None where the client's users share the login.
+        tenant_key: The context key of the tenant.
+        values: The context values that all who use the login have. The tenant's is "" if they have none.
+        wider: The `user` of a login that more callers would share, and the setting that would select it.
+    """
+
+    tenant: str | None
+    user: str | None
+    tenant_key: str
+    values: Mapping[str, str] = field(repr=False)
+    wider: tuple[str, str] | None = None
 
     @property
     def is_everyone(self) -> bool:
         return self.tenant is None and self.user is None
+
+
+class AuthCaller(Protocol):
+    """What credentials need to know of the caller of a connection."""
+
+    @property
+    def values(self) -> Mapping[str, object]: ...
+
+    @property
+    def login(self) -> TokenOwner: ...
+
+    @property
+    def on_login_ended(self) -> Callable[[], None]: ...
+
+
+def digests_of(values: Mapping[str, str]) -> dict[str, str]:
+    """Return context values in the form in which they are stored or sent to other workers."""
+    return {key: hashlib.sha256(text.encode()).hexdigest() for key, text in values.items()}
 
 
 def guard_for(settings: ClientSettings, tenants_allow: Sequence[str] | None) -> AddressGuard:

@@ -1,20 +1,16 @@
-"""Credentials that someone else obtains: fixed ones, a token file and a token callable."""
+"""Bearer tokens that someone else obtains: a fixed one, or one that is fetched for each request."""
 
-import asyncio
 from collections import OrderedDict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from pathlib import Path
-from typing import Any
 
 import httpx
 from pydantic import SecretStr
 
 from di_mcp.auth.flow import HEADER_SAFE, RenewingAuth, drop_body, read_credential
 from di_mcp.errors import AuthError
-from di_mcp.redaction import excerpt
-from di_mcp.runtime import SingleFlight, TaskSet, call_user_repeatably
+from di_mcp.runtime import SingleFlight, TaskSet
 
-_CALLABLE_TIMEOUT = 30.0
 # How many of the latest tokens are told apart.
 _REMEMBERED = 256
 
@@ -42,15 +38,14 @@ class _Token:
         self.replacement = replacement
 
 
-class _FetchedBearer(RenewingAuth):
+class FetchedBearer(RenewingAuth):
     """Fetches the token on each request, and once more after a 401."""
 
-    def __init__(self, client: str, key: str, fetch: Callable[[], Awaitable[object]]) -> None:
+    def __init__(self, client: str, fetch: Callable[[], Awaitable[str]]) -> None:
         self._client = client
-        self._key = key
         self._fetch = fetch
         self._tasks = TaskSet()
-        # By value, since a callable may give each user another token, and those must not share a renewal.
+        # By value, since requests with different tokens must not share a renewal.
         self._tokens: OrderedDict[str, _Token] = OrderedDict()
 
     async def async_auth_flow(self, request: httpx.Request) -> AsyncGenerator[httpx.Request, httpx.Response]:
@@ -68,7 +63,7 @@ class _FetchedBearer(RenewingAuth):
         await self._tasks.cancel()
 
     async def _current(self) -> _Token:
-        value = self._checked(await self._fetch())
+        value = await self._fetch()
         token = self._tokens.pop(value, None)
         if token is None or (token.replacement.has_started and not token.replacement.is_running):
             token = _Token(value, SingleFlight(self._client, "its token was renewed", self._tasks))
@@ -77,20 +72,20 @@ class _FetchedBearer(RenewingAuth):
             self._tokens.popitem(last=False)
         return token
 
-    def _checked(self, value: object) -> str:
-        if isinstance(value, SecretStr):
-            value = value.get_secret_value()
-        if not isinstance(value, str):
-            problem = f"a value of type {type(value).__name__}"
-        elif HEADER_SAFE.fullmatch(token := _bare(value)):
-            return token
-        else:
-            problem = "text with a space, a line break or a character outside ASCII" if token else "no text"
-        raise AuthError(
-            f"`{self._key}` gave {problem}, not a token.",
-            client=self._client,
-            fix="Make it give the token alone, as text.",
-        )
+
+def checked_token(value: object, key: str, client: str) -> str:
+    """Return what the setting `key` gave, as a token that a header can carry."""
+    if isinstance(value, SecretStr):
+        value = value.get_secret_value()
+    if not isinstance(value, str):
+        problem = f"a value of type {type(value).__name__}"
+    elif HEADER_SAFE.fullmatch(token := _bare(value)):
+        return token
+    else:
+        problem = "text with a space, a line break or a character outside ASCII" if token else "no text"
+    raise AuthError(
+        f"`{key}` gave {problem}, not a token.", client=client, fix="Make it give the token alone, as text."
+    )
 
 
 def from_file(client: str, path: Path) -> RenewingAuth:
@@ -100,26 +95,9 @@ def from_file(client: str, path: Path) -> RenewingAuth:
         nonlocal latest
         # A file that is rewritten in place is empty for a moment.
         latest = await read_credential(path, key="auth.token_file", client=client) or latest
-        return latest
+        return checked_token(latest, "auth.token_file", client)
 
-    return _FetchedBearer(client, "auth.token_file", read)
-
-
-def from_callable(client: str, function: Callable[[], Any]) -> RenewingAuth:
-    async def call() -> object:
-        deadline = asyncio.timeout(_CALLABLE_TIMEOUT)
-        try:
-            async with deadline:
-                return await call_user_repeatably(function)
-        except AuthError:
-            raise
-        except Exception as error:
-            problem = f"failed with {type(error).__name__}: {excerpt(str(error))}"
-        if deadline.expired():
-            problem = f"gave no token within {_CALLABLE_TIMEOUT:g} s."
-        raise AuthError(f"`auth.provider` {problem}", client=client, fix="Call it by hand to see why.")
-
-    return _FetchedBearer(client, "auth.provider", call)
+    return FetchedBearer(client, read)
 
 
 def _bare(token: str) -> str:

@@ -83,5 +83,5 @@ _register(
     content.prompts,
     content.prompt,
 )
-_register("OAuth", login.login, login.logout)
+_register("OAuth", login.login, login.logout, login.forget)
 _register("Deployment", lock.lock, generate.generate, invalidate.invalidate, serve)

@@ -1,19 +1,19 @@
-"""`login` and `logout`."""
+"""`login`, `logout` and `forget`."""
 
 import threading
 import webbrowser
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from di_mcp.cli import output
 from di_mcp.cli.options import ConfigFiles, ContextPairs, Profile, open_container
+from di_mcp.config import oauth_of
+from di_mcp.container import MCPContainer
 from di_mcp.context import current_context
-from di_mcp.errors import ConfigError
+from di_mcp.errors import ConfigError, UsageError
 from di_mcp.logins.account import Account
+from di_mcp.logins.logins import account_at
 from di_mcp.runtime import run_blocking
 
 ClientName = Annotated[str, typer.Argument(metavar="NAME", help="The client.")]
@@ -46,8 +46,8 @@ def login(
         if browser:  # Opening returns only when some browsers exit.
             threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
 
-    with _account(name, config, profile, context) as account:
-        record = run_blocking(account.log_in_here(scope or [], show))
+    with open_container(config, profile, context, **_WITHOUT_TOOL_POLICIES) as container:
+        record = run_blocking(_account(container, name).log_in_here(scope or [], show))
     output.text(f"Logged in to {name}.")
     if record.refresh_token is None and record.expires_at is not None:
         output.note(f"The server gave no refresh token, so this lasts {record.seconds_left / 60:.0f} min.")
@@ -57,17 +57,26 @@ def logout(
     name: ClientName, config: ConfigFiles = None, profile: Profile = None, context: ContextPairs = None
 ) -> None:
     """Revoke a client's OAuth tokens, and forget them."""
-    with _account(name, config, profile, context) as account:
-        had_tokens = run_blocking(account.log_out())
+    with open_container(config, profile, context, **_WITHOUT_TOOL_POLICIES) as container:
+        declared = container.settings().clients.get(name)
+        if declared is not None and (oauth := oauth_of(declared)) and oauth.per is None:
+            had_tokens = run_blocking(_account(container, name).log_out())
+        else:
+            had_tokens = container.sync_logins().logout(name)
     output.text(f"Logged out of {name}." if had_tokens else f"Nobody was logged in to {name}.")
 
 
-@contextmanager
-def _account(
-    name: str, config: list[Path] | None, profile: str | None, context: list[str] | None
-) -> Iterator[Account]:
+def forget(config: ConfigFiles = None, profile: Profile = None, context: ContextPairs = None) -> None:
+    """Revoke and delete every login of the tenant or the user that --context names."""
+    if not context:
+        raise UsageError("forget needs to know whose.", fix="Add one such as --context tenant_id=acme.")
     with open_container(config, profile, context, **_WITHOUT_TOOL_POLICIES) as container:
-        declared = container.settings().clients.get(name)
-        if declared is not None and not declared.enabled:
-            raise ConfigError("the client is disabled.", client=name, fix="Set `enabled: true`.")
-        yield run_blocking(container.logins().accounts.named(name, current_context()))
+        count = container.sync_logins().forget(**current_context())
+    output.text(f"Forgot {count} login{'' if count == 1 else 's'}.")
+
+
+def _account(container: MCPContainer, name: str) -> Account:
+    declared = container.settings().clients.get(name)
+    if declared is not None and not declared.enabled:
+        raise ConfigError("the client is disabled.", client=name, fix="Set `enabled: true`.")
+    return run_blocking(account_at(container.tools().handle, name, current_context()))

@@ -1,16 +1,18 @@
-"""Whose connection a call goes on, and what it sends for that caller."""
+"""Whose connection a call goes on, whose login it uses, and what it sends for that caller."""
 
-import hashlib
+import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, Literal, NamedTuple
 from uuid import UUID
 
 from pydantic import SecretStr
 
+from di_mcp.auth.access import TokenOwner, digests_of
 from di_mcp.config import ClientSettings, credential_keys, is_worth_masking, oauth_of, secret_or_suspect
-from di_mcp.context import CallContext
+from di_mcp.context import NAMES_A_REQUEST, CallContext
 from di_mcp.errors import ContextError
 from di_mcp.redaction import Secrets, SecretScope
 
@@ -18,9 +20,6 @@ from di_mcp.redaction import Secrets, SecretScope
 CallerKey = tuple[str, ...]
 
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\x85\u2028\u2029\ud800-\udfff]")
-NAMES_A_REQUEST = re.compile(
-    r"(?i)(x.)?(request|correlation|trace|span|idempotency)(.?(id|key|parent|state))?$"
-)
 
 
 class Tenant(NamedTuple):
@@ -39,64 +38,102 @@ class Tenant(NamedTuple):
 
 
 class Selection(NamedTuple):
-    """Some callers of some clients, or with None of all. It has digests, since a value may be a token."""
+    """Some callers, and what is to happen to their connections.
+
+    Attributes:
+        digests: Of the context values that these callers have, since a value may be a token.
+        clients: Their names, or None for all.
+        action: "release" closes the connections, and the callers want no word of their lost state. "close"
+            leaves that to be told. "relist" only has their tools listed again.
+        is_relayed: Another worker made the selection.
+    """
 
     digests: Mapping[str, str]
     clients: list[str] | None
+    action: Literal["release", "close", "relist"] = "release"
+    is_relayed: bool = False
 
-    @classmethod
-    def of(cls, values: CallContext, clients: list[str] | None) -> "Selection":
-        return cls({key: _digest(context_text(key, value)) for key, value in values.items()}, clients)
+    def matches(self, digests: Mapping[str, str]) -> bool:
+        return self.digests.items() <= digests.items()
 
 
 class Callers:
     """Tells one client's callers apart. This is the only place that knows what does.
 
+    Wherever callers are told apart at all, so are their tenants. A caller with no tenant has "" as its value.
+
     Attributes:
+        keys: The context keys whose values make up a `CallerKey`.
+        state_keys: Those that name the owner of a stateful server's state. The others only start its process.
+        login_keys: Those whose values own a login, if each user or tenant has one.
         varying: The context keys whose values may change from call to call on one connection.
         token_keys: Those of them that may carry a credential, which any may that does not name a request.
     """
 
-    def __init__(self, client: str, settings: ClientSettings, tenant: Tenant | None) -> None:
+    def __init__(self, client: str, settings: ClientSettings, tenant: Tenant | None, tenant_key: str) -> None:
+        self.tenant_key = tenant_key
         self._client = client
         self._settings = settings
         self._tenant = tenant
-        user = oauth.per if (oauth := oauth_of(settings)) else None
+        self._user_key = oauth.per if (oauth := oauth_of(settings)) else None
         in_env = credential_keys(settings) - settings.context_keys
-        keys = {
-            *(settings.per or settings.context_keys),
-            *in_env,
-            *filter(None, [user, tenant and tenant.key]),
+        named = {
+            *(settings.per or credential_keys(settings)),
+            *filter(None, [self._user_key, tenant and tenant.key]),
         }
-        self._keys = tuple(sorted(keys))
-        self.varying = tuple(sorted(settings.context_keys - keys))
+        keys = named | in_env
+        self._required = tuple(sorted(keys | settings.context_keys))
+        self.keys = tuple(sorted(keys | {tenant_key})) if keys else ()
+        self.state_keys = tuple(key for key in self.keys if key in named or key == tenant_key)
+        self.varying = tuple(sorted(settings.context_keys.difference(self.keys)))
         self.token_keys = tuple(key for key in self.varying if not NAMES_A_REQUEST.match(key))
+        self.login_keys: tuple[str, ...] = (tenant_key,) if oauth and tenant else ()
+        if oauth and self._user_key:
+            self.login_keys = tuple(key for key in self.keys if key not in oauth.shared_across)
 
     def is_named_by(self, context: CallContext) -> bool:
-        return all(key in context for key in self._keys + self.varying)
+        return all(key in context for key in self._required)
 
     def key_of(self, context: CallContext) -> CallerKey:
         """Text is taken unchecked, for speed. No connection has a key that `values_in` refuses."""
         key: CallerKey = ()
-        for name in self._keys:
+        for name in self.keys:
             value = context.get(name)
-            key += (value if type(value) is str else context_text(name, value, self._client),)
+            key += (value if type(value) is str else self._text_of(name, value),)
         return key
 
     def values_in(self, context: CallContext) -> dict[str, str]:
         """Return all that the client needs of a call's context, or raise a ContextError."""
-        values = {key: context_text(key, context.get(key), self._client) for key in self._keys + self.varying}
+        values = {key: self._text_of(key, context.get(key)) for key in self.keys + self.varying}
         if self._tenant and values[self._tenant.key] != self._tenant.text:
             raise ContextError(
                 "it belongs to another tenant than the call. Nothing was sent.", client=self._client
             )
         return values
 
-    def is_selected(self, key: CallerKey, selection: Selection) -> bool:
-        values = dict(zip(self._keys, key, strict=False))
-        return all(
-            name in values and _digest(values[name]) == each for name, each in selection.digests.items()
-        )
+    def login_of(self, context: CallContext) -> TokenOwner:
+        """Return the owner of the login that a call with this context uses."""
+        values = {}
+        for key in self.login_keys:
+            try:
+                values[key] = self._text_of(key, context.get(key))
+            except ContextError as error:
+                if key in (self._user_key, self.tenant_key):
+                    raise
+                fix = f"Each {key} has a login of its own. To share one, add it to `{self._shared_across}`."
+                raise ContextError(error.reason, client=self._client, fix=fix) from None
+        tenant = self._tenant.text if self._tenant else None
+        if self._user_key is None:
+            return TokenOwner(tenant, None, self.tenant_key, values)
+        dividing = {key for key in values if values[key]}
+        # Release 0.2.0 told tenants apart only where the settings did, and no other key.
+        widest = {self._user_key, *([self.tenant_key] if self._names_tenant or self._tenant else [])}
+        wider = None
+        if dividing > widest:
+            setting = f"{self._shared_across}: [{', '.join(sorted(dividing - widest))}]"
+            wider = self._user_text({key: values[key] for key in widest}), setting
+        user = self._user_text({key: values[key] for key in dividing})
+        return TokenOwner(tenant, user, self.tenant_key, values, wider)
 
     def credentials_in(self, context: CallContext) -> "Credentials":
         """Their secrets are masked in the current scope. A tenant called "acme" is none."""
@@ -108,6 +145,28 @@ class Callers:
             if is_worth_masking(self._uses_of(key), value)
         )
         return Credentials(values, tuple(self._settings.render_headers(sent).items()), secrets)
+
+    @property
+    def _shared_across(self) -> str:
+        return f"{'tenants' if self._tenant else 'auth'}.oauth.shared_across"
+
+    @property
+    def _names_tenant(self) -> bool:
+        return self.tenant_key in (self._settings.per or self._settings.context_keys)
+
+    def _user_text(self, values: dict[str, str]) -> str:
+        """Return what stands for the user in a store key. Stored logins depend on this recipe."""
+        user_key, tenant_key = self._user_key or "", self.tenant_key
+        if values.keys() - {user_key, tenant_key}:
+            return json.dumps(values, sort_keys=True)
+        has_tenant = tenant_key in values and (tenant_key != user_key or self._names_tenant)
+        keys = [tenant_key, user_key] if has_tenant and self._tenant is None else [user_key]
+        return json.dumps([values[key] for key in keys])
+
+    def _text_of(self, key: str, value: object) -> str:
+        if (value is None or value == "") and key not in self._required:
+            return ""
+        return context_text(key, value, self._client)
 
     def _uses_of(self, key: str) -> str:
         templates = {**self._settings.headers, **self._settings.env}
@@ -129,16 +188,30 @@ class Caller:
     """The caller of one connection.
 
     Attributes:
-        latest: Those of its latest call, which background work uses.
+        values: The context values that all its calls have.
+        digests: Those of the values of its key.
+        login: Whose login it uses.
+        on_login_ended: To be called when that login is found to be of no more use.
+        latest: The credentials of its latest call, which background work uses.
         secrets: What is masked in all that this connection says.
     """
 
-    def __init__(self, callers: Callers, context: CallContext, secrets: SecretScope) -> None:
+    def __init__(
+        self,
+        callers: Callers,
+        context: CallContext,
+        secrets: SecretScope,
+        on_login_ended: Callable[[TokenOwner], None],
+    ) -> None:
         self.key = callers.key_of(context)
         self.secrets = SecretScope(secrets)
         self._callers = callers
         with self.secrets.entered():
             self.latest = callers.credentials_in(context)
+        self.values = {name: context[name] for name, text in zip(callers.keys, self.key, strict=True) if text}
+        self.digests = digests_of(dict(zip(callers.keys, self.key, strict=True)))
+        self.login = callers.login_of(context)
+        self.on_login_ended = partial(on_login_ended, self.login)
 
     @property
     def has_fixed_credentials(self) -> bool:
@@ -185,5 +258,8 @@ def context_text(key: str, value: object, client: str | None = None) -> str:
     )
 
 
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()
+def named_callers(values: CallContext, context: CallContext, tenant_key: str) -> dict[str, str]:
+    """Return the values that choose some callers, as text. The context's tenant is one of them."""
+    tenant = context.get(tenant_key)
+    whole = values if tenant is None or tenant == "" else {tenant_key: tenant, **values}
+    return {key: context_text(key, value) for key, value in whole.items()}

@@ -25,7 +25,7 @@ from di_mcp.client.protocol.session import Deliver
 from di_mcp.client.skills import requests as skills
 from di_mcp.client.skills.files import WantedFile
 from di_mcp.client.skills.models import Skill, SkillFile
-from di_mcp.client.spec import HTTPClientFactory
+from di_mcp.client.spec import HTTPClientFactory, Shared
 from di_mcp.client.streams import EventStream
 from di_mcp.config import ClientSettings
 from di_mcp.config.keys import ClientKeys
@@ -74,8 +74,10 @@ class MCPClient:
     ) -> None:
         if _handle is None:
             settings = _settings_from(name, settings, keys)
+            runtime = Runtime()
             factory = EntryFactory(
-                runtime=Runtime(),
+                runtime=runtime,
+                shared=Shared(runtime),
                 events=events or MCPEvents(),
                 handlers=handlers or Handlers(),
                 http_client_factory=http_client_factory or default_http_client,

@@ -11,11 +11,18 @@ from di_mcp.client.connection.limits import ClientLimits
 from di_mcp.client.connection.pool import ConnectionPool
 from di_mcp.client.handlers import Handlers, capabilities_of
 from di_mcp.client.http_client import default_http_client
-from di_mcp.client.operations.state import LostStates
 from di_mcp.client.sessions.capacity import Capacity
 from di_mcp.client.sessions.transports import real_transports
-from di_mcp.client.spec import ClientOptions, ConnectionSpec, EnvFile, HTTPClientFactory, NewTransportFactory
+from di_mcp.client.spec import (
+    ClientOptions,
+    ConnectionSpec,
+    EnvFile,
+    HTTPClientFactory,
+    NewTransportFactory,
+    Shared,
+)
 from di_mcp.config import ClientSettings, oauth_of
+from di_mcp.config.models.tenants import DEFAULT_TENANT_KEY
 from di_mcp.events import MCPEvents
 from di_mcp.runtime import Runtime
 from di_mcp.runtime.loop_local import LoopLocal
@@ -44,7 +51,6 @@ class ClientHistory:
     """
 
     pools: Sequence[ConnectionPool] = ()
-    lost_states: LostStates = field(default_factory=LostStates)
     closed_in: int = 0
     started_in: int = 0
 
@@ -91,6 +97,7 @@ class EntryFactory:
 
     runtime: Runtime
     events: MCPEvents
+    shared: Shared
     reference: Reference | None = None
     handlers: Handlers = field(default_factory=Handlers)
     client_info: Mapping[str, str] = field(default_factory=lambda: {"name": "di-mcp", "version": __version__})
@@ -101,7 +108,7 @@ class EntryFactory:
     transport_factories: Mapping[tuple[str | None, str], NewTransportFactory] = field(default_factory=dict)
     tenant: Tenant | None = None
     of_tenants: Sequence[LoopLocal[Capacity]] = ()
-    tenant_key: str | None = None
+    tenant_key: str = DEFAULT_TENANT_KEY
 
     def build(self, name: str, settings: ClientSettings, previous: ClientEntry | None = None) -> ClientEntry:
         """Return an entry that has the pool of `previous`, if its connections can stay."""
@@ -117,7 +124,8 @@ class EntryFactory:
             http_client_origin=self.http_client_origin if settings.url else None,
             token_storage=self.token_storage if oauth_of(settings) else TokenStorage(),
             tenant=self.tenant,
-            login_keys=_login_keys(settings, self.tenant_key if self.tenant is None else None),
+            tenant_key=self.tenant_key,
+            shared=self.shared,
             transport_factory=self.transport_factories.get(
                 (self.tenant and self.tenant.text, name), real_transports
             ),
@@ -130,7 +138,6 @@ class EntryFactory:
             spec,
             partial(_latest_options, self.reference, name, options),
             limits=old.limits if old and keeps_limits else ClientLimits(name, settings),
-            lost_states=history.lost_states,
             of_tenants=self.of_tenants,
             runtime=self.runtime,
             events=self.events,
@@ -144,18 +151,6 @@ def retire_left_over(old: ClientSet, new: ClientSet) -> None:
     for entry in old.entries.values():
         if entry.pool not in kept:
             entry.pool.retire()
-
-
-def _login_keys(settings: ClientSettings, tenant_key: str | None) -> tuple[str, ...]:
-    """Where a client tells tenants apart, their users may have the same ids."""
-    user = oauth.per if (oauth := oauth_of(settings)) else None
-    if user is None:
-        return ()
-    return (
-        (tenant_key, user)
-        if tenant_key and tenant_key in (settings.per or settings.context_keys)
-        else (user,)
-    )
 
 
 def _latest_options(reference: Reference | None, name: str, first: ClientOptions) -> ClientOptions:

@@ -1,15 +1,19 @@
 """What a connection is made from."""
 
-import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from di_mcp.auth.access import TokenOwner, TokenStorage
+import blinker
+
+from di_mcp.auth.access import TokenStorage
+from di_mcp.auth.oauth.unsaved import UnsavedTokens
 from di_mcp.client.caller import Caller, Tenant
 from di_mcp.client.handlers import Handlers
+from di_mcp.client.state import States
 from di_mcp.config import ClientSettings
 from di_mcp.errors import ConfigError
+from di_mcp.runtime import Runtime
 from di_mcp.transports.base import Transport
 
 if TYPE_CHECKING:
@@ -27,6 +31,19 @@ class TransportFactory(Protocol):
         """Note that this caller's transports are closed. With the last caller goes what they shared."""
 
 
+class Shared:
+    """What all the clients of a container share. It outlasts their connections, and every reload.
+
+    Attributes:
+        login_ended: Sent with a `Selection` of the callers whose login was found to be of no more use.
+    """
+
+    def __init__(self, runtime: Runtime, redis_url: str | None = None) -> None:
+        self.states = States(runtime, redis_url)
+        self.unsaved_tokens = UnsavedTokens(runtime)
+        self.login_ended = blinker.Signal()
+
+
 @dataclass(frozen=True, kw_only=True)
 class ConnectionSpec:
     """A reload reconnects a client if its spec has changed, or its env file.
@@ -35,7 +52,8 @@ class ConnectionSpec:
         server_keys: The values of those settings that cannot change on an open connection.
         http_client_origin: Where that factory came from. A provider may give another object at each reload.
         client_info: How we introduce ourselves, in wire form, as are the `capabilities`.
-        login_keys: The context keys of the user, if each user has an OAuth login.
+        tenant: The owner of a client that is not the operator's.
+        tenant_key: The context key that names a call's tenant, whoever owns the client.
     """
 
     name: str
@@ -48,12 +66,9 @@ class ConnectionSpec:
     http_client_origin: object
     token_storage: TokenStorage
     tenant: Tenant | None
-    login_keys: tuple[str, ...]
+    tenant_key: str
+    shared: Shared
     transport_factory: "NewTransportFactory"
-
-    def token_owner(self, values: Mapping[str, str]) -> TokenOwner:
-        user = json.dumps([values[key] for key in self.login_keys]) if self.login_keys else None
-        return TokenOwner(self.tenant.text if self.tenant else None, user)
 
 
 NewTransportFactory = Callable[[ConnectionSpec], TransportFactory]

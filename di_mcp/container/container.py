@@ -56,6 +56,9 @@ class MCPContainer(containers.DeclarativeContainer):
         interceptors=interceptors,
         local_tools=local_tools,
         http_client_factory=http_client_factory,
+        tenants_http_client_factory=providers.Callable(
+            policies.tenants_http_client_factory, settings, _built
+        ),
         handlers=handlers,
         embedder=embedder,
         caller_filter=caller_filter,

@@ -8,6 +8,7 @@ from di_mcp.auth.access import TokenStorage
 from di_mcp.client.caller import Selection
 from di_mcp.client.entry import ClientSet, EntryFactory
 from di_mcp.client.operations.tools import Listing
+from di_mcp.client.spec import Shared
 from di_mcp.config import MCPSettings, ToolsetSettings, credential_keys
 from di_mcp.container.policies import Policies
 from di_mcp.events import MCPEvents
@@ -31,6 +32,7 @@ class Deployment(ClientSet):
 
     Attributes:
         no_tools: For a toolset that somebody holds, and that a reload has removed.
+        factory: Makes the operator's entries, as `tenants_factory` makes the tenants'.
     """
 
     settings: MCPSettings
@@ -38,13 +40,15 @@ class Deployment(ClientSet):
     toolsets: Mapping[str, ToolPolicies]
     no_tools: ToolPolicies
     tenancy: Tenancy | None
+    factory: EntryFactory
+    tenants_factory: EntryFactory
 
-    def release(self, selection: Selection) -> None:
-        """On the I/O loop."""
+    def apply(self, selection: Selection) -> None:
+        """On the I/O loop, do what the selection says to the operator's clients and the tenants'."""
         for entry in self.entries.values():
-            entry.pool.release(selection)
+            entry.pool.apply(selection)
         if self.tools.tenants is not None:
-            self.tools.tenants.release(selection)
+            self.tools.tenants.apply(selection)
 
 
 class DeploymentReference(Protocol):
@@ -62,15 +66,17 @@ def build_deployment(
     reference: DeploymentReference,
 ) -> Deployment:
     """It starts nothing and changes nothing, so a failure costs nothing. Pools that can stay are reused."""
+    storage = token_storage(settings)
     factory = EntryFactory(
         runtime=runtime,
+        shared=previous.factory.shared if previous else Shared(runtime, storage.redis_url),
         events=events,
         reference=reference,
         handlers=policies.handlers,
         client_info=settings.client_info.model_dump(mode="json", exclude_none=True),
         http_client_factory=policies.http_client_factory,
         http_client_origin=(policies.http_client_override, settings.http_client_factory),
-        token_storage=token_storage(settings),
+        token_storage=storage,
         shutdown_grace=settings.shutdown_grace,
         tenant_key=settings.tenants.key,
         transport_factories=policies.transport_factories,
@@ -83,7 +89,13 @@ def build_deployment(
         *map(credential_keys, [*settings.clients.values(), settings.tenants.defaults])
     )
     runtime.secrets.add(settings.__secrets__())
-    tenancy = _tenancy(settings, policies, factory)
+    tenants_factory = replace(
+        factory,
+        handlers=replace(policies.handlers, roots=None, sampling=None),
+        http_client_factory=policies.tenants_http_client_factory,
+        http_client_origin=settings.tenants.http_client_factory,
+    )
+    tenancy = _tenancy(settings, policies, tenants_factory)
     directory = previous.tools.tenants if previous and tenancy else None
     if tenancy and (directory is None or directory.settings != settings.tenants):
         directory = TenantDirectory(
@@ -110,7 +122,9 @@ def build_deployment(
 
     toolsets = {name: subset(toolset) for name, toolset in settings.toolsets.items()}
     no_tools = subset(ToolsetSettings.model_construct(clients=()))
-    return Deployment(entries, header_keys, settings, tools, toolsets, no_tools, tenancy)
+    return Deployment(
+        entries, header_keys, settings, tools, toolsets, no_tools, tenancy, factory, tenants_factory
+    )
 
 
 def token_storage(settings: MCPSettings) -> TokenStorage:
@@ -121,9 +135,8 @@ def token_storage(settings: MCPSettings) -> TokenStorage:
 def _tenancy(settings: MCPSettings, policies: Policies, factory: EntryFactory) -> Tenancy | None:
     if policies.tenant_clients is None:
         return None
-    for_tenants = replace(factory, handlers=replace(policies.handlers, roots=None, sampling=None))
     reserved = frozenset([*settings.clients, LOCAL, LOOKUP_FAILURE])
-    return Tenancy(policies.tenant_clients, for_tenants, policies.name_prefix_generator, reserved)
+    return Tenancy(policies.tenant_clients, factory, policies.name_prefix_generator, reserved)
 
 
 def _from_lock_file(settings: MCPSettings) -> tuple["LockGuard | None", dict[str, Listing | None]]:

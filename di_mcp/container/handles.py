@@ -7,7 +7,6 @@ from di_mcp.client.handle import ClientHandle
 from di_mcp.container.registry import Registry
 from di_mcp.container.services import ContainerParts
 from di_mcp.logins import Logins
-from di_mcp.logins.accounts import Accounts
 from di_mcp.tools.handle import ProviderHandle, ToolPolicies
 from di_mcp.tools.provider import ToolCallbackProvider
 from di_mcp.tools.sync import SyncToolCallbackProvider
@@ -44,7 +43,7 @@ def tools(
 
 
 def logins(clients: Mapping[str, MCPClient], parts: ContainerParts) -> Logins:
-    return Logins(_accounts=Accounts(tools(clients, parts).handle))
+    return Logins(_provider=tools(clients, parts).handle, _deployment=lambda: parts.reloader.current)
 
 
 def toolsets(clients: Mapping[str, MCPClient], parts: ContainerParts) -> Mapping[str, ToolCallbackProvider]:

@@ -30,6 +30,7 @@ class Policies:
     name_prefix_generator: NamePrefixGenerator
     meta_converter: MetaConverter
     http_client_factory: HTTPClientFactory
+    tenants_http_client_factory: HTTPClientFactory
     interceptors: Sequence[Interceptor]
     local_tools: Sequence[Callable[..., Any] | LocalTool]
     handlers: Handlers
@@ -42,6 +43,7 @@ class Policies:
     def __post_init__(self) -> None:
         for key in ("tool_filter", "name_prefix_generator", "meta_converter", "http_client_factory"):
             _check(key, getattr(self, key), callable, "a callable")
+        _check("tenants.http_client_factory", self.tenants_http_client_factory, callable, "a callable")
         for key in ("caller_filter", "tenant_clients", "embedder"):
             _check(key, getattr(self, key), lambda value: value is None or callable(value), "a callable")
         for key in ("interceptors", "local_tools"):
@@ -89,6 +91,11 @@ def meta_converter(settings: MCPSettings, built: Built) -> MetaConverter:
 
 def http_client_factory(settings: MCPSettings, built: Built) -> HTTPClientFactory:
     return _named(settings, built, "http_client_factory") or default_http_client
+
+
+def tenants_http_client_factory(settings: MCPSettings, built: Built) -> HTTPClientFactory:
+    named = import_object(settings.tenants.http_client_factory, key="tenants.http_client_factory")
+    return _instance(named, built) or default_http_client
 
 
 def handlers(settings: MCPSettings, built: Built) -> Handlers:

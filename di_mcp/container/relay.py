@@ -26,12 +26,14 @@ class Relay:
         self._events = events
         self._outbox = LoopLocal(partial(Outbox, bus))
         events.tenant_changed.connect(self._tell_of_tenant)
+        reloader.current.factory.shared.login_ended.connect(self.tell_of_selection)
 
     def tell_of_invalidation(self, clients: list[str]) -> None:
         self._tell(TOOLS_CHANGED, {"clients": clients})
 
-    def tell_of_release(self, selection: Selection) -> None:
-        self._tell(RELEASED, selection._asdict())
+    def tell_of_selection(self, selection: Selection) -> None:
+        message = {"digests": selection.digests, "clients": selection.clients, "action": selection.action}
+        self._tell(RELEASED, message)
 
     async def listen(self) -> None:
         _is_repeating.set(True)
@@ -49,7 +51,8 @@ class Relay:
     def _repeat(self, topic: str, message: dict[str, Any]) -> None:
         deployment = self._reloader.current
         if topic == RELEASED:
-            deployment.release(Selection(message["digests"], message["clients"]))
+            action = message.get("action", "release")
+            deployment.apply(Selection(message["digests"], message["clients"], action, is_relayed=True))
         elif topic == TENANT_CHANGED:
             self._events.tenant_changed.send(message["tenant"])
         else:

@@ -1,5 +1,5 @@
 """Users' OAuth logins, as a web application drives them."""
 
-from di_mcp.logins.provider import Logins, SyncLogins
+from di_mcp.logins.logins import Logins, SyncLogins
 
 __all__ = ["Logins", "SyncLogins"]

@@ -4,9 +4,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
-from di_mcp.auth.access import guard_for
-from di_mcp.client.caller import context_text
-from di_mcp.config import OAuthSettings, is_loopback
+from di_mcp.auth.access import digests_of, guard_for
+from di_mcp.client.caller import Selection, named_callers
+from di_mcp.config import is_loopback, oauth_of
 from di_mcp.context import AmbientContext, CallContext
 from di_mcp.errors import ConfigError
 from di_mcp.redaction import SecretScope
@@ -25,30 +25,25 @@ class Account:
     """It serves one call, whose work it does on the client's I/O loop.
 
     Args:
-        tenant_key: The context key of the tenant, if the container has tenants.
-        release: Closes the connections of the callers with some values to one client, in every worker.
+        close: Closes some callers' connections, in every worker.
     """
 
     def __init__(
-        self,
-        server: ServerSource,
-        oauth: OAuthSettings,
-        context: CallContext,
-        tenant_key: str | None,
-        release: Callable[[CallContext, str], None],
+        self, server: ServerSource, context: CallContext, close: Callable[[Selection], None]
     ) -> None:
+        if (oauth := oauth_of(server.settings)) is None:
+            raise ConfigError(
+                "it does not use OAuth.", client=server.name, fix="Give it a `url` and `auth: oauth`."
+            )
         self.client = server.name
-        self._server = server
         self._spec = spec = server.pool.spec
+        self.owner = server.pool.callers.login_of(context)
+        self._selection = Selection(digests_of(self.owner.values), [self.client], "close")
+        self._server = server
         self._oauth = oauth
         self._context = context
-        tenant = context.get(tenant_key) if tenant_key else None
-        self._tenant = None if tenant in (None, "") else context_text(tenant_key or "", tenant, self.client)
-        values = {key: context_text(key, context.get(key), self.client) for key in spec.login_keys}
-        self.owner = spec.token_owner(values)
-        if spec.tenant is not None:
-            values[spec.tenant.key] = spec.tenant.text
-        self._release = partial(release, values, self.client)
+        self._tenant = named_callers({}, context, spec.tenant_key).get(spec.tenant_key)
+        self._close_connections = partial(close, self._selection)
 
     async def begin(self) -> str:
         if self._oauth.redirect_uri is None:
@@ -65,11 +60,12 @@ class Account:
 
     async def log_out(self) -> bool:
         """Return whether there was a login."""
-        return await self._run(lambda login: login.log_out())
+        from di_mcp.logins.erasure import log_out
+
+        return await self._on_loop(partial(log_out, self._entries(), self._spec, self._close_connections))
 
     async def is_logged_in(self) -> bool:
-        record = await self._on_loop(self._entries().tokens().load)
-        return record is not None and (record.refresh_token is not None or record.seconds_left > 0)
+        return await self._on_loop(self._read_login)
 
     async def log_in_here(self, scopes: Sequence[str], show: Callable[[str], object]) -> "TokenRecord":
         """Have a browser on this machine come back to this process. `show` takes the person to a URL."""
@@ -100,6 +96,21 @@ class Account:
 
         return await self._on_loop(with_browser)
 
+    def _entries(self) -> "Entries":
+        from di_mcp.auth.oauth.entries import Entries
+
+        return Entries(self.client, self._spec.settings, self._spec.token_storage, self.owner)
+
+    async def _read_login(self) -> bool:
+        from di_mcp.auth.oauth.stored_tokens import StoredTokens
+
+        record = await StoredTokens(self._entries(), self._spec.shared.unsaved_tokens).read()
+        if record is None or not record.is_logged_in:
+            # It may have ended in another worker, and the next lookup must agree with this answer.
+            self._server.pool.apply(self._selection._replace(action="relist"))
+            return False
+        return True
+
     async def _run(self, work: Callable[["Login"], Awaitable[T]]) -> T:
         return await self._on_loop(partial(self._with_login, work))
 
@@ -113,26 +124,16 @@ class Account:
     ) -> T:
         from di_mcp.auth.oauth.grants import Grants
         from di_mcp.auth.oauth.login import Login
-        from di_mcp.auth.oauth.registrar import Registrar, registrar_for
-        from di_mcp.auth.oauth.web import OAuthWeb
+        from di_mcp.auth.oauth.stored_tokens import StoredTokens
         from di_mcp.logins.challenge import fetch_challenge
 
-        spec, oauth, entries = self._spec, self._oauth, self._entries()
+        spec, entries = self._spec, self._entries()
         guard = guard_for(spec.settings, spec.tenant.allow if spec.tenant else None)
         http = in_empty_context(spec.http_client_factory, spec.settings)
         try:
-            web = OAuthWeb(self.client, spec.settings, http, guard)
-            if listening_at in (None, oauth.redirect_uri):
-                grants = Grants(web, oauth, registrar_for(web, entries))
-            else:  # A registration for this port must not replace the one that all users share.
-                grants = Grants(web, oauth.model_copy(update={"redirect_uri": listening_at}), Registrar(web))
+            grants = Grants(self.client, spec.settings, http, guard, entries, listening_at)
+            tokens = StoredTokens(entries, spec.shared.unsaved_tokens)
             fetch = partial(fetch_challenge, self._server.pool, self._context, http, guard)
-            return await work(Login(web, grants, entries, fetch, self._release))
+            return await work(Login(self.client, grants, entries, tokens, fetch, self._close_connections))
         finally:
             await http.aclose()
-
-    def _entries(self) -> "Entries":
-        from di_mcp.auth.oauth.entries import Entries
-
-        spec = self._spec
-        return Entries(self.client, spec.settings.url or "", self._oauth, spec.token_storage, self.owner)

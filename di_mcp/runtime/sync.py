@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
+from contextvars import copy_context
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from di_mcp.errors import UsageError
@@ -20,11 +21,13 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
             fix="Use the async API in async code. From a signal receiver or an httpx hook, "
             "hand the work to a thread of your own.",
         )
-    outer, this_thread.deadline = this_thread.deadline, None
-    if held_up := own_mailbox():  # As in a notebook.
-        held_up.is_blocked = True
+    outer, held_up = this_thread.deadline, own_mailbox()
     try:
-        coroutine.send(None)
+        this_thread.deadline = None
+        if held_up:  # As in a notebook.
+            held_up.is_blocked = True
+        # In a copy, so that no exception from a signal can leave this call's context in the thread.
+        copy_context().run(coroutine.send, None)
     except StopIteration as end:
         value: T = end.value
         return value

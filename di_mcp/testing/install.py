@@ -6,6 +6,7 @@ from typing import Any
 
 from dependency_injector import providers
 
+from di_mcp.auth.access import digests_of
 from di_mcp.client.caller import Selection
 from di_mcp.client.spec import NewTransportFactory
 from di_mcp.config import MCPSettings
@@ -61,6 +62,8 @@ def install(own: Mapping[str, Any], target: Target, transports: NewTransportFact
         if changed.receivers:
             deployment = own["_reloader"]().current
             values = {} if tenant is None else {deployment.settings.tenants.key: tenant}
-            own["_runtime"]().call_if_running(partial(deployment.release, Selection.of(values, [client])))
+            own["_runtime"]().call_if_running(
+                partial(deployment.apply, Selection(digests_of(values), [client]))
+            )
 
     return start_afresh

@@ -74,7 +74,7 @@ class FakeTransport(Transport):
 
     async def begin_request(self, message: Message, headers: Headers) -> Message:
         [request] = wire.decode(self._encode(message))
-        reply = self._expect(request["id"])
+        reply = self._expect(request)
         answering = self._tasks.spawn_for_caller(self._answer(request))
         try:
             await asyncio.wait([reply, answering], return_when=asyncio.FIRST_COMPLETED)

@@ -11,15 +11,14 @@ from mcp_types import Tool
 
 from di_mcp.client import ConnectionInfo
 from di_mcp.client.operations.tools import Listing
-from di_mcp.config import ToolOverride, ToolsetSettings, ToolSettings
+from di_mcp.config import ToolsetSettings, ToolSettings
 from di_mcp.context import AmbientContext, CallContext, current_context
-from di_mcp.errors import ConfigError, DuplicateToolNameError, MCPError
-from di_mcp.globs import matcher
+from di_mcp.errors import ConfigError, DuplicateToolNameError, MCPError, did_you_mean, list_names
+from di_mcp.globs import is_exact, matcher
 from di_mcp.redaction import excerpt
-from di_mcp.tools.absent import absent_names
 from di_mcp.tools.callback import FindOriginal, ToolCallback
 from di_mcp.tools.exposed_tool import ExposedTool
-from di_mcp.tools.overrides import lacking_arguments, offered
+from di_mcp.tools.overrides import Overrides, offered
 from di_mcp.tools.pipeline import Pipeline
 from di_mcp.tools.policies.filters import CallerFilter, ToolFilter, allow_all, hiding_rule
 from di_mcp.tools.policies.names import NamePrefixGenerator, prefixed_name, unprefixed_name
@@ -115,15 +114,18 @@ def expose(
     own = source.settings.tools if source.settings else _NO_SETTINGS
     names = {tool.name for tool in listing.tools}
     added = [(tool, run) for tool, run in source.added_tools() if tool.name not in names]
+    every_tool = [*listing.tools, *(tool for tool, _ in added)]
+    overrides = Overrides(own.overrides, every_tool, is_whole=listing is not source.pinned)
     tools, hidden, objections = [], [], []
     for original, run in [*((tool, None) for tool in listing.tools), *added]:
-        override = own.overrides.get(original.name)
+        override = overrides.of(original)
         tool = original if override is None else offered(original, override)
         needs_approval = matcher(own.approval)(tool.name)
         callback = ToolCallback(
             _exposed_name(info, tool, rules), source.name, tool, find, needs_approval=needs_approval
         )
-        rule = _hiding_rule(info, callback, rules, is_added=run is not None) or _unusable(original, override)
+        rule = _hiding_rule(info, callback, rules, is_added=run is not None)
+        rule = rule or overrides.withholding_rule(original, override)
         is_held = rule is None and run is None and not matcher(own.unpinned)(tool.name)
         if is_held and lock and (objection := lock.objection(info.name, original)):
             objections.append(objection)
@@ -147,11 +149,7 @@ def expose(
         )
     withheld = lock.report(info.name, objections) if lock and objections else None
     # The lock file lacks the tools that are hidden, so only a live list shows what the server lacks.
-    absent = (
-        None
-        if listing is source.pinned
-        else absent_names(info.name, own, [*listing.tools, *(tool for tool, _ in added)])
-    )
+    absent = None if listing is source.pinned else _absent_names(info.name, own, every_tool, overrides)
     exposed = ExposedTools(tools, hidden, absent, withheld)
     if exposed.absent:
         logger.warning("%s", exposed.absent)
@@ -219,9 +217,18 @@ def _is_for_apps_only(tool: Tool) -> bool:
     return isinstance(visibility, list) and "model" not in visibility
 
 
-def _unusable(tool: Tool, override: ToolOverride | None) -> str | None:
-    """Without its hidden value, a tool might reach what that was to keep it from."""
-    if override is None:
-        return None
-    lacking = [name for name in lacking_arguments(tool, override) if override.arguments[name].is_hidden]
-    return f"tools.overrides, whose value for {lacking[0]!r} fits no argument" if lacking else None
+def _absent_names(
+    client: str, own: ToolSettings, tools: list[Tool], overrides: Overrides
+) -> ConfigError | None:
+    """Return an error that lists what the settings name and the server lacks."""
+    offered = dict.fromkeys(tool.name for tool in tools)
+    named = {"include": own.include or (), "approval": own.approval, "overrides": own.overrides}
+    problems = [
+        f"tools.{key} names {list_names(absent)}, which the server lacks.{did_you_mean(absent[0], offered)} "
+        f"It has: {list_names(offered, 200)}."
+        for key, names in named.items()
+        if (absent := [name for name in names if is_exact(name) and name not in offered])
+    ]
+    if reason := " ".join([*problems, *overrides.problems()]):
+        return ConfigError(reason, client=client, fix="Use the server's own names, without the prefix.")
+    return None

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Protocol, TypeVar
 
+from di_mcp.auth.access import digests_of
 from di_mcp.client.arguments import Arguments, parse_arguments
-from di_mcp.client.caller import Selection
+from di_mcp.client.caller import Selection, named_callers
 from di_mcp.client.entry import ClientSet, Reference
 from di_mcp.client.handle import ClientHandle
 from di_mcp.client.operations.tools import Listing
@@ -54,7 +55,7 @@ class OtherWorkers(Protocol):
 
     def tell_of_invalidation(self, clients: list[str]) -> None: ...
 
-    def tell_of_release(self, selection: Selection) -> None: ...
+    def tell_of_selection(self, selection: Selection) -> None: ...
 
 
 class _OutdatedError(Exception):
@@ -180,18 +181,24 @@ class ProviderHandle:
         if self._workers is not None:
             self._workers.tell_of_invalidation([each.name for each in chosen if not each.is_tenants])
 
-    def release(self, values: CallContext, client: str | None = None) -> None:
-        """Close these callers' connections, in every worker: to one client, or to all of the provider's."""
+    def release(self, values: CallContext, context: CallContext) -> None:
+        """Close these callers' connections to the provider's clients, in every worker."""
         index = self.index(must_be_open=False)
         servers = _servers(index.own.all)
-        names = [client] if client else None if index.tenants else [each.name for each in servers]
-        selection = Selection.of(values, names)
-        for each in servers:
-            each.client.runtime.call_if_running(partial(each.pool.release, selection))
+        names = None if index.tenants else [each.name for each in servers]
+        tenant_keys = {each.pool.spec.tenant_key for each in servers}
+        for tenant_key in [index.tenants.key] if index.tenants else tenant_keys:
+            self.apply(Selection(digests_of(named_callers(values, context, tenant_key)), names))
+
+    def apply(self, selection: Selection) -> None:
+        """Do what the selection says, in every worker. This does not wait."""
+        index = self.index(must_be_open=False)
+        if self._workers is not None:  # First, since it starts the I/O loop if need be.
+            self._workers.tell_of_selection(selection)
+        for each in _servers(index.own.all):
+            each.client.runtime.call_if_running(partial(each.pool.apply, selection))
         if self._runtime is not None and index.tenants is not None:
-            self._runtime.call_if_running(partial(index.tenants.release, selection))
-        if self._workers is not None:
-            self._workers.tell_of_release(selection)
+            self._runtime.call_if_running(partial(index.tenants.apply, selection))
 
     async def _on_current_index(self, lookup: Callable[[ToolIndex], Awaitable[T]]) -> T:
         while True:

@@ -196,10 +196,11 @@ class ToolCallbackProvider:
     def release(self, **values: Any) -> None:
         """Close the sessions and processes of the callers with these values, such as `conversation_id="c1"`.
 
-        Each closes after its calls, and this does not wait. A later call starts afresh, with no error.
+        It stays within the tenant that the values or the `tool_context` name. Each connection closes after
+        its calls, and this does not wait. A later call starts afresh.
         """
         if not values:
             raise UsageError(
                 "release() needs to know whose.", fix="Give a key, such as release(user_id=...)."
             )
-        self.handle.release(values)
+        self.handle.release(values, current_context())

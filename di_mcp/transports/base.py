@@ -4,6 +4,7 @@ import asyncio
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
+from contextvars import Context, copy_context
 from typing import Any
 
 from di_mcp.errors import (
@@ -28,10 +29,38 @@ OUTCOME_UNKNOWN = "The outcome is unknown: the request may have run, and was not
 RETRY_ADVICE = "Check whether it took effect. If the tool is safe to repeat, list it under `tools.retry`."
 
 
+# A server does no work for a caller on these.
+NO_WORK = frozenset({"subscriptions/listen", "ping", "server/discover"})
+_MAX_GIVEN_UP = 100
+
+
 class Refusal(dict[str, Any]):
     """A JSON-RPC error that came with an HTTP error status."""
 
     status: int
+
+
+class Unanswered:
+    """The requests on which a server may be working: those under way, and those that were given up.
+
+    A message that names no request may be about any of them, however long ago it was given up.
+
+    Attributes:
+        senders: The context variables with which each was sent, if `keeps_senders`.
+        is_incomplete: Too many were given up to remember them all.
+    """
+
+    def __init__(self) -> None:
+        self.senders: dict[object, Context | None] = {}
+        self.keeps_senders = self.is_incomplete = False
+
+    def add(self, request_id: RequestId, under_way: int) -> None:
+        if len(self.senders) > under_way + _MAX_GIVEN_UP:
+            self.senders, self.is_incomplete = {}, True
+        self.senders[request_id] = copy_context() if self.keeps_senders else None
+
+    def discard(self, request_id: object) -> None:
+        self.senders.pop(request_id, None)
 
 
 class Transport(ABC):
@@ -41,6 +70,7 @@ class Transport(ABC):
         on_message: Gets the server's requests and notifications.
         on_lost: Called when the connection ends by itself.
         is_duplex: Whether one channel carries everything, so that closing a stream cancels nothing.
+        unanswered: The requests that have had no reply.
     """
 
     is_duplex = True
@@ -50,6 +80,7 @@ class Transport(ABC):
         self.max_message_size = max_message_size
         self.on_message: Callable[[Message], None] = lambda message: None
         self.on_lost: Callable[[MCPError], None] = lambda error: None
+        self.unanswered = Unanswered()
         self._pending: dict[RequestId, asyncio.Future[Message]] = {}
         self._tasks = TaskSet()
         self._loop = asyncio.get_running_loop()
@@ -98,6 +129,9 @@ class Transport(ABC):
         await self._release()
         await self._tasks.cancel()
 
+    def is_awaited(self, request_id: object) -> bool:
+        return self._awaited_reply(request_id) is not None
+
     async def settle(self) -> None:
         """Wait until the requests under way have ended. Each has a deadline of its own."""
         if self._pending:
@@ -126,8 +160,10 @@ class Transport(ABC):
                 fix="Pass only JSON values as arguments, metadata and forwarded context.",
             ) from None
 
-    def _expect(self, request_id: RequestId) -> asyncio.Future[Message]:
-        reply = self._pending[request_id] = self._loop.create_future()
+    def _expect(self, request: Message) -> asyncio.Future[Message]:
+        if request.get("method") not in NO_WORK:
+            self.unanswered.add(request["id"], len(self._pending))
+        reply = self._pending[request["id"]] = self._loop.create_future()
         return reply
 
     def _deliver(self, message: Message) -> None:
@@ -139,29 +175,46 @@ class Transport(ABC):
             except Exception:
                 logger.exception("Client %r: a message from the server could not be handled", self.client)
             return
-        request_id = message.get("id")
+        request_id = self._as_sent(message.get("id"))
+        self.unanswered.discard(request_id)
         if (reply := self._awaited_reply(request_id)) is not None:
             reply.set_result(message)
             self._share.forgive()
-        elif request_id is None and len(self._pending) == 1 and "error" in message and self.is_duplex:
+        elif message.get("id") is None and "error" in message and self.is_duplex:
             self._answer_without_id(message)
         else:
             logger.debug("Client %r: dropped a reply that nobody waits for", self.client)
 
     def _answer_without_id(self, message: Message) -> None:
         # Such an error may be about a notification. Only a parse error is surely about the request.
-        error = message["error"]
-        if isinstance(error, dict) and error.get("code") in (wire.PARSE_ERROR, wire.INVALID_REQUEST):
-            self._deliver({**message, "id": next(iter(self._pending))})
+        error, request_id = message["error"], self._only_request()
+        is_about_request = isinstance(error, dict) and error.get("code") in (
+            wire.PARSE_ERROR,
+            wire.INVALID_REQUEST,
+        )
+        if is_about_request and request_id is not None:
+            self._deliver({**message, "id": request_id})
         else:
             logger.warning("Client %r: the server reported an error: %s", self.client, excerpt(str(error)))
 
-    def _awaited_reply(self, request_id: object) -> asyncio.Future[Message] | None:
-        if not isinstance(request_id, (int, float, str)):
+    def _only_request(self) -> RequestId | None:
+        """Return the request that a reply with no id is for, if there is no other that it could be for."""
+        unanswered = self.unanswered
+        if len(self._pending) != 1 or unanswered.is_incomplete or unanswered.senders.keys() - self._pending:
             return None
-        reply = self._pending.get(request_id)  # type: ignore[arg-type]
-        if reply is None and isinstance(request_id, str) and request_id.isdecimal() and len(request_id) < 20:
-            reply = self._pending.get(int(request_id))  # Some servers turn our numbers into strings.
+        return next(iter(self._pending))
+
+    def _as_sent(self, request_id: object) -> Any:
+        """Return the id of the request that a reply names. Some servers turn our numbers into strings."""
+        if not isinstance(request_id, str):
+            return request_id if isinstance(request_id, (int, float)) else None
+        is_known = request_id in self._pending or request_id in self.unanswered.senders
+        return (
+            request_id if is_known or not request_id.isdecimal() or len(request_id) >= 20 else int(request_id)
+        )
+
+    def _awaited_reply(self, request_id: object) -> asyncio.Future[Message] | None:
+        reply = self._pending.get(self._as_sent(request_id))
         return None if reply is None or reply.done() else reply
 
     def _fail(self, request_id: object, error: MCPError) -> bool:
@@ -179,8 +232,9 @@ class Transport(ABC):
         if not wire.looks_like_reply(head):
             return False
         request_id = wire.sniff_id(head, tail)
-        if request_id is None and len(self._pending) == 1:
-            request_id = next(iter(self._pending))
+        if request_id is None:
+            request_id = self._only_request()
+        self.unanswered.discard(self._as_sent(request_id))
         return self._fail(request_id, error)
 
     def _too_large(self) -> LimitError:

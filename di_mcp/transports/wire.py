@@ -10,6 +10,8 @@ from pydantic_core import from_json, to_json
 
 Message = dict[str, Any]
 RequestId = int | str
+# What a server that does not echo ids writes in their place. No request goes out with one of these.
+NO_IDS = (None, 0, "0", "")
 
 # The depth at which pydantic-core's parser stops.
 MAX_NESTING = 200

@@ -69,7 +69,7 @@ class Site:
         return self.client(authorize=approve, **oauth)
 
     def service(self, **oauth):
-        credentials = {"client_id": "service", "client_secret": "the secret: 100%"}
+        credentials = {"client_id": "service", "client_secret": "the secret: 100%", "issuer": self.issuer}
         return self.client(**{"grant": "client_credentials", **credentials, **oauth})
 
     def grant_types(self):

@@ -5,9 +5,9 @@ import json
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
-from di_mcp.errors import UnreadableEntryError
 from di_mcp.extras import needs_extra
 
 with needs_extra("oauth", "OAuth"):
@@ -20,6 +20,19 @@ _FIELD = "encrypted_v1"
 _SALT_SIZE, _NONCE_SIZE = 16, 12
 
 
+class Opened(NamedTuple):
+    """What a store holds under one key.
+
+    Attributes:
+        entry: None if there is nothing, or if no key opens it.
+        is_outdated: It should be written again with the first key.
+    """
+
+    entry: Any
+    is_outdated: bool = False
+    lacks_key: bool = False
+
+
 class Cipher:
     """The first key writes, and any reads. With none, entries stay plain.
 
@@ -29,30 +42,33 @@ class Cipher:
     def __init__(self, keys: Sequence[str]) -> None:
         self._keys = keys
 
+    @cached_property
+    def key_ids(self) -> list[str]:
+        """A name for each key that does not give it away, and "" for none. The first one writes."""
+        return [*(_derive(key, b"key id").hex() for key in self._keys), ""]
+
     def seal(self, store_key: str, entry: dict[str, Any]) -> dict[str, Any]:
         if not self._keys:
             return entry
         salt, nonce = os.urandom(_SALT_SIZE), os.urandom(_NONCE_SIZE)
-        sealed = _aes(self._keys[0], salt).encrypt(nonce, json.dumps(entry).encode(), store_key.encode())
+        aes = AESGCM(_derive(self._keys[0], salt))
+        sealed = aes.encrypt(nonce, json.dumps(entry).encode(), store_key.encode())
         return {_FIELD: base64.b64encode(salt + nonce + sealed).decode()}
 
-    def open(self, store_key: str, stored: object) -> object:
+    def open(self, store_key: str, stored: object) -> Opened:
         if not (isinstance(stored, dict) and _FIELD in stored):
-            return stored
+            return Opened(stored, is_outdated=bool(self._keys and stored))
         for key in self._keys:
             with suppress(InvalidTag, ValueError, TypeError):
                 data = base64.b64decode(stored[_FIELD])
                 salt, rest = data[:_SALT_SIZE], data[_SALT_SIZE:]
                 nonce, sealed = rest[:_NONCE_SIZE], rest[_NONCE_SIZE:]
-                return json.loads(_aes(key, salt).decrypt(nonce, sealed, store_key.encode()))
-        cause = "none of `token_keys` opens it" if self._keys else "`token_keys` is not set"
-        raise UnreadableEntryError(
-            f"its entry in the token store is encrypted, and {cause}. It was left as it is.",
-            fix="Add the key that wrote it to `token_keys`. If that is lost, log out and log in again.",
-        )
+                plain = AESGCM(_derive(key, salt)).decrypt(nonce, sealed, store_key.encode())
+                return Opened(json.loads(plain), is_outdated=key != self._keys[0])
+        return Opened(None, lacks_key=True)
 
 
-def _aes(key: str, salt: bytes) -> AESGCM:
+def _derive(key: str, salt: bytes) -> bytes:
     """Each entry has a key of its own, so no number of writes wears one of `token_keys` out."""
     derivation = HKDF(SHA256(), length=32, salt=salt, info=b"di-mcp token store")
-    return AESGCM(derivation.derive(key.encode(errors="surrogatepass")))
+    return derivation.derive(key.encode(errors="surrogatepass"))

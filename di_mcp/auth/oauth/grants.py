@@ -1,16 +1,20 @@
 """The ways to a token."""
 
+import httpx
+
+from di_mcp.addresses import AddressGuard
 from di_mcp.auth.oauth import consent, jose, parameters
 from di_mcp.auth.oauth.challenge import Challenge
 from di_mcp.auth.oauth.discovery import Discovery
+from di_mcp.auth.oauth.entries import Entries
 from di_mcp.auth.oauth.record import OFFLINE_ACCESS, Authority, PendingLogin, TokenRecord
 from di_mcp.auth.oauth.refusals import is_client_unknown
-from di_mcp.auth.oauth.registrar import Registrar
+from di_mcp.auth.oauth.registrar import Registrar, SharingRegistrar
 from di_mcp.auth.oauth.service_grant import ServiceGrant
 from di_mcp.auth.oauth.token_endpoint import TokenEndpoint
 from di_mcp.auth.oauth.urls import is_same_issuer
 from di_mcp.auth.oauth.web import OAuthWeb
-from di_mcp.config import OAuthSettings
+from di_mcp.config import ClientSettings, oauth_of
 from di_mcp.errors import GrantRefusedError
 
 # For an `authorize` callable, which takes the code from the redirect and so needs no listener.
@@ -18,13 +22,31 @@ _DEFAULT_REDIRECT_URI = "http://127.0.0.1:8765/callback"
 
 
 class Grants:
-    """`plan` gives a record that says whom to ask for what. A grant returns that record with new tokens."""
+    """`plan` gives a record that says whom to ask for what. A grant returns that record with new tokens.
 
-    def __init__(self, web: OAuthWeb, oauth: OAuthSettings, registrar: Registrar) -> None:
-        self._web = web
+    Args:
+        entries: The login's. With them, a client's users share one registration.
+        redirect_uri: In place of the configured one. A registration for it is never shared.
+    """
+
+    def __init__(
+        self,
+        client: str,
+        settings: ClientSettings,
+        http: httpx.AsyncClient,
+        guard: AddressGuard,
+        entries: Entries | None = None,
+        redirect_uri: str | None = None,
+    ) -> None:
+        oauth = oauth_of(settings)
+        assert oauth is not None
+        self._web = web = OAuthWeb(client, settings, http, guard)
         self._oauth = oauth
-        self._registrar = registrar
+        self._redirect_uri = redirect_uri or oauth.redirect_uri or _DEFAULT_REDIRECT_URI
         self._endpoint = TokenEndpoint(web, oauth)
+        self._registrar = Registrar(web)
+        if entries and not entries.owner.is_everyone and redirect_uri in (None, oauth.redirect_uri):
+            self._registrar = SharingRegistrar(web, entries)
 
     async def plan(
         self, challenge: Challenge, earlier: TokenRecord | None, *, to_refresh: bool = False
@@ -35,6 +57,7 @@ class Grants:
         if earlier is not None and not is_same_issuer(earlier.authority.issuer, authority.issuer):
             self._check_may_move(earlier.authority, authority)
             earlier = None
+        self._endpoint.check_recipient(authority, authority.token_endpoint)
         if earlier is not None and to_refresh and discovery.is_incomplete:
             authority = earlier.authority  # Another endpoint would refuse the token, and so end the login.
         if earlier is not None:
@@ -109,6 +132,7 @@ class Grants:
 
     async def revoke(self, record: TokenRecord) -> None:
         """Have the server end the tokens, if it offers that (RFC 7009)."""
+        self._web.hide(*record.secrets)
         if address := await Discovery(self._web, self._oauth).revocation_endpoint(record.authority):
             await self._endpoint.revoke(record, address)
 
@@ -117,7 +141,7 @@ class Grants:
     ) -> tuple[str, PendingLogin]:
         authority, oauth, scopes = record.authority, self._oauth, record.scopes
         consent.check_can_log_in(self._web, authority)
-        redirect_uri = oauth.redirect_uri or _DEFAULT_REDIRECT_URI
+        redirect_uri = self._redirect_uri
         can_add = OFFLINE_ACCESS in authority.scopes_supported and OFFLINE_ACCESS not in scopes
         # Asked for alone, it would take the place of the server's default scopes.
         if wants_offline_access and can_add and scopes:

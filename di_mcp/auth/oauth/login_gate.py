@@ -39,10 +39,14 @@ class LoginGate:
         self._end_pause()
         return record
 
-    async def replace(self, refused: TokenRecord | None, challenge: Challenge) -> TokenRecord | None:
+    async def replace(
+        self, refused: TokenRecord | None, challenge: Challenge, *, of_call: bool
+    ) -> TokenRecord | None:
         try:
             record = await self._refresher.replace(refused, challenge)
         except LoginRequiredError:
+            if refused is not None and not challenge.wants_more_scope:
+                await self._refresher.note_refused(refused, of_call=of_call)
             if challenge.wants_more_scope:
                 serves_others = self.was_served
             else:
@@ -58,6 +62,8 @@ class LoginGate:
 
     def note_served(self, record: TokenRecord | None) -> None:
         self.was_served, self._was_served_without_token = True, record is None
+        if self._refusal is not None and record is not None:
+            self._end_pause()
 
     def _end_pause(self) -> None:
         self._refusal = None
@@ -67,7 +73,7 @@ class LoginGate:
         """It may begin in another worker."""
         try:
             if not self._entries.owner.is_everyone:
-                await self._entries.challenge().change(partial(_with_challenge, challenge))
+                await self._entries.own.challenge().change(partial(_with_challenge, challenge))
         except TokenStoreError as error:
             logger.warning("The next login may not ask for what the server wants. %s", error)
 

@@ -5,8 +5,9 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from di_mcp.auth.oauth.entries import Entries
+from di_mcp.auth.oauth.entries import Entries, KeyEntries
 from di_mcp.auth.oauth.record import LOGIN_LIFETIME, LoginDeadlines, PendingLogin, PendingLogins
+from di_mcp.auth.oauth.store_entry import StoreEntry
 from di_mcp.errors import AuthError, TokenStoreError
 
 # Beyond these, the oldest go: one owner's logins, and the owners who began one with one client.
@@ -34,14 +35,15 @@ class PendingLoginStore:
         self._entries = entries
 
     async def add(self, login: PendingLogin) -> None:
-        entry = self._entries.pending()
+        entry, owner_key = self._entries.own.pending(), self._entries.own_key
+        await self._entries.add_to_index(owner_key)
         overdue = await self._note_deadline(entry.key, login.expires_at)
-        await entry.change(lambda old: _holding([*_live(old), login][-_MAX_LOGINS:]))
+        await entry.change(lambda old: _holding([*_live(old), login][-_MAX_LOGINS:], owner_key))
         for key, deadline in overdue.items():
             await self._clear(key, deadline)
 
     async def find(self, state: str) -> PendingLogin:
-        return self._with_state(_live(await self._entries.pending().load()), state)
+        return self._with_state(_live(await self._entries.own.pending().load()), state)
 
     async def claim(self, state: str, code_digest: str) -> None:
         """Let one callback redeem this code. A server that sees a code twice revokes what it gave for it."""
@@ -71,9 +73,10 @@ class PendingLoginStore:
         def changed(old: PendingLogins | None) -> PendingLogins | None:
             logins = _live(old)
             found = self._with_state(logins, state)
-            return _holding([new for each in logins if (new := function(each) if each is found else each)])
+            kept = [new for each in logins if (new := function(each) if each is found else each)]
+            return _holding(kept, self._entries.own_key)
 
-        await self._entries.pending().change(changed)
+        await self._entries.own.pending().change(changed)
 
     def _with_state(self, logins: list[PendingLogin], state: str) -> PendingLogin:
         for login in logins:
@@ -92,19 +95,23 @@ class PendingLoginStore:
                     overdue[oldest] = others.pop(oldest)
             return LoginDeadlines(by_key=others | {key: deadline})
 
-        await self._entries.deadlines().change(noted)
+        await self._entries.shared.deadlines().change(noted)
         return overdue
 
     async def _clear(self, key: str, deadline: float) -> None:
         with suppress(TokenStoreError):  # Another user's entry must not cost this one's login.
-            await self._entries.pending(key).change(
-                lambda old: _holding([each for each in _live(old) if each.expires_at > deadline])
+            entry = StoreEntry(self._entries.access, key, PendingLogins)
+            owner_key = stored.owner_key if (stored := await entry.load()) else None
+            await entry.change(
+                lambda old: _holding([each for each in _live(old) if each.expires_at > deadline], owner_key)
             )
+            if owner_key is not None:
+                await KeyEntries(self._entries.access, owner_key).delete_if_unused()
 
 
 def _live(stored: PendingLogins | None) -> list[PendingLogin]:
     return [login for login in (stored.logins if stored else ()) if time.time() < login.expires_at]
 
 
-def _holding(logins: list[PendingLogin]) -> PendingLogins | None:
-    return PendingLogins(logins=tuple(logins)) if logins else None
+def _holding(logins: list[PendingLogin], owner_key: str | None) -> PendingLogins | None:
+    return PendingLogins(logins=tuple(logins), owner_key=owner_key) if logins else None

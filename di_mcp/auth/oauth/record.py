@@ -11,6 +11,8 @@ from di_mcp.auth.oauth.jose import check_dpop_key
 LOGIN_LIFETIME = 600.0
 OFFLINE_ACCESS = "offline_access"
 _RENEW_AHEAD = 60.0
+# When the MCP server has refused this many new tokens in a row, only a new login can help.
+_MAX_REFUSALS = 2
 
 # A server's odd value for something that we can do without must not cost the login.
 _Text = Annotated[str | None, BeforeValidator(lambda value: value if isinstance(value, str) else None)]
@@ -69,6 +71,19 @@ class Registration(_Stored):
         return self.scope is not None and scope not in self.scope.split()
 
 
+class Refusals(_Stored):
+    """The new tokens of one login that the MCP server has refused, since it last accepted one.
+
+    Attributes:
+        obtained_at: That of the latest one.
+        of_call: It was refused for a tool call, which a server may guard more than its other requests.
+    """
+
+    count: int
+    obtained_at: float
+    of_call: bool
+
+
 class TokenRecord(_Stored):
     """Times are seconds since the epoch, so that they mean the same to every process.
 
@@ -90,6 +105,7 @@ class TokenRecord(_Stored):
     expires_at: float | None = None
     dropped_client_id: str | None = None
     auth_method: str | None = None
+    refusals: Refusals | None = None
 
     @property
     def seconds_left(self) -> float:
@@ -108,10 +124,31 @@ class TokenRecord(_Stored):
         return self.expires_at == 0
 
     @property
+    def is_given_up(self) -> bool:
+        """Whether the server refuses it, and a refresh would not help. The server may yet recover."""
+        refusals = self.refusals
+        if refusals is None or refusals.obtained_at != self.obtained_at:
+            return False
+        return refusals.count >= _MAX_REFUSALS or self.refresh_token is None
+
+    @property
+    def is_logged_in(self) -> bool:
+        return not self.is_given_up and (self.refresh_token is not None or self.seconds_left > 0)
+
+    @property
     def secrets(self) -> list[str]:
         client_secret = self.registration.client_secret if self.registration else None
         values = (self.access_token, self.refresh_token, client_secret, (self.dpop_key or {}).get("d"))
         return [value for value in values if isinstance(value, str)]
+
+    def refused(self, *, of_call: bool) -> Self:
+        """Return the record with a note that the MCP server has refused its access token."""
+        earlier = self.refusals
+        if earlier is not None and earlier.obtained_at == self.obtained_at:
+            return self
+        count = earlier.count + 1 if earlier else 1
+        refusals = Refusals(count=count, obtained_at=self.obtained_at, of_call=of_call)
+        return self.model_copy(update={"refusals": refusals})
 
     def ended(self, *, is_client_unknown: bool) -> Self:
         """Return what is left after a refresh was refused for good. The next login starts from it."""
@@ -140,7 +177,10 @@ class PendingLogin(_Stored):
 
 
 class PendingLogins(_Stored):
+    """One owner's, with the store key that the finished login would have."""
+
     logins: tuple[PendingLogin, ...]
+    owner_key: str | None = None
 
 
 class LoginDeadlines(_Stored):
@@ -159,6 +199,35 @@ class SharedRegistration(_Stored):
     issuer: str
     registration: Registration
     unanswered: tuple[float, ...] = ()
+
+
+class LoginCard(_Stored):
+    """Whose a login is, and what is needed to revoke it when its client is gone from the settings.
+
+    Attributes:
+        origin: The MCP server's.
+        tenant: The owner of the client, or None for the operator.
+        tenant_digest: That of the login's tenant, whoever owns the client.
+        digests: Those of the login's other context values.
+        issuer: The configured one, like `client_id`.
+        key_id: Names the token key on whose lists it is.
+    """
+
+    client: str
+    origin: str
+    tenant: str | None = None
+    tenant_digest: str
+    digests: dict[str, str]
+    issuer: str | None = None
+    client_id: str | None = None
+    key_id: str = ""
+
+
+class KeyList(_Stored):
+    """Store keys of logins, and the names of the pages that hold more of them."""
+
+    keys: tuple[str, ...] = ()
+    pages: tuple[str, ...] = ()
 
 
 class StoredChallenge(_Stored):

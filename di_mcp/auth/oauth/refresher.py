@@ -3,6 +3,7 @@
 import logging
 import shlex
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from typing import NamedTuple
 
@@ -11,8 +12,11 @@ from di_mcp.auth.oauth.consent import load_authorize
 from di_mcp.auth.oauth.entries import Entries
 from di_mcp.auth.oauth.grants import Grants
 from di_mcp.auth.oauth.record import TokenRecord
-from di_mcp.auth.oauth.refusals import is_client_unknown, may_have_moved
+from di_mcp.auth.oauth.refusals import blames_grant, is_client_unknown, may_have_moved
+from di_mcp.auth.oauth.stored_tokens import StoredTokens
+from di_mcp.auth.oauth.unsaved import UnsavedTokens
 from di_mcp.auth.oauth.urls import is_same_issuer
+from di_mcp.auth.oauth.web import REQUEST_TIMEOUT
 from di_mcp.config import OAuthSettings
 from di_mcp.errors import (
     AuthError,
@@ -30,7 +34,7 @@ logger = logging.getLogger("di_mcp.auth")
 # With less left than this, a request waits for the new token and does not race the old one's end.
 _LAST_SECONDS = 5.0
 # How long a close waits for a refresh, whose answer may hold the only valid refresh token.
-_CLOSE_TIMEOUT = 10.0
+_CLOSE_TIMEOUT = REQUEST_TIMEOUT + 1
 # A user's login is read again this often, for a worker that was not told of a logout.
 _REREAD_AFTER = 60.0
 
@@ -53,24 +57,35 @@ class _Need(NamedTuple):
 class TokenRefresher:
     """One owner's tokens. Each renewal first reads the store, where another worker may have put new ones.
 
+    Args:
+        on_login_ended: Called when a login that this has used turns out to be of no more use.
+
     Attributes:
         awaits_login: Whether `authorize` is waiting for a person.
     """
 
-    def __init__(self, client: str, oauth: OAuthSettings, grants: Grants, entries: Entries) -> None:
+    def __init__(
+        self,
+        client: str,
+        oauth: OAuthSettings,
+        grants: Grants,
+        entries: Entries,
+        unsaved: UnsavedTokens,
+        on_login_ended: Callable[[], None],
+    ) -> None:
         self.awaits_login = False
         self._client = client
         self._is_service = oauth.grant != "authorization_code"
         self._authorize = load_authorize(client, oauth)
         self._grants = grants
-        self._stored_token = entries.tokens()
+        self._has_credentials = oauth.has_credentials
+        self._stored = StoredTokens(entries, unsaved)
+        self._on_login_ended = on_login_ended
+        self._was_logged_in = False
         self._is_shared = entries.owner.is_everyone
         self._record: TokenRecord | None = None
         self._secrets: Secrets | None = None  # They are masked for as long as this is held.
         self._read_at = 0.0  # When the store was last read, or 0 for never.
-        self._is_unsaved = False
-        # The store had this login, so its absence there means a logout.
-        self._was_stored = False
         self._tasks = TaskSet()
         self._renewal: SingleFlight[None] = SingleFlight(client, "its token was renewed", self._tasks)
         self._need = _Need()
@@ -87,7 +102,7 @@ class TokenRefresher:
         if not self._read_at or (is_urgent and self._failure is None):
             with suppress(AuthError):
                 await self._renew(_Need())
-        elif record and not is_urgent and (record.is_due or self._is_unsaved or self._may_be_stale):
+        elif record and not is_urgent and (record.is_due or self._may_be_stale):
             self._renew_in_background()
         return self._record
 
@@ -98,10 +113,38 @@ class TokenRefresher:
         await self._renew(_Need(refused.access_token if refused else None, challenge, may_ask))
         return self._record
 
+    async def note_refused(self, record: TokenRecord, *, of_call: bool) -> None:
+        """Note, for every worker and for `logins.status`, that no renewal helped against a refusal."""
+        current = self._record
+        if (
+            current
+            and current.access_token == record.access_token
+            and not (self._is_service or current.is_ended)
+        ):
+            await self._amend(current.refused(of_call=of_call))
+
+    async def note_accepted(self, record: TokenRecord) -> None:
+        if record is self._record:
+            await self._amend(record.model_copy(update={"refusals": None}))
+
+    def check_not_given_up(self) -> None:
+        if self._record is not None and self._record.is_given_up:
+            raise self._login_required(_Need())
+
     async def close(self) -> None:
+        is_renewing = self._renewal.is_running
         if not self.awaits_login:
             await self._tasks.wait(_CLOSE_TIMEOUT)
         await self._tasks.cancel()
+        if is_renewing:  # At a shutdown, the container's own last attempt may have come before its end.
+            with suppress(TokenStoreError):
+                await self._stored.lock_and_save()
+
+    async def _amend(self, record: TokenRecord) -> None:
+        if record is not self._record:
+            self._hold_new(record)
+            with suppress(TokenStoreError):  # Saving goes on in the background.
+                await self._stored.lock_and_save()
 
     @property
     def _may_be_stale(self) -> bool:
@@ -134,22 +177,23 @@ class TokenRefresher:
             self._backoff.fail()
             raise
         self._failure = None
-        if self._is_unsaved or (self._record and self._record.is_due):
+        if self._record and self._record.is_due:
             self._backoff.fail()
         else:
             self._backoff.reset()
 
     async def _obtain(self, need: _Need) -> None:
-        outage = await self._read_store()
+        outage = await self._take(self._stored.read())
         self._read_at = time.time()
-        if need.is_met_by(self._record) and not self._is_unsaved:
+        if need.is_met_by(self._record):
             return
         if need.challenge is None and self._record is None:
             return
         plan = None
         if need.challenge is not None:
             if not (self._is_service or need.may_ask_person or self._can_refresh(need)):
-                raise outage or self._login_required(need)
+                unused = None if outage or self._record else await self._stored.why_absent()
+                raise outage or self._login_required(need, unused)
             plan = await self._grants.plan(need.challenge, self._record, to_refresh=self._can_refresh(need))
         if await self._renew_unattended(need, plan) or plan is None:
             return
@@ -162,15 +206,15 @@ class TokenRefresher:
             record = await self._grants.for_person(plan, self._authorize)
         finally:
             self.awaits_login = False
-        self._hold(record, is_unsaved=True)
-        self._was_stored = False
+        self._hold_new(record, is_new_login=True)
         await self._renew_unattended(_Need(), None)
+        await self._take(self._stored.read())  # Which makes it findable.
 
     async def _renew_unattended(self, need: _Need, plan: TokenRecord | None) -> bool:
         """Under the store's lock, take another worker's tokens or get new ones. False means a login."""
         async with AsyncExitStack() as stack:
             try:
-                await stack.enter_async_context(self._stored_token.locked())
+                await stack.enter_async_context(self._stored.locked())
             except TokenStoreError as error:
                 # Without the lock, two workers may spend one refresh token. So that is the last resort.
                 if need.challenge is None and self._record and self._record.seconds_left > _LAST_SECONDS:
@@ -179,7 +223,7 @@ class TokenRefresher:
                     raise
                 logger.warning("Going on without the token store. %s", error)
                 return need.is_met_by(self._record) or await self._ask_server(need, plan)
-            await self._read_store()
+            await self._take(self._stored.load())
             is_met = need.is_met_by(self._record) or await self._ask_server(need, plan)
             await self._save()
             return is_met and self._record is not None
@@ -188,7 +232,7 @@ class TokenRefresher:
         record = self._record
         if self._is_service:
             if wanted := plan or record:
-                self._hold(await self._grants.for_service(wanted), is_unsaved=True)
+                self._hold_new(await self._grants.for_service(wanted), is_new_login=True)
             return True
         if record is None or not self._can_refresh(need):
             return False
@@ -197,53 +241,57 @@ class TokenRefresher:
                 return False
             record = record.model_copy(update={"authority": plan.authority})
         try:
-            self._hold(await self._grants.refresh(record), is_unsaved=True)
+            self._hold_new(await self._grants.refresh(record))
         except GrantRefusedError as refusal:
             # Without a plan, the address is the stored one. The server's 401 will lead to today's.
             if not refusal.is_definite or (plan is None and may_have_moved(refusal)):
                 raise
+            if self._has_credentials and not blames_grant(refusal):
+                raise  # This worker's credentials may be what is wrong, and the others still need the login.
             logger.warning("%s", refusal)
-            self._hold(record.ended(is_client_unknown=is_client_unknown(refusal)), is_unsaved=True)
+            self._hold_new(record.ended(is_client_unknown=is_client_unknown(refusal)))
             return False
         return True
 
     def _can_refresh(self, need: _Need) -> bool:
-        return bool(self._record and self._record.refresh_token) and not need.wants_more_scope
+        record = self._record
+        if record is None or not record.refresh_token or need.wants_more_scope:
+            return False
+        # Once in a token's life it is tried again, in case the server was at fault.
+        return not record.is_given_up or record.seconds_left <= 0
 
-    async def _read_store(self) -> StoreDownError | None:
-        """Take what the store has, unless ours is newer and only waits to be saved."""
+    async def _take(self, reading: Awaitable[TokenRecord | None]) -> StoreDownError | None:
+        """Hold what is read. Without the store, another connection may still have got newer tokens."""
         try:
-            stored = await self._stored_token.load()
+            self._hold(await reading)
         except StoreDownError as outage:
-            if self._is_shared:  # The store may come back empty, and the whole service needs this login.
-                self._was_stored = False
+            self._hold(self._stored.unsaved or self._record)
             return outage
-        ours = self._record if self._is_unsaved else None
-        is_logged_out = stored is None and self._was_stored and not self._is_service
-        if ours is None or is_logged_out or (stored is not None and stored.obtained_at > ours.obtained_at):
-            self._hold(stored, is_unsaved=False)
-            self._was_stored = stored is not None
         return None
 
     async def _save(self) -> None:
         try:
-            # A lock may have lapsed while the server answered, and a logout come in between.
-            if self._is_unsaved and (outage := await self._read_store()):
-                raise outage
-            if self._is_unsaved and self._record is not None:
-                await self._stored_token.save(self._record)
-                self._is_unsaved, self._was_stored = False, True
+            self._hold(await self._stored.save() if self._stored.unsaved else self._record)
         except TokenStoreError as error:
             logger.warning("The new tokens are only in memory for now. %s", error)
 
-    def _hold(self, record: TokenRecord | None, *, is_unsaved: bool) -> None:
+    def _hold_new(self, record: TokenRecord, *, is_new_login: bool = False) -> None:
+        self._stored.put(record, is_new_login=is_new_login)
+        self._hold(record)
+
+    def _hold(self, record: TokenRecord | None) -> None:
         # The previous ones too, since requests that carry them may still be under way.
         self._secrets = Secrets(value for each in (self._record, record) if each for value in each.secrets)
-        self._record, self._is_unsaved = record, is_unsaved
+        was_logged_in = self._was_logged_in
+        self._record, self._was_logged_in = record, record is not None and record.is_logged_in
+        if was_logged_in and not (self._was_logged_in or self._is_service):
+            self._on_login_ended()
 
-    def _login_required(self, need: _Need) -> LoginRequiredError:
+    def _login_required(self, need: _Need, unused: tuple[str, str] | None = None) -> LoginRequiredError:
         absent = "nobody is logged in" if self._is_shared else "this user is not logged in"
         reason = absent if self._record is None else "the login has expired or was revoked"
+        if self._record is not None and self._record.is_given_up and self._record.refresh_token:
+            reason = "the server refuses the login's tokens (HTTP 401), even new ones"
         command = ["di-mcp", "login", self._client]
         if need.challenge is not None and need.challenge.wants_more_scope:
             reason = f"the login lacks the scope {' '.join(need.challenge.scopes)}"
@@ -251,4 +299,7 @@ class TokenRefresher:
         fix = f"Run `{shlex.join(command)}`."
         if not self._is_shared:
             fix = f"Send the user to the address that `logins.begin({self._client!r})` returns."
-        return LoginRequiredError(f"{reason}.", client=self._client, fix=fix)
+        why, remedy = unused or ("", "")
+        return LoginRequiredError(
+            f"{reason}. {why}".strip(), client=self._client, fix=f"{fix} {remedy}".strip()
+        )

@@ -16,6 +16,8 @@ _TRANSIENT = {
     "ratelimited",
     "use_dpop_nonce",
 }
+_ABOUT_CLIENT = re.compile(r"client|secret|credential|grant_type")
+_ABOUT_GRANT = re.compile(r"grant|refresh|token\b.*invalid|invalid.token|revoked|expired|_required")
 _FIXES: dict[str | None, str] = {
     "invalid_scope": "Set `auth.oauth.scopes` to those that this client may ask for.",
     "invalid_target": "Set `auth.oauth.resource` to the value that it expects, or to false.",
@@ -41,6 +43,13 @@ def grant_refusal(client: str, reason: str, reply: Reply) -> GrantRefusedError:
 def is_client_unknown(refusal: GrantRefusedError) -> bool:
     # Some servers answer a failed authentication with the second.
     return refusal.code == "invalid_client" or (refusal.code, refusal.status) == ("unauthorized_client", 401)
+
+
+def blames_grant(refusal: GrantRefusedError) -> bool:
+    """Tell whether the refusal says that the refresh token is what is wrong, and not who presented it."""
+    code = (refusal.code or "").lower()
+    words = refusal.reason.partition(" grant: ")[2].lower()
+    return not _ABOUT_CLIENT.search(code) and _ABOUT_GRANT.search(words) is not None
 
 
 def may_have_moved(refusal: GrantRefusedError) -> bool:

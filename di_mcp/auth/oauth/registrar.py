@@ -52,7 +52,7 @@ class SharingRegistrar(Registrar):
         self._entries = entries
 
     async def registration_for(self, plan: TokenRecord, redirect_uri: str) -> Registration:
-        entry, issuer, scopes = self._entries.registration(), plan.authority.issuer, plan.scopes
+        entry, issuer, scopes = self._entries.shared.registration(), plan.authority.issuer, plan.scopes
         async with entry.locked():  # Workers that race wait here for the first one's answer.
             shared = await entry.load()
             if shared is not None and (
@@ -86,11 +86,7 @@ class SharingRegistrar(Registrar):
             return function(shared)
 
         with suppress(TokenStoreError):  # At worst it registers again, which must not cost a login.
-            await self._entries.registration().change(changed)
-
-
-def registrar_for(web: OAuthWeb, entries: Entries) -> Registrar:
-    return Registrar(web) if entries.owner.is_everyone else SharingRegistrar(web, entries)
+            await self._entries.shared.registration().change(changed)
 
 
 def _seems_dropped(shared: SharedRegistration, plan: TokenRecord) -> bool:

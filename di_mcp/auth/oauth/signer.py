@@ -1,41 +1,23 @@
 """Signs a client's requests with its OAuth token, and answers the server's challenges."""
 
+import json
 from collections.abc import AsyncGenerator
 
 import httpx
 
-from di_mcp.addresses import AddressGuard
-from di_mcp.auth.access import TokenOwner, TokenStorage
 from di_mcp.auth.flow import RenewingAuth, drop_body
 from di_mcp.auth.oauth.challenge import Challenge, challenge_of
 from di_mcp.auth.oauth.entries import Entries
-from di_mcp.auth.oauth.grants import Grants
 from di_mcp.auth.oauth.jose import DPoPKey
 from di_mcp.auth.oauth.login_gate import LoginGate
 from di_mcp.auth.oauth.record import TokenRecord
 from di_mcp.auth.oauth.refresher import TokenRefresher
-from di_mcp.auth.oauth.registrar import registrar_for
-from di_mcp.auth.oauth.web import OAuthWeb
-from di_mcp.config import ClientSettings, OAuthSettings
 
 
 class OAuth(RenewingAuth):
-    def __init__(
-        self,
-        client: str,
-        settings: ClientSettings,
-        oauth: OAuthSettings,
-        *,
-        http: httpx.AsyncClient,
-        guard: AddressGuard,
-        storage: TokenStorage,
-        owner: TokenOwner,
-    ) -> None:
-        web = OAuthWeb(client, settings, http, guard)
-        entries = Entries(client, settings.url or "", oauth, storage, owner)
-        grants = Grants(web, oauth, registrar_for(web, entries))
-        self._refresher = TokenRefresher(client, oauth, grants, entries)
-        self._gate = LoginGate(self._refresher, entries)
+    def __init__(self, refresher: TokenRefresher, entries: Entries) -> None:
+        self._refresher = refresher
+        self._gate = LoginGate(refresher, entries)
         self._probe_used_renewal = False
         self._nonce: str | None = None
         self._dpop: tuple[TokenRecord, DPoPKey] | None = None
@@ -55,16 +37,21 @@ class OAuth(RenewingAuth):
             if response.status_code not in (401, 403):
                 if response.status_code < 300:
                     self._gate.note_served(record)
+                    if record and record.refusals and (_is_call(request) or not record.refusals.of_call):
+                        await self._refresher.note_accepted(record)
                 return
             challenge = challenge_of(response)
             lacking = _what_is_lacking(response.status_code, challenge, record)
             if lacking is None or not retries[lacking]:
                 self._probe_used_renewal = lacking == "token" and self._is_probe(request)
+                if lacking == "token" and record is not None:
+                    await self._refresher.note_refused(record, of_call=_is_call(request))
+                    self._refresher.check_not_given_up()
                 return
             retries[lacking] -= 1
             await drop_body(response)
             if lacking != "nonce":
-                record = await self._gate.replace(record, challenge)
+                record = await self._gate.replace(record, challenge, of_call=_is_call(request))
 
     async def aclose(self) -> None:
         await self._refresher.close()
@@ -89,6 +76,10 @@ class OAuth(RenewingAuth):
                 self._dpop = record, DPoPKey(record.dpop_key)
             proof = self._dpop[1].proof(request.method, str(request.url), self._nonce, record.access_token)
             request.headers["dpop"] = proof
+
+
+def _is_call(request: httpx.Request) -> bool:
+    return bool(request.content) and json.loads(request.content).get("method") == "tools/call"
 
 
 def _what_is_lacking(status: int, challenge: Challenge, record: TokenRecord | None) -> str | None:

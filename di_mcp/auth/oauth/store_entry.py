@@ -1,6 +1,7 @@
 """One entry of a token store, used from a loop that must not block."""
 
 import asyncio
+import hashlib
 import json
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager, suppress
@@ -29,7 +30,7 @@ class StoreAccess(NamedTuple):
         repair: What to do about a damaged entry.
     """
 
-    client: str
+    client: str | None
     store: TokenStore
     cipher: Cipher
     largest: int | None
@@ -37,25 +38,52 @@ class StoreAccess(NamedTuple):
 
 
 class StoreEntry(Generic[Record]):
-    """For one task at a time. Never take one's lock inside another's: a store may have a single lock."""
+    """For one task at a time. Never use one inside another's lock: a store may have a single lock.
 
-    def __init__(self, access: StoreAccess, key: str, kind: type[Record]) -> None:
+    Attributes:
+        lacks_key: At the last load, it was encrypted and none of `token_keys` opened it.
+    """
+
+    def __init__(
+        self, access: StoreAccess, key: str, kind: type[Record], lock_holder: DaemonExecutor | None = None
+    ) -> None:
         self.key = key
+        self.lacks_key = False
         self._access = access
         self._client = access.client
         self._store = access.store
         self._kind = kind
-        self._lock_holder: DaemonExecutor | None = None
+        self._lock_holder = lock_holder
+
+    def sibling(self, key: str) -> "StoreEntry[Record]":
+        """Return another entry that this one's lock guards, for as long as that is held."""
+        return StoreEntry(self._access, key, self._kind, self._lock_holder)
+
+    async def exists(self) -> bool:
+        """Tell whether there is an entry, whether or not it can be read."""
+        with suppress(UnreadableEntryError):
+            return await self._run(self._store.load, self.key) is not None
+        return True
 
     async def load(self) -> Record | None:
-        stored = await self._run(lambda: self._access.cipher.open(self.key, self._store.load(self.key)))
-        with suppress(ValidationError):
-            return None if stored is None else self._kind.model_validate(stored)
-        raise UnreadableEntryError(
-            "its entry in the token store is damaged, and was left as it is.",
-            client=self._client,
-            fix=self._access.repair,
-        )
+        """An entry that no key opens counts as none. One that an older key opens is encrypted again."""
+        opened = await self._run(lambda: self._access.cipher.open(self.key, self._store.load(self.key)))
+        self.lacks_key = opened.lacks_key
+        try:
+            record = None if opened.entry is None else self._kind.model_validate(opened.entry)
+        except ValidationError:
+            raise UnreadableEntryError(
+                "its entry in the token store is damaged, and was left as it is.",
+                client=self._client,
+                fix=self._access.repair,
+            ) from None
+        if opened.is_outdated:
+            with suppress(TokenStoreError):  # It still opens, and the next read tries again.
+                if self._lock_holder is None:
+                    async with self.locked():
+                        return await self.load()
+                await self._run(self._store.save, self.key, self._access.cipher.seal(self.key, opened.entry))
+        return record
 
     async def save(self, record: Record) -> None:
         entry, largest = record.model_dump(mode="json", exclude_none=True), self._access.largest
@@ -106,3 +134,8 @@ class StoreEntry(Generic[Record]):
         except Exception as error:
             problem = f"the token store failed with {type(error).__name__}: {excerpt(str(error))}"
         raise TokenStoreError(problem, client=self._client, fix="Check `auth.oauth.token_store`.")
+
+
+def store_key(*parts: object) -> str:
+    """Return the key of the entry that these JSON values name. Stored entries depend on this recipe."""
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()

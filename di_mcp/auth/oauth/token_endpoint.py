@@ -10,11 +10,12 @@ from typing import Any
 from di_mcp.auth.flow import HEADER_SAFE, read_credential
 from di_mcp.auth.oauth import client_secret, jose, parameters
 from di_mcp.auth.oauth.parameters import Form
-from di_mcp.auth.oauth.record import TokenRecord
+from di_mcp.auth.oauth.record import Authority, TokenRecord
 from di_mcp.auth.oauth.refusals import grant_refusal
-from di_mcp.auth.oauth.urls import bare_url
+from di_mcp.auth.oauth.urls import bare_url, is_same_origin
 from di_mcp.auth.oauth.web import OAuthWeb, Reply
 from di_mcp.config import OAuthSettings
+from di_mcp.redaction import excerpt
 
 _CLIENT_ASSERTION = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
 _SECRET_FIELDS = (
@@ -39,9 +40,24 @@ class TokenEndpoint:
             return record.registration.client_id
         return self._oauth.client_id or self._oauth.client_metadata_url
 
+    def check_recipient(self, authority: Authority, address: str) -> None:
+        """Raise if configured credentials would go to a place that only the MCP server names."""
+        oauth, server = self._oauth, str(self._web.server)
+        if oauth.issuer or oauth.token_endpoint or not oauth.has_credentials:
+            return
+        # The issuer counts too, since a signed assertion is good wherever it is the audience.
+        if not (is_same_origin(address, server) and is_same_origin(authority.issuer, server)):
+            raise self._web.error(
+                f"the server names the authorization server {excerpt(authority.issuer)}, and the configured "
+                "credentials go to another origin only if `auth.oauth.issuer` names it. They were not sent.",
+                f"If that is where they are from, set `auth.oauth.issuer` to {excerpt(authority.issuer)}",
+            )
+
     async def redeem(self, record: TokenRecord, grant: Form) -> TokenRecord:
         """Return `record` with the tokens that `grant` buys."""
-        address, asked_at = record.authority.token_endpoint, time.time()
+        # Workers take the later of two records, and the clock of the one that wrote this may be ahead.
+        asked_at, obtained_at = time.time(), max(time.time(), record.obtained_at + 0.001)
+        address = record.authority.token_endpoint
         reply, method = await client_secret.send_with_fallback(
             partial(self._ask, record, grant), _method(record), has_secret=bool(self._secret(record))
         )
@@ -53,7 +69,7 @@ class TokenEndpoint:
             "access_token": token,
             "token_type": "DPoP" if kind == "dpop" and record.dpop_key else "Bearer",
             "refresh_token": (isinstance(refresh_token, str) and refresh_token) or record.refresh_token,
-            "obtained_at": asked_at,
+            "obtained_at": obtained_at,
             "expires_at": lifetime and asked_at + lifetime,
             "auth_method": record.auth_method if method == _method(record) else method,
         }
@@ -93,6 +109,7 @@ class TokenEndpoint:
         return token
 
     async def _post_as_client(self, record: TokenRecord, address: str, fields: Form, method: str) -> Reply:
+        self.check_recipient(record.authority, address)
         form, headers = await self._client_proof(record, method)
         return await self.post(address, fields | form, headers)
 
@@ -102,6 +119,7 @@ class TokenEndpoint:
 
     async def _attempt(self, record: TokenRecord, grant: Form, method: str) -> Reply:
         address = record.authority.token_endpoint
+        self.check_recipient(record.authority, address)
         form, headers = await self._client_proof(record, method)
         if record.dpop_key:
             headers["dpop"] = jose.DPoPKey(record.dpop_key).proof("POST", address, self._nonces.get(address))

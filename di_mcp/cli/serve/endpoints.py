@@ -1,6 +1,7 @@
 """Where `di-mcp serve` meets its hosts: on stdio, or on a loopback port."""
 
 import asyncio
+import hmac
 import logging
 import os
 import socket
@@ -13,6 +14,9 @@ import anyio
 import uvicorn
 from mcp.server import Server
 from mcp.server.stdio import stdio_server
+from starlette.requests import HTTPConnection
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from di_mcp.errors import UsageError
 from di_mcp.runtime.executor import DaemonExecutor
@@ -54,9 +58,10 @@ class Stdio:
 
 
 class Loopback:
-    """Takes the port at once, so that no server is started in vain."""
+    """Takes the port at once, so that no server is started in vain. Each request must have the `token`."""
 
-    def __init__(self, port: int) -> None:
+    def __init__(self, port: int, token: str | None) -> None:
+        self._token = token
         try:
             self._socket = socket.create_server((_LOOPBACK, port))
         except OSError as error:
@@ -72,7 +77,11 @@ class Loopback:
     async def serve(self, server: Server[Any]) -> None:
         app = server.streamable_http_app(host=_LOOPBACK)  # For this host the SDK checks Origin and Host.
         config = uvicorn.Config(
-            app, log_config=None, ws="none", timeout_graceful_shutdown=_LAST_RESULTS_TIMEOUT
+            app if self._token is None else _TokenCheck(app, self._token),
+            log_config=None,
+            access_log=False,  # It would show the token in the address.
+            ws="none",
+            timeout_graceful_shutdown=_LAST_RESULTS_TIMEOUT,
         )
         self._web = _WebServer(config)
         await self._web.serve([self._socket])
@@ -82,6 +91,32 @@ class Loopback:
         logging.getLogger("uvicorn.error").disabled = True
         if self._web is not None:
             self._web.should_exit = True
+
+
+class _TokenCheck:
+    """Loopback is open to every user of the machine, and the tools run with the owner's credentials."""
+
+    def __init__(self, app: ASGIApp, token: str) -> None:
+        self._app = app
+        self._token = token.encode()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._app
+        if scope["type"] == "http" and not self._has_token(HTTPConnection(scope)):
+            app = PlainTextResponse(
+                "Use the address that `di-mcp serve` printed, or send its token as a bearer token.",
+                status_code=401,
+                headers={"WWW-Authenticate": 'Bearer realm="di-mcp serve"'},
+            )
+        await app(scope, receive, send)
+
+    def _has_token(self, request: HTTPConnection) -> bool:
+        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+        offered = [
+            bearer.strip() if scheme.lower() == "bearer" else "",
+            request.query_params.get("token", ""),
+        ]
+        return any(hmac.compare_digest(each.encode(), self._token) for each in offered)
 
 
 class _Pipe(anyio.AsyncFile[str]):

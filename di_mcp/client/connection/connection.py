@@ -12,7 +12,6 @@ from di_mcp.client.connection.limits import Slots
 from di_mcp.client.connection.tool_cache import ToolCache
 from di_mcp.client.operations import rounds
 from di_mcp.client.operations.requests import request
-from di_mcp.client.operations.state import CallerState, LostStates
 from di_mcp.client.operations.tools import Listing
 from di_mcp.client.protocol.owner import SessionOwner, timeout_of_call
 from di_mcp.client.protocol.session import Deliver
@@ -20,6 +19,7 @@ from di_mcp.client.results import parse_tool_result
 from di_mcp.client.sessions.capacity import Capacity
 from di_mcp.client.sessions.factory import SessionFactory
 from di_mcp.client.sessions.reconnector import Reconnector
+from di_mcp.client.state import CallerState, StateOwner
 from di_mcp.client.timeouts import longest_start, timed_out
 from di_mcp.context import CallContext
 from di_mcp.errors import RequestTimeoutError, ServerError
@@ -39,7 +39,6 @@ class PoolParts(NamedTuple):
     callers: Callers
     slots: Slots
     capacities: Sequence[Capacity]
-    lost_states: LostStates
 
 
 class Connection:
@@ -62,7 +61,10 @@ class Connection:
         self._slots = parts.slots
         self._capacities = parts.capacities
         self._evict = evict
-        self._state = CallerState(caller.key, parts.lost_states) if settings.stateful else None
+        self._state = None
+        if settings.stateful:
+            digests = tuple((key, caller.digests[key]) for key in parts.callers.state_keys)
+            self._state = CallerState(StateOwner(owner.spec.name, digests), owner.spec.shared.states)
         self._idle_timeout = settings.idle_timeout
         self._idle_timer: asyncio.TimerHandle | None = None
         self._deadlines = owner.deadlines
@@ -143,6 +145,8 @@ class Connection:
                     sent, headers = listing.fit(params)
             state = self._state  # A repeat would run in another session, without the state.
             repeatable = bool(retry) and state is None and matcher(retry)(params["name"])
+            if state is not None:
+                await state.claim()
             try:
                 result = await request(
                     server, "tools/call", sent, headers, on_progress, repeatable=repeatable, state=state
@@ -183,13 +187,13 @@ class Connection:
         session = await self.server.connect()
         await request(self.server, session.ping_method, {}, repeatable=True)
 
-    def retire(self, *, loses_state: bool) -> Coroutine[Any, Any, None]:
+    def retire(self, *, releases_state: bool) -> Coroutine[Any, Any, None]:
         """Return the work that closes it once its calls have ended, or after `interrupt`."""
         may_close = self._may_close = asyncio.Event()
         for capacity in self._capacities:
             capacity.discard(self)
-        if loses_state and self._state is not None:
-            self._state.lose(has_calls=bool(self._users))
+        if self._state is not None:
+            self._state.is_released = releases_state
         if self._idle_timer is not None:
             self._idle_timer.cancel()
         self._after_use()

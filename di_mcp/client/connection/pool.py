@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from di_mcp.auth.access import TokenOwner, digests_of
 from di_mcp.client.caller import Caller, CallerKey, Callers, Selection
 from di_mcp.client.connection.connection import Connection, PoolParts
 from di_mcp.client.connection.limits import ClientLimits
-from di_mcp.client.operations.state import LostStates
 from di_mcp.client.protocol.owner import SessionOwner
 from di_mcp.client.sessions.capacity import Capacity
 from di_mcp.client.sessions.factory import SessionFactory
@@ -41,19 +41,18 @@ class ConnectionPool:
         options: Callable[[], ClientOptions],
         *,
         limits: ClientLimits,
-        lost_states: LostStates,
         of_tenants: Sequence[LoopLocal[Capacity]],
         runtime: Runtime,
         events: MCPEvents,
     ) -> None:
         self.spec = spec
-        self.callers = Callers(spec.name, spec.settings, spec.tenant)
+        self.callers = Callers(spec.name, spec.settings, spec.tenant, spec.tenant_key)
+        self._tenant_digests = digests_of({spec.tenant.key: spec.tenant.text} if spec.tenant else {})
         self.limits = limits
         # A stranger's server must not learn the operator's secrets from what gets masked.
         self.secrets = SecretScope(None if spec.tenant else runtime.secrets)
         self.secrets.add(spec.settings.__secrets__())
         self._options = options
-        self._lost_states = lost_states
         self._capacities = [limits.callers, *of_tenants]
         self._runtime = runtime
         self._events = events
@@ -79,41 +78,49 @@ class ConnectionPool:
 
     def add(self, context: CallContext) -> Connection:
         """Make the connection of a caller that has none."""
-        caller = Caller(self.callers, context, self.secrets)
+        caller = Caller(self.callers, context, self.secrets, self._on_login_ended)
         changes = self._events.tools_changed.for_connection(self.spec.name)
         factory = self._factory = self._factory or SessionFactory(self.spec)
         capacities = [each.get() for each in self._capacities]
-        parts = PoolParts(factory, self.callers, self.limits.slots.get(), capacities, self._lost_states)
-        owner = SessionOwner(self.spec, self._options, self._events, changes, Deadlines())
-        evict = partial(self._retire, caller.key, loses_state=True)
+        parts = PoolParts(factory, self.callers, self.limits.slots.get(), capacities)
+        owner = SessionOwner(self.spec, self._options, self._events, changes, Deadlines(), caller.values)
+        evict = partial(self._retire, caller.key)
         connection = self._by_caller[caller.key] = Connection(owner, caller, parts, evict)
         self._runtime.register(self._shut_down)
         connection.join(capacities[0])
         return connection
 
-    def retire(self, *, loses_state: bool = True) -> None:
+    def retire(self) -> None:
         """Let go of the connections. Each closes once its calls have ended."""
         for key in list(self._by_caller):
-            self._retire(key, loses_state=loses_state)
+            self._retire(key)
         self._factory = None
 
-    def release(self, selection: Selection) -> None:
-        """Retire the connections of these callers, who have no more use for their state."""
-        if selection.clients is not None and self.spec.name not in selection.clients:
+    def apply(self, selection: Selection) -> None:
+        """Do to these callers' connections what the selection says."""
+        is_for_others = any(
+            selection.digests.get(key, own) != own for key, own in self._tenant_digests.items()
+        )
+        if is_for_others or (selection.clients is not None and self.spec.name not in selection.clients):
             return
-        known = {**self._by_caller, **self._lost_states}
-        for key in [key for key in known if self.callers.is_selected(key, selection)]:
-            self._lost_states.pop(key, None)
-            if key in self._by_caller:
-                self._retire(key, loses_state=False)
-        if selection.digests.keys() <= ({self.spec.tenant.key} if self.spec.tenant else set()):
+        chosen = [each for each in self.connections if selection.matches(each.caller.digests)]
+        if selection.action == "relist":
+            for connection in chosen:
+                connection.tools.invalidate()
+            return
+        released = self._release_states(selection) if selection.action == "release" else None
+        for connection in chosen:
+            is_released = released is not None and released.matches(connection.caller.digests)
+            self._retire(connection.caller.key, releases_state=is_released)
+        if selection.digests.keys() <= self._tenant_digests.keys():
             # All are released, as by a logout, which no token that they shared may outlive.
             self._factory = None
 
     def close_now(self) -> None:
         """Close the connections, whatever they are doing. The next caller gets a new one."""
-        self.retire(loses_state=False)
-        self._lost_states.clear()
+        if self.spec.settings.stateful:  # Whoever closes a client on purpose needs no word of it.
+            self.spec.shared.states.forget(self.spec.name, self._tenant_digests)
+        self.retire()
         for connection in self._closing:
             connection.interrupt()
 
@@ -121,9 +128,31 @@ class ConnectionPool:
         if self._closing:
             await asyncio.wait(self._closing.values(), timeout=timeout)
 
-    def _retire(self, key: CallerKey, *, loses_state: bool) -> None:
+    def _release_states(self, selection: Selection) -> Selection | None:
+        """Forget the state of those whom the selection surely means, and return a selection of them.
+
+        Values with no tenant may have been meant for one tenant alone, so every tenant's caller is told.
+        """
+        keys, tenant_key = self.callers.state_keys, self.callers.tenant_key
+        if not self.spec.settings.stateful:
+            return None
+        tenant = self._tenant_digests if not selection.digests else digests_of({tenant_key: ""})
+        digests = {**tenant, **selection.digests}
+        if not digests.keys() <= set(keys):
+            return None
+        self.spec.shared.states.release(self.spec.name, keys, digests, in_any_worker=not selection.is_relayed)
+        return selection._replace(digests=digests)
+
+    def _on_login_ended(self, login: TokenOwner) -> None:
+        """Have every connection with this login, in every worker, find that out at its next lookup."""
+        selection = Selection(digests_of(login.values), [self.spec.name], "relist")
+        self.apply(selection)
+        self.spec.shared.login_ended.send(selection)
+
+    def _retire(self, key: CallerKey, *, releases_state: bool = False) -> None:
         connection = self._by_caller.pop(key)
-        closing = self._closing[connection] = self._tasks.spawn(connection.retire(loses_state=loses_state))
+        retiring = connection.retire(releases_state=releases_state)
+        closing = self._closing[connection] = self._tasks.spawn(retiring)
         closing.add_done_callback(lambda _: self._forget(connection))
 
     def _forget(self, connection: Connection) -> None:
@@ -133,7 +162,7 @@ class ConnectionPool:
             self._factory = None
 
     async def _shut_down(self) -> None:
-        self.retire(loses_state=False)
+        self.retire()
         if grace := self._options().shutdown_grace:
             await self.wait_until_closed(grace)
         self.close_now()

@@ -214,6 +214,7 @@ class ToolCache:
             isinstance(error, TimeoutError) or time.monotonic() - self._refresh_started > _SLOW_FAILURE
         )
         if isinstance(error, LoginRequiredError):  # Each lookup tries again, so that a login counts at once.
+            self._cached = _Cached()  # Nothing in the old list can be called.
             self._failed_slowly = False
             self._backoff.reset()
             if isinstance(earlier, LoginRequiredError):

@@ -19,7 +19,7 @@ from di_mcp.errors import (
 )
 from di_mcp.runtime import TaskSet
 from di_mcp.transports.base import Headers
-from di_mcp.transports.wire import Message
+from di_mcp.transports.wire import NO_IDS, Message
 
 logger = logging.getLogger("di_mcp.client")
 T = TypeVar("T")
@@ -146,6 +146,7 @@ def _on_the_wire(session: Session, message: Message, headers: Headers) -> Iterat
     """Add what the era demands and the user left out, and replace an id that is in use."""
     request_id = message.get("id")
     usable = isinstance(request_id, str) or (isinstance(request_id, int) and request_id < FIRST_ID)
+    usable &= request_id not in NO_IDS
     if (
         request_id is None
         or not usable

@@ -2,10 +2,10 @@
 
 import asyncio
 
-from di_mcp.client.operations.state import CallerState
 from di_mcp.client.protocol.session import Deliver, Session
 from di_mcp.client.sessions.reconnector import Reconnector
 from di_mcp.client.sessions.survival import doubt, may_be_lost
+from di_mcp.client.state import CallerState
 from di_mcp.errors import (
     CallInterruptedError,
     ConnectionGoneError,
@@ -36,18 +36,20 @@ async def request(
     while True:
         if (session := server.session) is None or session.is_in_doubt:
             session = await server.checked()
-        if state is not None:
-            state.check(session)
+        if state is not None and state.is_stale(session):
+            server.restart()
+            continue
+        holder = state.enter(session) if state else None
         try:
             result = await session.request(method, params, headers, on_progress)
         except (ConnectionGoneError, UnreachableError) as error:
+            if holder is not None:
+                holder.calls -= 1
             server.lose(session, error)
             if was_resent:
                 raise
             was_resent = True
         except BaseException as error:
-            if state is not None:
-                state.note(session)
             doubt(session, error)
             if not (repeatable and attempts < len(_RETRY_PAUSES)):
                 raise
@@ -57,8 +59,6 @@ async def request(
             attempts += 1
         else:
             server.early_deaths, session.was_refused = 0, False
-            if state is not None:
-                state.note(session)
             return result
 
 

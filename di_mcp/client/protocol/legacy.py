@@ -2,19 +2,18 @@
 
 import asyncio
 import logging
-import time
 from collections import Counter
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import Context, copy_context
-from typing import Any
 
 from di_mcp.client.protocol.notifications import is_update_of
 from di_mcp.client.protocol.owner import SessionOwner
 from di_mcp.client.protocol.session import Deliver, Session
+from di_mcp.context import is_same_caller, with_only
 from di_mcp.errors import ConnectionGoneError, HTTPStatusError, NotOfferedError, ProtocolError, ServerError
 from di_mcp.redaction import background_context
 from di_mcp.runtime import has_caller
-from di_mcp.transports.base import Headers, Transport
+from di_mcp.transports.base import Transport
 from di_mcp.transports.floods import Dropped
 from di_mcp.transports.wire import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, Message, RequestId
 
@@ -32,13 +31,12 @@ class LegacySession(Session):
     def __init__(self, owner: SessionOwner, transport: Transport, version: str) -> None:
         super().__init__(owner, transport, version)
         self._answering: dict[str, asyncio.Task[None]] = {}
-        self._callers: dict[object, Context] = {}
         self._dropped = Dropped(self.client, f"requests; the server has {MAX_SERVER_REQUESTS} open already")
-        self._abandoned_until = 0.0
         self._subscriptions: Counter[str] = Counter()
         self._changes = self.http.new_parser() if self.http else None
         self._had_change_stream = False
         self.taps.add(self._on_cancellation)
+        transport.unanswered.keeps_senders = bool(owner.spec.capabilities)
 
     async def initialize(self) -> None:
         capabilities = self.owner.spec.capabilities
@@ -64,17 +62,10 @@ class LegacySession(Session):
         except (HTTPStatusError, ServerError) as error:
             logger.warning("Going on after a refusal during the handshake: %s", error)
 
-    def request(
-        self, method: str, params: Message, headers: Headers = None, on_progress: Deliver | None = None
-    ) -> Coroutine[Any, Any, Message]:
-        send = self._request_with_caller if self.owner.spec.capabilities else super().request
-        return send(method, params, headers, on_progress)
-
     def prepare_request(self, method: str, params: Message) -> tuple[Message, dict[str, str] | None]:
         return params, None
 
     def abandon(self, request_id: RequestId, method: str) -> None:
-        self._abandoned_until = time.monotonic() + self.owner.options().settings.timeout
         if method != "initialize":
             self._send_cancellation(request_id)
 
@@ -124,17 +115,6 @@ class LegacySession(Session):
         self._dropped.report()
         await super().close()
 
-    async def _request_with_caller(
-        self, method: str, params: Message, headers: Headers, on_progress: Deliver | None
-    ) -> Message:
-        """The server may ask something back, and the handler is to see this caller's context."""
-        key = object()
-        self._callers[key] = copy_context()
-        try:
-            return await super().request(method, params, headers, on_progress)
-        finally:
-            del self._callers[key]
-
     def _on_request(self, request: Message) -> None:
         key = repr(request["id"])
         if len(self._tasks) >= MAX_SERVER_REQUESTS:
@@ -146,16 +126,21 @@ class LegacySession(Session):
         task.add_done_callback(lambda _: self._answering.pop(key, None))
 
     def _context_of_cause(self) -> Context:
-        """Return the context of the call that made the server ask, if that is certain.
+        """Return the context of the call that made the server ask, as far as that is certain.
 
-        The protocol does not say which it is, unless the request comes on that call's own stream.
-        A guess could show one tenant's question to another.
+        The protocol does not say which call it is, unless the request comes on that call's own stream. It may
+        be any that has had no reply, even one that was given up long ago.
         """
         if has_caller():
             return copy_context()
-        if len(self._callers) == 1 and time.monotonic() > self._abandoned_until:
-            return next(iter(self._callers.values())).copy()
-        return background_context()
+        unanswered = self.transport.unanswered
+        running = [sender for sent, sender in unanswered.senders.items() if self.transport.is_awaited(sent)]
+        only = running[0] if len(running) == 1 and not unanswered.is_incomplete else None
+        if only is not None and all(
+            each is not None and is_same_caller(each, only) for each in unanswered.senders.values()
+        ):
+            return only.copy()
+        return with_only(self.owner.caller_values, background_context())
 
     async def _answer(self, request: Message) -> None:
         method = request["method"]

@@ -1,6 +1,6 @@
 """What a session needs of the connection that it belongs to."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -22,6 +22,7 @@ class SessionOwner:
     events: MCPEvents
     tools_changed: ConnectionChanges
     deadlines: Deadlines
+    caller_values: Mapping[str, object]
 
     async def answer(self, info: ConnectionInfo, method: object, params: object) -> dict[str, Any]:
         """Answer the server's request. A person's time stops the asking call's clock, or else all."""

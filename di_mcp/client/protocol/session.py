@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import logging
+import secrets
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -19,6 +20,7 @@ from di_mcp.client.results import as_result_object, parse_leniently
 from di_mcp.errors import AuthError, MCPError, ProtocolError, ServerError
 from di_mcp.redaction import excerpt
 from di_mcp.runtime import TaskSet
+from di_mcp.runtime.fork import after_fork
 from di_mcp.transports.base import Headers, Refusal, Transport
 from di_mcp.transports.wire import INTERNAL_ERROR, Message, RequestId
 
@@ -33,11 +35,24 @@ FIRST_ID = 1_000_000
 _BACKGROUND_TIMEOUT = 10.0
 # A cancellation or an answer that is on its way gets this long when the session closes.
 _FAREWELL_TIMEOUT = 0.5
-_ids = itertools.count(FIRST_ID)
 
 
-def next_id() -> int:
-    return next(_ids)
+class _RequestIds:
+    """Each process counts from a random start, so that a reply meant for another worker fits no request."""
+
+    def __init__(self) -> None:
+        self._restart()
+        after_fork(self._restart)
+
+    def next(self) -> int:
+        return next(self._count)
+
+    def _restart(self) -> None:
+        # Low enough to leave a billion ids for servers that read them as 32-bit numbers.
+        self._count = itertools.count(FIRST_ID + secrets.randbelow(2**30))
+
+
+next_id = _RequestIds().next
 
 
 class Session(ABC):
@@ -100,7 +115,7 @@ class Session(ABC):
         self, method: str, params: Message, headers: Headers = None, on_progress: Deliver | None = None
     ) -> Message:
         """Return the request's result, or raise its error."""
-        request_id = next(_ids)
+        request_id = next_id()
         wants_progress = on_progress is not None or bool(self.owner.events.progress.receivers)
         if wants_progress:
             self._progress[request_id] = on_progress, copy_context()

@@ -163,6 +163,15 @@ class Reconnector:
         if had_stream and (self._healing is None or self._healing.done()):
             self._healing = self._tasks.spawn(self._heal())
 
+    def restart(self) -> None:
+        """Have the next request open a new session. The current one closes after its requests."""
+        session, self.session = self.session, None
+        if session is not None:
+            if self._following is not None:
+                self._following.cancel()
+            self._discard(session)
+            self._owner.events.disconnected.send(self.client, error=None)
+
     def rest(self) -> None:
         """Close the session until the next request."""
         self.is_resting = self.is_resting or self.session is not None

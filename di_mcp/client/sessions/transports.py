@@ -43,12 +43,14 @@ class StdioTransports:
 
 
 class HTTPTransports:
-    """A client's callers share its HTTP connections, and its credentials unless each user has a login."""
+    """A client's callers share its HTTP connections, and those credentials that cannot depend on them."""
 
     def __init__(self, spec: ConnectionSpec, url: str) -> None:
         self._spec = spec
         self._url = url
         self._guard = guard_for(spec.settings, spec.tenant.allow if spec.tenant else None)
+        auth = spec.settings.auth
+        self._is_auth_per_caller = auth is not None and bool(auth.provider or (auth.oauth and auth.oauth.per))
         self._http: httpx.AsyncClient | None = None
         self._callers: set[Caller] = set()
         self._auths: dict[Caller | None, httpx.Auth | None] = {}
@@ -60,7 +62,7 @@ class HTTPTransports:
 
         spec, settings = self._spec, self._spec.settings
         self._callers.add(caller)
-        user = caller if spec.login_keys else None
+        user = caller if self._is_auth_per_caller else None
         self._http = self._http or in_empty_context(spec.http_client_factory, settings)
         if user not in self._auths:
             self._auths[user] = build_auth(
@@ -69,7 +71,8 @@ class HTTPTransports:
                 http=self._http,
                 guard=self._guard,
                 storage=spec.token_storage,
-                owner=spec.token_owner(caller.latest.values),
+                unsaved=spec.shared.unsaved_tokens,
+                caller=caller,
             )
         endpoint = Endpoint(
             spec.name,
@@ -85,7 +88,7 @@ class HTTPTransports:
     async def release(self, caller: Caller) -> None:
         if caller not in self._callers:
             return
-        user = caller if self._spec.login_keys else None
+        user = caller if self._is_auth_per_caller else None
         try:
             if user is not None or len(self._callers) == 1:
                 await close_auth(self._auths.pop(user, None))  # It may still need the HTTP client.

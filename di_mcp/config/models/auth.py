@@ -11,6 +11,7 @@ from pydantic import Field, PlainValidator, WithJsonSchema
 from di_mcp.config.models.base import Settings
 from di_mcp.config.models.fields import (
     ContextKey,
+    ContextKeys,
     Header,
     HttpUrl,
     Importable,
@@ -134,6 +135,9 @@ class OAuthSettings(Settings):
     per: ContextKey | None = Field(
         default=None, description="The context key of the user, if each has a login."
     )
+    shared_across: ContextKeys = Field(
+        default=(), description="Context keys that do not divide a user's login, such as `conversation_id`."
+    )
     redirect_uri: HttpUrl | None = Field(default=None, description="Where the browser returns after a login.")
     authorize: Importable = Field(
         default=None, description="A callable in place of the browser: authorization URL to redirect URL."
@@ -145,6 +149,13 @@ class OAuthSettings(Settings):
     @classmethod
     def _normalize(cls, data: Any) -> Any:
         return {} if is_on(data) else data
+
+    @property
+    def has_credentials(self) -> bool:
+        """Whether the settings hold a secret, a key or an assertion for the authorization server."""
+        return bool(self._given(_CLIENT_PROOFS + _ASSERTIONS)) or any(
+            map(is_secret_name, self.token_parameters)
+        )
 
     def _finish(self) -> None:
         for rivals in _RIVALS:
@@ -162,6 +173,7 @@ class OAuthSettings(Settings):
             raise InvalidError("needs a client_id.", key=proofs[0])
         if self.client_metadata_url and not re.match(r"https://[^/]+/.", self.client_metadata_url):
             raise InvalidError("must be an https URL with a path.", key="client_metadata_url")
+        check_shared_across(self.per, self.shared_across)
         self._check_endpoints()
         self._check_parameters()
 
@@ -197,6 +209,21 @@ class OAuthSettings(Settings):
 
     def _given(self, keys: Iterable[str]) -> list[str]:
         return [key for key in keys if getattr(self, key) not in (None, {})]
+
+
+def check_shared_across(per: str | None, shared_across: tuple[str, ...]) -> None:
+    if shared_across and per is None:
+        raise InvalidError(
+            "has no effect without per, since all callers share the one login.",
+            key="shared_across",
+            fix="Set per to the context key of the user.",
+        )
+    if per in shared_across:
+        raise InvalidError(
+            f"holds {per}, so all users would act with one user's account.",
+            key="shared_across",
+            fix="Remove it. For one login that all share, remove per too.",
+        )
 
 
 class AuthSettings(Settings):

@@ -38,7 +38,9 @@ class ToolSettings(Settings):
     )
     retry: Texts = Field(default=(), description="Globs of tools that are safe to send again.")
     approval: Texts = Field(default=(), description="Globs of tools that need a person's yes.")
-    overrides: dict[str, ToolOverride] = Field(default={}, description="Changes to tools, by original name.")
+    overrides: dict[str, ToolOverride] = Field(
+        default={}, description="Changes to tools, by original name or by a glob of it."
+    )
     resources: bool = Field(default=False, description="Add tools that list and read the server's resources.")
     unpinned: Texts = Field(
         default=(), description="Globs of tools whose definition the lock file does not hold to."

@@ -5,11 +5,13 @@ import re
 
 from pydantic import Field
 
+from di_mcp.config.models.auth import check_shared_across
 from di_mcp.config.models.base import Settings
 from di_mcp.config.models.client import SERVER_KEYS, ClientDefaults
-from di_mcp.config.models.fields import ContextKey, Count, HttpUrl, Importable, Seconds, Texts
+from di_mcp.config.models.fields import ContextKey, ContextKeys, Count, HttpUrl, Importable, Seconds, Texts
 from di_mcp.config.problems import InvalidError
 
+DEFAULT_TENANT_KEY = "tenant_id"
 _NOT_FOR_TENANTS = {*SERVER_KEYS["command"], *SERVER_KEYS["preset"], "url", "auth", "required"}
 
 
@@ -19,20 +21,29 @@ class TenantOAuthSettings(Settings):
     per: ContextKey | None = Field(
         default=None, description="The context key of the user. Unset means one login for the tenant."
     )
+    shared_across: ContextKeys = Field(
+        default=(), description="Context keys that do not divide a user's login. Never the tenant's."
+    )
     redirect_uri: HttpUrl | None = Field(default=None, description="Where the browser returns after a login.")
     token_store: Importable = Field(default=None, description="A TokenStore of your own.")
+
+    def _finish(self) -> None:
+        check_shared_across(self.per, self.shared_across)
 
 
 class TenantsSettings(Settings):
     """How the servers that `tenant_clients` gives are used."""
 
-    key: ContextKey = Field(default="tenant_id", description="The context key of the tenant.")
+    key: ContextKey = Field(default=DEFAULT_TENANT_KEY, description="The context key of the tenant.")
     cache_ttl: Seconds = Field(default=60.0, description="How long an answer of `tenant_clients` is kept.")
     defaults: ClientDefaults = Field(
         default={}, validate_default=True, description="The operator's keys for these clients."
     )
     oauth: TenantOAuthSettings = Field(
         default={}, validate_default=True, description="For those that ask for OAuth."
+    )
+    http_client_factory: Importable = Field(
+        default=None, description="Builds the httpx client of each of these servers."
     )
     allow: Texts = Field(
         default=(), description="Hosts and networks that may be reached although they are not public."
@@ -46,6 +57,12 @@ class TenantsSettings(Settings):
         if misplaced := sorted(_NOT_FOR_TENANTS & self.defaults.model_fields_set):
             raise InvalidError(
                 f"cannot set {misplaced[0]} for tenants' servers.", key="defaults", fix="Remove it."
+            )
+        if self.key in self.oauth.shared_across:
+            raise InvalidError(
+                f"cannot have {self.key} in shared_across: a login to a tenant's server is that tenant's.",
+                key="oauth",
+                fix="Remove it.",
             )
         for entry in self.allow:
             try:

@@ -65,18 +65,18 @@ class Environment:
         self.dotenv = {path: assignments, **self.dotenv}
 
     def _find_configs(self) -> list[Path]:
-        names = self.request.paths or self._control("CONFIG").split(os.pathsep)
+        names = self.request.paths or self.control("CONFIG").split(os.pathsep)
         paths = [self._absolute(name, "the config file") for name in names if name]
         if not paths and (found := find_config(self.folder, self.files)):
             paths = [found]
         if paths:
             self._add_dotenv(paths[0].parent)
-        if profile := self.request.profile or self._control("PROFILE"):
+        if profile := self.request.profile or self.control("PROFILE"):
             paths += find_profile(profile, paths, self.folder, self.files)
         return paths
 
     def _list_secrets(self) -> dict[str, Path]:
-        if not (name := self._control("SECRETS_DIR")):
+        if not (name := self.control("SECRETS_DIR")):
             return {}
         folder = self._absolute(name, f"{self.prefix}SECRETS_DIR")
         try:
@@ -93,7 +93,7 @@ class Environment:
         except InvalidError as error:
             raise config_error([error.at(where)]) from None
 
-    def _control(self, name: str) -> str:
+    def control(self, name: str) -> str:
         """Return a variable that steers loading, such as PROFILE. An empty one counts as unset."""
         values = {key.upper(): value for key, value in self._values().items()}
         return values.get(self.prefix + name, "").strip() if self.prefix else ""

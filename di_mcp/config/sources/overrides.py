@@ -11,8 +11,8 @@ from di_mcp.config.text import Expanded, Unquoted, reads_as_json, with_context_k
 from di_mcp.config.tree import DEEPEST, TOO_DEEP, Origin, Table, merge
 from di_mcp.errors import did_you_mean, list_names
 
-# Variables that steer loading, and so are not keys.
-CONTROLS = ("CONFIG", "PROFILE", "SECRETS_DIR")
+# Variables that steer loading or a command, and so are not keys.
+CONTROLS = ("CONFIG", "PROFILE", "SECRETS_DIR", "SERVE_TOKEN")
 # What Kubernetes injects for a service called di-mcp, or di-mcp-anything.
 _SERVICE_LINK = re.compile(r"(?!.*__)(\w+_)?(SERVICE_(HOST|PORT\w*)|PORT(_\d+_(TCP|UDP|SCTP)\w*)?)")
 _TAKES_JSON = {"[": {"list", "json"}, "{": {"model", "map", "json"}}

@@ -12,8 +12,7 @@ import mcp_types as types
 from mcp.server.request_state import authenticated_principal
 from pydantic import SecretStr
 
-from di_mcp.client.caller import NAMES_A_REQUEST
-from di_mcp.context import CallContext
+from di_mcp.context import NAMES_A_REQUEST, CallContext
 from di_mcp.integrations.server.hosts import ANSWER_TIMEOUT, NO_ANSWER, Host, Question, Request
 from di_mcp.integrations.server.wire import failed_result, fits
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from di_mcp.client.caller import Selection, Tenant, context_text
+from di_mcp.client.entry import ClientEntry
 from di_mcp.client.sessions.capacity import Capacity
 from di_mcp.config import TenantsSettings
 from di_mcp.context import CallContext
@@ -56,14 +57,19 @@ class TenantDirectory:
         cached = self._by_text.get(self._text_in(context) or "")
         return cached.clients if cached else NO_CLIENTS
 
+    def entry_of(self, tenant: str, client: str) -> ClientEntry | None:
+        """Return one of a tenant's clients as it was last known, without asking the application."""
+        cached = self._by_text.get(tenant)
+        return cached.current.entries.get(client) if cached else None
+
     async def load(self, context: CallContext) -> TenantClients:
         return self.fresh(context) or await self._runtime.run_on_loop(self._load, context[self.key])
 
-    def release(self, selection: Selection) -> None:
+    def apply(self, selection: Selection) -> None:
         """On the I/O loop, like `retire`."""
         for cached in list(self._by_text.values()):
             for entry in cached.current.entries.values():
-                entry.pool.release(selection)
+                entry.pool.apply(selection)
 
     def retire(self) -> None:
         while self._by_text:

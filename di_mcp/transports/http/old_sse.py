@@ -45,7 +45,7 @@ class OldSSETransport(HTTPTransport):
 
     async def begin_request(self, message: Message, headers: Headers) -> Message:
         body = self._encode(message)
-        reply = self._expect(message["id"])
+        reply = self._expect(message)
         try:
             refusal = await self._post(body, headers)
             return refusal if refusal and not _has_arrived(reply) else await reply

@@ -21,7 +21,7 @@ class ReplyStream:
         self,
         client: str,
         reply: asyncio.Future[Message],
-        answer: Callable[[asyncio.Future[Message], Message], None],
+        answer: Callable[[Message], None],
         unreadable: Callable[[bytes, ValueError], MCPError],
     ) -> None:
         self._client = client
@@ -39,7 +39,7 @@ class ReplyStream:
             self._skip(event, cause)
             return
         for message in messages:
-            self._answer(self._reply, message)
+            self._answer(message)
 
     def why_no_reply(self) -> MCPError:
         said = f" It last sent: {excerpt(self._skipped.decode(errors='replace'))}" if self._skipped else ""

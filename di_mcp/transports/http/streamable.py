@@ -4,20 +4,21 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 
 import httpx
 
 from di_mcp.errors import ConnectError, HTTPStatusError, MCPError, OutcomeUnknownError
 from di_mcp.redaction import Secrets
 from di_mcp.transports import wire
-from di_mcp.transports.base import Headers, Refusal
+from di_mcp.transports.base import OUTCOME_UNKNOWN, Headers, Refusal
 from di_mcp.transports.http.base import DRAIN_TIMEOUT, EVENT_STREAM, HTTPTransport
 from di_mcp.transports.http.body import close, media_type
 from di_mcp.transports.http.endpoint import Endpoint
 from di_mcp.transports.http.lost_session import lost_session
 from di_mcp.transports.http.reply_stream import ReplyStream
 from di_mcp.transports.http.sse import Event, SSEParser
-from di_mcp.transports.wire import Message, RequestId
+from di_mcp.transports.wire import NO_IDS, Message, RequestId
 
 logger = logging.getLogger("di_mcp.transports")
 
@@ -51,9 +52,9 @@ class StreamableTransport(HTTPTransport):
 
     def begin_request(self, message: Message, headers: Headers) -> Awaitable[Message]:
         body, request_id = self._encode(message), message["id"]
-        reply = self._expect(request_id)
+        reply = self._expect(message)
         # In a task of its own, since the reply may come on another stream, or before this one ends.
-        exchange = self._exchange(message["method"], body, headers, reply)
+        exchange = self._exchange(message, body, headers, reply)
         self._exchanges[request_id] = self._tasks.spawn_for_caller(exchange)
         return reply
 
@@ -118,25 +119,32 @@ class StreamableTransport(HTTPTransport):
             self.session_id = None
 
     async def _exchange(
-        self, method: str, body: bytes, headers: Headers, reply: asyncio.Future[Message]
+        self, request: Message, body: bytes, headers: Headers, reply: asyncio.Future[Message]
     ) -> None:
         try:
             response = await self._post(body, headers)
             try:
-                if method == "initialize":
+                if request["method"] == "initialize":
                     self._keep_session(response)
-                await self._read_reply(response, reply)
+                await self._read_reply(response, request["id"], reply)
             finally:
                 await close(response)
         except Exception as error:  # A user's hook or auth may raise anything, and the caller should see it.
             if not reply.done():
                 reply.set_exception(error)
 
-    async def _read_reply(self, response: httpx.Response, reply: asyncio.Future[Message]) -> None:
+    async def _read_reply(
+        self, response: httpx.Response, request_id: RequestId, reply: asyncio.Future[Message]
+    ) -> None:
+        answer = partial(self._answer, request_id)
         if not response.is_success:
-            self._answer(reply, await self._read_refusal(response))
+            if response.status_code < 500:  # It was refused, so the server is not working on it.
+                self.unanswered.discard(request_id)
+            answer(await self._read_refusal(response))
+            if not reply.done():
+                raise self._answered_another()
         elif media_type(response) == EVENT_STREAM:
-            await self._read_reply_stream(response, reply)
+            await self._read_reply_stream(response, reply, answer)
         else:
             body = await self._read_body(response)
             if response.status_code == 202 and not body and self._standalone_streams:
@@ -149,19 +157,22 @@ class StreamableTransport(HTTPTransport):
                     self._unreadable(body, cause) if too_deep else self._endpoint.refused(response, body)
                 ) from None
             for message in messages:
-                self._answer(reply, message)
+                answer(message)
             if not reply.done():
-                raise self._endpoint.refused(response, body)
+                has_reply = any("method" not in message for message in messages)
+                raise self._answered_another() if has_reply else self._endpoint.refused(response, body)
 
-    async def _read_reply_stream(self, response: httpx.Response, reply: asyncio.Future[Message]) -> None:
-        stream = ReplyStream(self.client, reply, self._answer, self._unreadable)
+    async def _read_reply_stream(
+        self, response: httpx.Response, reply: asyncio.Future[Message], answer: Callable[[Message], None]
+    ) -> None:
+        stream = ReplyStream(self.client, reply, answer, self._unreadable)
         parser = self.new_parser()
         try:
             await self._read_events(response, parser, stream.take)
             if not reply.done():
                 with suppress(ValueError):  # The closing blank line may be all that is missing.
                     for message in wire.decode(parser.unfinished()):
-                        self._answer(reply, message)
+                        answer(message)
         except OutcomeUnknownError:
             if not (self.resumable and parser.last_id):
                 raise
@@ -189,13 +200,26 @@ class StreamableTransport(HTTPTransport):
             except (ConnectError, OutcomeUnknownError):
                 failures += 1
 
-    def _answer(self, reply: asyncio.Future[Message], message: Message) -> None:
-        """Whatever its id, a reply on a request's own response is that request's, unless it is another's."""
-        if "method" in message or (self._awaited_reply(message.get("id")) or reply) is not reply:
-            self._deliver(message)
-        elif not reply.done():
-            reply.set_result(message)
-            self._share.forgive()
+    def _answer(self, request_id: RequestId, message: Message) -> None:
+        """Hand on a message from a request's own response. A reply that names no request is for this one."""
+        if "method" not in message and self._names_no_request(message):
+            message["id"] = request_id
+        self._deliver(message)
+
+    def _names_no_request(self, reply: Message) -> bool:
+        if reply.get("id") in NO_IDS:
+            return True
+        # Servers that refuse a request before they have read it make up an id, such as "server-error".
+        sent = self._as_sent(reply["id"])
+        return isinstance(reply, Refusal) and isinstance(sent, str) and sent not in self.unanswered.senders
+
+    def _answered_another(self) -> OutcomeUnknownError:
+        """The reply is not quoted, since it may be another caller's."""
+        return OutcomeUnknownError(
+            f"the server's reply has the id of another request, so it was not used.\n{OUTCOME_UNKNOWN}",
+            client=self.client,
+            fix="Report it to the server's maintainers: the server mixes up its requests.",
+        )
 
     def _take(self, event: Event, take: Callable[[Message], object] | None) -> None:
         try:

@@ -11,7 +11,7 @@ from di_mcp.errors import ConnectError, ConnectionGoneError, LimitError, Outcome
 from di_mcp.redaction import excerpt
 from di_mcp.runtime import descriptors
 from di_mcp.transports import wire
-from di_mcp.transports.base import OUTCOME_UNKNOWN, RETRY_ADVICE, Headers, Transport
+from di_mcp.transports.base import NO_WORK, OUTCOME_UNKNOWN, RETRY_ADVICE, Headers, Transport
 from di_mcp.transports.floods import LogAllowance, LoopShare
 from di_mcp.transports.stdio.child import Child, wait_until
 from di_mcp.transports.stdio.framing import LineFramer, Oversized
@@ -31,8 +31,6 @@ logger = logging.getLogger("di_mcp.transports")
 MAX_BACKLOG = 256 * 2**20
 # A grandchild can hold the pipes open, so their end does not always tell of the server's.
 _EXIT_POLL_INTERVAL = 0.5
-# A process that has read one of these is not busy with it.
-_NO_WORK = frozenset({"subscriptions/listen", "ping", "server/discover"})
 
 
 class StdioTransport(Transport):
@@ -74,9 +72,9 @@ class StdioTransport(Transport):
         request_id = message["id"]
         self._write(message)
         self._offsets[request_id] = self._bytes_sent - 1
-        if message.get("method") in _NO_WORK:
+        if message.get("method") in NO_WORK:
             self._idle_requests.add(request_id)
-        return self._expect(request_id)
+        return self._expect(message)
 
     def end_request(self, request_id: RequestId) -> None:
         if self._pending.pop(request_id, None):

@@ -1,0 +1,213 @@
+"""Deletes and revokes logins, also those whose client has changed or is gone from the settings."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import httpx
+
+from di_mcp.auth.access import digests_of, guard_for
+from di_mcp.auth.oauth.entries import Deleted, Entries, KeyEntries, access_to_store
+from di_mcp.auth.oauth.grants import Grants
+from di_mcp.auth.oauth.login_index import NO_TENANT, SHARED, LoginIndex
+from di_mcp.auth.oauth.record import LoginCard, TokenRecord
+from di_mcp.auth.oauth.store_entry import StoreAccess
+from di_mcp.auth.oauth.stored_tokens import StoredTokens
+from di_mcp.auth.oauth.urls import origin_of
+from di_mcp.client.caller import Selection, Tenant, context_text
+from di_mcp.client.entry import ClientEntry, EntryFactory
+from di_mcp.client.spec import ConnectionSpec
+from di_mcp.config import ClientSettings, MCPSettings, OAuthSettings, oauth_of
+from di_mcp.config.text import Expanded
+from di_mcp.context import CallContext
+from di_mcp.errors import ContextError, MCPError, UnreadableEntryError
+from di_mcp.redaction import SecretScope
+from di_mcp.runtime import in_empty_context
+from di_mcp.tools.handle import ToolPolicies
+from di_mcp.tools.tenants.clients import Tenancy
+
+logger = logging.getLogger("di_mcp.auth")
+
+_AT_ONCE = 8
+_NETWORK_KEYS = ("tls", "proxy", "trust_env")
+
+
+class Deployed(Protocol):
+    """What logins need of a container's current deployment."""
+
+    @property
+    def settings(self) -> MCPSettings: ...
+    @property
+    def entries(self) -> Mapping[str, ClientEntry]: ...
+    @property
+    def tools(self) -> ToolPolicies: ...
+    @property
+    def tenancy(self) -> Tenancy | None: ...
+    @property
+    def factory(self) -> EntryFactory: ...
+    @property
+    def tenants_factory(self) -> EntryFactory: ...
+
+
+class _Stored(NamedTuple):
+    access: StoreAccess
+    key: str
+    card: LoginCard
+
+
+class Erasure:
+    """Finds logins by their context values and ends them. It serves one call, on the I/O loop.
+
+    Args:
+        close: Closes some callers' connections, in every worker.
+    """
+
+    def __init__(self, deployment: Deployed, close: Callable[[Selection], None]) -> None:
+        self._deployment = deployment
+        self._settings = deployment.settings
+        self._close = close
+
+    async def log_out_earlier(self, client: str, context: CallContext) -> bool:
+        """End a caller's logins from the client's earlier settings, and return whether there were any."""
+        values = {}
+        for key, value in context.items():
+            with suppress(ContextError):
+                values[key] = context_text(key, value)
+        digests = digests_of(values)
+        tenant = digests.pop(self._settings.tenants.key, NO_TENANT)
+        found = [
+            _Stored(access, key, card)
+            for access in self._stores()
+            for key, card in (await LoginIndex(access).usable_by(tenant, digests)).items()
+            if card.client == client
+        ]
+        return await self._end_all(found) > 0
+
+    async def forget(self, values: Mapping[str, str]) -> int:
+        """End every login that has these values, and return how many there were."""
+        digests = digests_of(values)
+        tenant = digests.pop(self._settings.tenants.key, None)
+        found = [
+            _Stored(access, key, card)
+            for access in self._stores()
+            for key, card in (await LoginIndex(access).having(tenant, digests)).items()
+        ]
+        for access, key, card in found:
+            if card.tenant is not None and not card.digests:
+                await KeyEntries(access, key).delete_shared()
+        return await self._end_all(found)
+
+    async def _end_all(self, found: list[_Stored]) -> int:
+        waiting, tenant_key = iter(found), self._settings.tenants.key
+
+        async def work() -> int:
+            count = 0
+            for access, key, card in waiting:
+                tenant = {} if card.tenant_digest == SHARED else {tenant_key: card.tenant_digest}
+                # The card of a tenant's client has no tokens, and its users' connections are not its own.
+                has_tokens = await KeyEntries(access, key).tokens().exists()
+                close = partial(self._close, Selection(card.digests | tenant, [card.client], "close"))
+                count += await _end(access, key, self._spec_for(card), close if has_tokens else bool)
+            return count
+
+        outcomes = await asyncio.gather(*(work() for _ in range(_AT_ONCE)), return_exceptions=True)
+        for outcome in outcomes:
+            if isinstance(outcome, BaseException):
+                raise outcome
+        return sum(each for each in outcomes if isinstance(each, int))
+
+    def _stores(self) -> Iterable[StoreAccess]:
+        """Return each store in which the settings have users' or tenants' logins kept."""
+        settings, factory = self._settings, self._deployment.factory
+        users = [oauth for each in settings.clients.values() if (oauth := oauth_of(each)) and oauth.per]
+        if self._deployment.tenancy or not users:
+            users.append(OAuthSettings(token_store=settings.tenants.oauth.token_store))
+        stores = (access_to_store(None, oauth, factory.token_storage) for oauth in users)
+        places = ((id(oauth.token_store), oauth.token_store_file) for oauth in users)
+        return dict(zip(places, stores, strict=True)).values()
+
+    def _spec_for(self, card: LoginCard) -> ConnectionSpec:
+        """Return the client as it is now, if its credentials are the login's. Otherwise make one up."""
+        deployment, tenants = self._deployment, self._settings.tenants
+        entry = self._entry_now(card)
+        if entry and (oauth := oauth_of(settings := entry.options.settings)):
+            is_same_client = (oauth.client_id or oauth.client_metadata_url) == card.client_id
+            is_same_server = origin_of(httpx.URL(settings.url or "")) == card.origin
+            if is_same_client and (oauth.issuer == card.issuer if card.issuer else is_same_server):
+                return entry.pool.spec
+        defaults = self._settings.defaults if card.tenant is None else tenants.defaults
+        keys = {"issuer": card.issuer, "client_id": card.client_id}
+        auth: Any = {"oauth": {key: Expanded.of(value) for key, value in keys.items() if value}}
+        made_up = ClientSettings(
+            url=Expanded.of(card.origin),
+            allow_insecure_http=card.origin.startswith("http:"),
+            auth=auth,
+            **{key: getattr(defaults, key) for key in _NETWORK_KEYS},
+        )
+        if card.tenant is None:
+            return deployment.factory.build(card.client, made_up).pool.spec
+        tenant = Tenant(tenants.key, card.tenant, card.tenant, tenants.allow)
+        return replace(deployment.tenants_factory, tenant=tenant).build(card.client, made_up).pool.spec
+
+    def _entry_now(self, card: LoginCard) -> ClientEntry | None:
+        if card.tenant is None:
+            return self._deployment.entries.get(card.client)
+        directory = self._deployment.tools.tenants
+        return directory.entry_of(card.tenant, card.client) if directory else None
+
+
+async def log_out(entries: Entries, spec: ConnectionSpec, close: Callable[[], object]) -> bool:
+    """End the login that an owner has under the client's present settings. Return whether there was one."""
+    keys = [entries.own_key]
+    with suppress(UnreadableEntryError):
+        keys += filter(None, [await StoredTokens(entries, spec.shared.unsaved_tokens).key_without_issuer()])
+    ended = [await _end(entries.access, key, spec, close) for key in keys]
+    if not entries.owner.is_everyone:  # If what all users share is damaged, nobody can log in.
+        try:
+            await entries.shared.registration().load()
+            await entries.shared.deadlines().load()
+        except UnreadableEntryError:
+            await entries.shared.delete_shared()
+    return any(ended)
+
+
+async def _end(access: StoreAccess, key: str, spec: ConnectionSpec, close: Callable[[], object]) -> bool:
+    """Delete one login, close its connections and revoke it. Revoking comes last, since it may take long."""
+    entries, unsaved = KeyEntries(access, key), spec.shared.unsaved_tokens
+    try:
+        deleted = await entries.delete_login()
+    finally:
+        close()
+    if waiting := unsaved.get(key):
+        unsaved.discard(key, waiting.record)
+        deleted = Deleted(had_tokens=True, record=waiting.record)
+    try:
+        await entries.delete_if_unused()
+    finally:
+        cause = await _revoke(spec, deleted.record) if deleted.had_tokens else None
+    if cause is not None:
+        logger.warning("Client %r: the tokens were deleted, but not revoked: %s", spec.name, cause)
+    return deleted.had_tokens
+
+
+async def _revoke(spec: ConnectionSpec, record: TokenRecord | None) -> str | None:
+    """Return why the tokens could not be revoked, if so."""
+    if record is None:
+        return "they could not be read"
+    # A scope of its own, so that these secrets change nobody else's text.
+    secrets = SecretScope()
+    secrets.add(spec.settings.__secrets__())
+    with secrets.entered():
+        guard = guard_for(spec.settings, spec.tenant.allow if spec.tenant else None)
+        http = in_empty_context(spec.http_client_factory, spec.settings)
+        try:
+            await Grants(spec.name, spec.settings, http, guard).revoke(record)
+        except MCPError as error:
+            return error.reason
+        finally:
+            await http.aclose()
+    return None

@@ -1,0 +1,195 @@
+"""The objects behind the providers `logins` and `sync_logins`."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Self
+
+from di_mcp.client.caller import named_callers
+from di_mcp.config import oauth_of
+from di_mcp.context import CallContext, current_context
+from di_mcp.errors import (
+    ConfigError,
+    ContextError,
+    MCPError,
+    UnknownNameError,
+    UnreadableEntryError,
+    UsageError,
+    did_you_mean,
+    list_names,
+)
+from di_mcp.logins.account import Account
+from di_mcp.runtime import blocking
+from di_mcp.tools.handle import ProviderHandle
+from di_mcp.tools.sources.server import ServerSource
+from di_mcp.tools.tenants.clients import LOOKUP_FAILURE, NO_CLIENTS
+
+if TYPE_CHECKING:
+    from di_mcp.logins.erasure import Deployed, Erasure
+
+
+class Logins:
+    """Connects users' accounts: to the clients with `auth.oauth.per`, and to the tenant's OAuth clients.
+
+    The container hands it out. The context says who the user and the tenant are, and `context=` adds
+    to the `tool_context`.
+    """
+
+    def __init__(self, *, _provider: ProviderHandle, _deployment: Callable[[], "Deployed"]) -> None:
+        self._provider = _provider
+        self._deployment = _deployment
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    async def begin(self, client: str, *, context: CallContext | None = None) -> str:
+        """Return the address to send the user to. It asks for any scope that the user's calls have lacked.
+
+        Raises:
+            ConfigError: There is no such client, its users have no logins, or it has no `redirect_uri`.
+            ContextError: The context does not name the user.
+            ConnectError: The MCP server cannot be reached.
+            AuthError: Its authorization server cannot be found or used.
+        """
+        account = await account_at(self._provider, client, current_context(context))
+        return await _own(account).begin()
+
+    async def finish(self, callback_url: str, *, context: CallContext | None = None) -> str:
+        """Redeem the code, in any worker, and return the client's name.
+
+        Args:
+            callback_url: The address that the browser came back to. Only its query is read.
+            context: Must name the user, and the tenant, who began.
+
+        Raises:
+            AuthError: The user declined, or the callback is forged, another user's, used already or older
+                than 10 minutes. Existing logins are unchanged.
+        """
+        from di_mcp.auth.oauth.consent import answer_in
+        from di_mcp.auth.oauth.login import client_named_in
+        from di_mcp.auth.oauth.pending import unknown_login
+
+        answer, whole = answer_in(str(callback_url)), current_context(context)
+        client = client_named_in(answer)
+        servers, failures = await _servers(self._provider, whole, client)
+        if client not in servers and LOOKUP_FAILURE in failures:
+            raise failures[LOOKUP_FAILURE].copy()
+        if client not in servers or not _has_own_logins(servers[client]):
+            raise unknown_login(None)
+        await Account(servers[client], whole, self._provider.apply).finish(answer)
+        return client
+
+    async def status(self, *, context: CallContext | None = None) -> dict[str, bool]:
+        """Tell, for each client that this user can log in to, whether they have. No server is asked."""
+        whole = current_context(context)
+        servers, _ = await _servers(self._provider, whole)
+        return {
+            name: await Account(server, whole, self._provider.apply).is_logged_in()
+            for name, server in servers.items()
+            if _has_own_logins(server)
+        }
+
+    async def logout(self, client: str, *, context: CallContext | None = None) -> bool:
+        """Delete the user's tokens, close their connections in every worker, and revoke the tokens.
+
+        That includes tokens from before an edit of the client, and it works for a client that was removed.
+        A server that fails to revoke them is logged as a warning.
+
+        Returns:
+            Whether the user had a login.
+
+        Raises:
+            ConfigError: There is no such client and no login to one, or its users have no logins.
+            ContextError: The context does not name the user.
+        """
+        whole, erasure = current_context(context), self._erasure()
+        runtime = self._deployment().factory.runtime
+        try:
+            account = _own(await account_at(self._provider, client, whole))
+        except ConfigError:
+            if await runtime.run_on_loop(erasure.log_out_earlier, client, whole):
+                return True
+            raise
+        had_login = await account.log_out()
+        return await runtime.run_on_loop(erasure.log_out_earlier, client, whole) or had_login
+
+    async def forget(self, /, **values: Any) -> int:
+        """Revoke and delete every login with these context values, such as `tenant_id="acme"`.
+
+        Unfinished logins go too, and the connections close in every worker. It stays within the tenant that
+        the values or the `tool_context` name. With no tenant in either, it covers all tenants.
+
+        Returns:
+            How many logins went.
+
+        Raises:
+            TokenStoreError: A store cannot be used. Calling again goes on where this stopped.
+        """
+        if not values:
+            raise UsageError("forget() needs to know whose.", fix="Give a key, such as forget(user_id=...).")
+        deployment, erasure = self._deployment(), self._erasure()
+        tenant_key = deployment.settings.tenants.key
+        texts = named_callers(values, current_context(), tenant_key)
+        context = {tenant_key: current_context().get(tenant_key), **values}
+        servers, _ = await _servers(self._provider, context)
+        for server in filter(_has_own_logins, servers.values()):
+            with suppress(ContextError, UnreadableEntryError):  # Reading a login of 0.2.0 makes it findable.
+                await Account(server, context, self._provider.apply).is_logged_in()
+        return await deployment.factory.runtime.run_on_loop(erasure.forget, texts)
+
+    def _erasure(self) -> "Erasure":
+        from di_mcp.logins.erasure import Erasure
+
+        return Erasure(self._deployment(), self._provider.apply)
+
+
+class SyncLogins:
+    """The blocking twin of `Logins`, with the same methods."""
+
+    def __init__(self, logins: Logins) -> None:
+        self.aio = logins
+
+    begin = blocking(Logins.begin)
+    finish = blocking(Logins.finish)
+    status = blocking(Logins.status)
+    logout = blocking(Logins.logout)
+    forget = blocking(Logins.forget)
+
+
+async def account_at(provider: ProviderHandle, client: str, context: CallContext) -> Account:
+    """Return the caller's account at one of the operator's clients, or of the tenant's."""
+    servers, failures = await _servers(provider, context, client)
+    if client in servers:
+        return Account(servers[client], context, provider.apply)
+    if failure := failures.get(client) or failures.get(LOOKUP_FAILURE):
+        raise failure.copy()
+    raise UnknownNameError(
+        f"There is no client {client!r}.{did_you_mean(str(client), servers)}",
+        fix=f"Use one of: {list_names(servers)}.",
+    )
+
+
+async def _servers(
+    provider: ProviderHandle, context: CallContext, wanted: str | None = None
+) -> tuple[dict[str, ServerSource], Mapping[str, MCPError]]:
+    """The application is not asked for the tenant's if the operator has the `wanted` one."""
+    index, theirs = provider.index(), NO_CLIENTS
+    servers = {each.name: each for each in index.own.all if isinstance(each, ServerSource)}
+    if index.tenants is not None and wanted not in servers:
+        theirs = await index.tenants.load(context)
+    servers |= {each.name: each for each in theirs.sources.all if isinstance(each, ServerSource)}
+    return servers, theirs.failures
+
+
+def _has_own_logins(server: ServerSource) -> bool:
+    oauth = oauth_of(server.settings)
+    return oauth is not None and (server.is_tenants or oauth.per is not None)
+
+
+def _own(account: Account) -> Account:
+    if account.owner.is_everyone:
+        raise ConfigError(
+            "its users have no logins of their own.",
+            client=account.client,
+            fix="Set `auth.oauth.per`. A login for all users is made and ended on the command line.",
+        )
+    return account
