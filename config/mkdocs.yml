@@ -58,6 +58,7 @@ nav:
       - errors.md
   - Reference:
       - api.md
+      - changelog.md
       - migrating.md
       - performance.md
       - conformance.md

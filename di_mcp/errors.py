@@ -187,7 +187,7 @@ class StoreDownError(TokenStoreError):
 
 
 class UnreadableEntryError(TokenStoreError):
-    """One entry is damaged, or encrypted with another key. Only a logout may remove it."""
+    """One entry is damaged. Only a logout may remove it."""
 
 
 class ServerError(MCPError):

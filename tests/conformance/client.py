@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import sys
 
 import httpx
@@ -72,9 +73,19 @@ async def load_skills(client):
                 await client.read_skill(skill, path)
 
 
-async def main(url):
+async def as_an_operator(url):
+    """Where credentials need an issuer, paste the one that the error shows."""
+    try:
+        await main(url)
+    except di_mcp.AuthError as error:
+        if not (named := re.search(r"set `auth.oauth.issuer` to (http\S+)$", error.fix or "")):
+            raise
+        await main(url, issuer=named[1])
+
+
+async def main(url, **oauth):
     handlers = di_mcp.Handlers(elicitation=accept, sampling=sample, roots=[])
-    auth = {"oauth": oauth_settings()} if SCENARIO.startswith("auth/") else None
+    auth = {"oauth": oauth_settings() | oauth} if SCENARIO.startswith("auth/") else None
     async with di_mcp.MCPClient("suite", url=url, auth=auth, handlers=handlers) as client:
         if SCENARIO.startswith("sep-2640-"):
             await load_skills(client)
@@ -90,7 +101,7 @@ async def main(url):
 
 if __name__ == "__main__":
     try:
-        asyncio.run(main(sys.argv[-1]))
+        asyncio.run(as_an_operator(sys.argv[-1]))
     except di_mcp.MCPError as error:
         print(f"{type(error).__name__}: {error}", file=sys.stderr)
         sys.exit(REFUSED)

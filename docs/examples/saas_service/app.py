@@ -86,4 +86,4 @@ async def call_tool(conversation: str, tool: str, arguments: dict[str, Any]) -> 
 
 @app.delete("/conversations/{conversation}")
 async def end_conversation(conversation: str, user: SignedIn) -> None:
-    mcp.tools().release(tenant_id=user.tenant_id, user_id=user.user_id, conversation_id=conversation)
+    mcp.tools().release(user_id=user.user_id, conversation_id=conversation)

@@ -2,7 +2,7 @@ clients:
   workspace:                        # a process for each conversation
     command: di-mcp
     args: [demo-server]
-    per: [tenant_id, user_id, conversation_id]
+    per: [user_id, conversation_id]
     stateful: true
     idle_timeout: 10m
 tenants:                            # the customers' own servers, at which each user connects an account
