@@ -14,6 +14,8 @@ NAMES_A_REQUEST = re.compile(
     r"(?i)(x.)?(request|correlation|trace|span|idempotency)(.?(id|key|parent|state))?$"
 )
 
+# The context variables of di-mcp, sniffio and decimal.
+_NAMES_NO_CALLER = ("di_mcp", "current_async_library", "decimal_context")
 _NOTHING: CallContext = MappingProxyType({})
 _ambient: ContextVar[CallContext] = ContextVar("di_mcp_tool_context", default=_NOTHING)
 
@@ -45,8 +47,15 @@ def current_context(extra: CallContext | None = None) -> CallContext:
 
 
 def application_variables(context: Context) -> dict[ContextVar[Any], Any]:
-    """Return the context variables that are not di-mcp's. Any of them may say who is calling."""
-    return {variable: value for variable, value in context.items() if not variable.name.startswith("di_mcp")}
+    """Return the context variables that may say who is calling, other than di-mcp's own."""
+    return {variable: value for variable, value in context.items() if _may_name_a_caller(variable, value)}
+
+
+def _may_name_a_caller(variable: ContextVar[Any], value: object) -> bool:
+    if variable.name == "current_context" and isinstance(value, Mapping):
+        # OpenTelemetry's. Each call has its own span there, but baggage may name a user.
+        return not all(str(key).startswith("current-span") for key in value)
+    return not variable.name.startswith(_NAMES_NO_CALLER)
 
 
 def is_same_caller(one: Context, other: Context) -> bool:

@@ -19,7 +19,7 @@ RELEASED = PINS.with_name("released_api.txt")
 INTEGRATIONS = ("asgi", "langchain", "model_apis", "openai_agents", "pydantic_ai", "server")
 MODULES = ["di_mcp", "di_mcp.testing", *(f"di_mcp.integrations.{name}" for name in INTEGRATIONS)]
 MADE_BY_US = {"EventStream", "SyncEventStream", "ToolCallback", "SyncToolCallback", "PendingCall"}
-FOR_OUR_OWN_MODULES = {"handle", "accounts"}
+FOR_OUR_OWN_MODULES = {"handle"}
 # What makes an object work in `with`, `for`, `await` and the like.
 OPERATORS = re.compile(r"__(a?enter|a?exit|a?iter|a?next|await|call|len|contains|getitem|init)__")
 

@@ -13,7 +13,7 @@ from di_mcp.container import handles, policies
 from di_mcp.container.lifetime import Lifetime, start_required
 from di_mcp.container.managed import ManagedResources
 from di_mcp.container.reloader import Reloader
-from di_mcp.container.services import with_services
+from di_mcp.container.services import relayed_events, with_services
 from di_mcp.container.settings_provider import SettingsProvider
 from di_mcp.errors import UsageError
 from di_mcp.events import MCPEvents
@@ -33,7 +33,7 @@ class MCPContainer(containers.DeclarativeContainer):
     """
 
     settings: Singleton[MCPSettings] = SettingsProvider(MCPSettings.load)
-    events = Singleton(MCPEvents)
+    events: Singleton[MCPEvents] = Singleton(relayed_events)
 
     _built: Singleton[policies.Built] = Singleton(dict)
     tool_filter = providers.Callable(policies.tool_filter, settings, _built)
@@ -78,6 +78,7 @@ class MCPContainer(containers.DeclarativeContainer):
         Reloader, settings.provider, _policies.provider, _policies_changed, _runtime, events
     )
     _parts = Singleton(with_services, _reloader, _runtime, events)
+    events.add_args(_parts.provider)
 
     clients: Singleton[Mapping[str, MCPClient]] = Singleton(handles.clients, _parts)
     sync_clients: Singleton[Mapping[str, SyncMCPClient]] = Singleton(handles.sync_clients, clients, _parts)

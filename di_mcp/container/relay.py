@@ -25,7 +25,6 @@ class Relay:
         self._runtime = runtime
         self._events = events
         self._outbox = LoopLocal(partial(Outbox, bus))
-        events.tenant_changed.connect(self._tell_of_tenant)
         reloader.current.factory.shared.login_ended.connect(self.tell_of_selection)
 
     def tell_of_invalidation(self, clients: list[str]) -> None:
@@ -35,14 +34,14 @@ class Relay:
         message = {"digests": selection.digests, "clients": selection.clients, "action": selection.action}
         self._tell(RELEASED, message)
 
-    async def listen(self) -> None:
-        _is_repeating.set(True)
-        await self._bus.listen(self._repeat, self._doubt_everything)
-
-    def _tell_of_tenant(self, tenant: object, **_: object) -> None:
+    def tell_of_tenant(self, tenant: object) -> None:
         if not _is_repeating.get():
             key = self._reloader.current.settings.tenants.key
             self._tell(TENANT_CHANGED, {"tenant": None if tenant is None else context_text(key, tenant)})
+
+    async def listen(self) -> None:
+        _is_repeating.set(True)
+        await self._bus.listen(self._repeat, self._doubt_everything)
 
     def _tell(self, topic: str, message: dict[str, Any]) -> None:
         with suppress(ClientClosedError):

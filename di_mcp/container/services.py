@@ -1,5 +1,6 @@
 """What runs in the background of a container: watching its files, and listening to other workers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from di_mcp.container.reloader import Reloader
@@ -17,6 +18,18 @@ class ContainerParts:
     runtime: Runtime
     events: MCPEvents
     workers: OtherWorkers | None
+
+
+def relayed_events(parts: Callable[[], ContainerParts]) -> MCPEvents:
+    """Return signals whose `tenant_changed` reaches other workers, even as a container's first use."""
+
+    def relay(tenant: object, **_: object) -> None:
+        if workers := parts().workers:
+            workers.tell_of_tenant(tenant)
+
+    events = MCPEvents()
+    events.tenant_changed.connect(relay, weak=False)
+    return events
 
 
 def with_services(reloader: Reloader, runtime: Runtime, events: MCPEvents) -> ContainerParts:

@@ -57,6 +57,8 @@ class OtherWorkers(Protocol):
 
     def tell_of_selection(self, selection: Selection) -> None: ...
 
+    def tell_of_tenant(self, tenant: object) -> None: ...
+
 
 class _OutdatedError(Exception):
     """The lookup met a pool that has been retired, and starts again."""

@@ -126,11 +126,12 @@ async def test_a_provider_that_reads_the_context_never_renews_for_another_user(m
         return f"{user}-{asked[user]}"
 
     async def call_as(user):
-        with di_mcp.tool_context(user=user):
+        with di_mcp.tool_context(team="one", user=user):
             return (await client.call_tool("headers")).data["authorization"]
 
-    client = make({"srv": {"url": server.url, "auth": {"provider": token}}}).clients()["srv"]
-    await client.list_tools()
+    client = make({"srv": {"url": server.url, "per": "team", "auth": {"provider": token}}}).clients()["srv"]
+    with di_mcp.tool_context(team="one"):
+        await client.list_tools()
     refuse_together(server, 2, lambda sent: sent.endswith("-1"))
     assert await asyncio.gather(call_as("u1"), call_as("u2")) == ["Bearer u1-2", "Bearer u2-2"]
 

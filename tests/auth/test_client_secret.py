@@ -32,9 +32,9 @@ def take_only(site, wanted, refusal=UNKNOWN):
 )
 def test_the_other_way_is_tried_and_stored_with_the_login(connect, site, refusal):
     take_only(site, "form", refusal)
-    connect(site.person(**OURS)).ping()
+    connect(site.person(**OURS, issuer=site.issuer)).ping()
     site.valid.clear()
-    connect(site.client(**OURS)).ping()
+    connect(site.client(**OURS, issuer=site.issuer)).ping()
     assert [way(grant) for grant in site.grants] == ["header", "form", "form"]
 
 
@@ -49,10 +49,10 @@ def test_a_service_goes_from_the_form_to_the_header(connect, site):
 
 
 def test_a_refresh_tries_the_other_way_before_the_login_is_given_up(connect, site):
-    connect(site.person(**OURS)).ping()
+    connect(site.person(**OURS, issuer=site.issuer)).ping()
     site.valid.clear()
     take_only(site, "form")
-    connect(site.client(**OURS)).ping()
+    connect(site.client(**OURS, issuer=site.issuer)).ping()
     assert site.grant_types() == ["authorization_code", "refresh_token", "refresh_token"]
 
 
@@ -92,7 +92,7 @@ def test_the_identity_provider_is_asked_in_the_other_way_too(connect, site, web)
 
 def test_tokens_are_revoked_in_the_other_way_too(worker, site):
     site.offer_revocation()
-    app = worker(oauth=OURS)
+    app = worker(oauth=OURS | {"issuer": site.issuer})
     app.log_in(ANN)
     site.auth.intercept = lambda each: site.serve(each) if way(each) == "form" else each.respond(*UNKNOWN)
     app.logins.logout("wiki", context=ANN)

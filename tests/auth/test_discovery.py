@@ -53,7 +53,7 @@ def test_a_slash_after_a_path_needs_the_issuer(connect, site):
     site.publish({f"{ROOT}/realm": site.metadata | {"issuer": f"{site.issuer}/realm/"}})
     name(site, "/realm")
     with pytest.raises(di_mcp.AuthError, match=SAYS_TO_SET_ISSUER):
-        connect(site.service()).ping()
+        connect(site.service(issuer=None)).ping()
     connect(site.service(issuer=f"{site.issuer}/realm/")).ping()
 
 
@@ -148,8 +148,8 @@ def test_the_issuer_admits_a_broken_metadata_address(connect, site, address, has
 
     site.mcp.intercept = protect
     with pytest.raises(di_mcp.AuthError, match=SAYS_TO_SET_ISSUER):
-        connect(site.service()).ping()
-    connect(site.service(issuer=site.issuer)).ping()
+        connect(site.service(issuer=None)).ping()
+    connect(site.service()).ping()
     assert [grant.form["resource"] for grant in site.grants] == [
         site.mcp.origin if has_well_known else site.mcp.url
     ]
@@ -175,7 +175,7 @@ def test_an_outage_is_named_if_no_address_has_the_metadata(connect, site):
 def test_an_outage_is_no_reason_to_guess_the_endpoints(connect, site):
     break_at_the_mcp_server(site, lambda path: "protected-resource" in path, FAULTS["502"])
     with pytest.raises(di_mcp.AuthError, match="HTTP 502"):
-        connect(site.service()).ping()
+        connect(site.service(issuer=None)).ping()
     assert "/token" not in [exchange.path for exchange in site.mcp.exchanges]
 
 

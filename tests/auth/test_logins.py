@@ -184,7 +184,8 @@ def test_abandoned_logins_do_not_pile_up(worker, store, monkeypatch):
     let_pass(monkeypatch, 601)
     app.log_in(BOB)
     app.log_in(BOB)
-    assert (store.holding("verifier"), len(store.texts)) == ([], 3)
+    # Besides the three, there are Bob's card and the list that leads to it.
+    assert (store.holding("verifier"), len(store.texts)) == ([], 5)
 
 
 def test_a_restart_in_mid_login_reports_no_success(worker, site):

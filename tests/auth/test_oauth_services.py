@@ -58,7 +58,7 @@ def test_an_unusable_private_key_is_a_config_error(connect, site):
 
 def test_a_workloads_assertion_is_read_for_each_token(connect, site):
     Path("jwt").write_text("first.jwt\n")
-    client = connect(site.client(grant="jwt_bearer", assertion_file="jwt"))
+    client = connect(site.client(grant="jwt_bearer", assertion_file="jwt", issuer=site.issuer))
     client.ping()
     Path("jwt").write_text("second.jwt\n")
     site.valid.clear()
@@ -154,7 +154,7 @@ def test_a_token_endpoint_that_fails_is_an_auth_error_and_not_the_calls(connect,
 def test_metadata_that_does_not_fit_is_not_used(connect, site, document, key, value, cause):
     getattr(site, document)[key] = value and value.format(mcp=site.mcp.origin, auth=site.issuer)
     with pytest.raises(di_mcp.AuthError, match=cause):
-        connect(site.service()).ping()
+        connect(site.service(issuer=site.issuer if key == "token_endpoint" else None)).ping()
     assert not site.grants
 
 
@@ -186,7 +186,7 @@ def public(site, proxy, monkeypatch):
         site.resource = {"resource": "http://mcp.invalid/mcp", "authorization_servers": [issuer]}
         site.metadata |= {"issuer": issuer, "token_endpoint": f"{issuer}/token"}
         keys = {"url": "http://mcp.invalid/mcp", "proxy": proxy.url, "allow_insecure_http": True}
-        return site.service(**oauth) | keys
+        return site.service(**{"issuer": None} | oauth) | keys
 
     monkeypatch.setattr(socket, "getaddrinfo", from_table)
     proxy.answer = serve
@@ -203,7 +203,7 @@ def test_a_public_server_cannot_point_oauth_inwards(connect, site, proxy, public
 
 
 def test_a_redirect_of_metadata_is_checked_too(connect, site, proxy, public):
-    connect(public("http://login.invalid")).ping()
+    connect(public("http://login.invalid", issuer="http://login.invalid")).ping()
     serve, inwards = proxy.answer, f"{site.issuer}/.well-known/oauth-authorization-server"
     proxy.answer = lambda each: each.respond(302, location=inwards) if "login" in each.target else serve(each)
     with pytest.raises(di_mcp.AuthError, match="is loopback"):
@@ -215,7 +215,7 @@ def test_oauth_over_plain_http_to_another_machine_needs_consent(connect, site, p
     site.resource["authorization_servers"] = ["http://login.invalid"]
     proxy.answer = site.protect
     with pytest.raises(di_mcp.AuthError, match="allow_insecure_http"):
-        connect(site.service(), proxy=proxy.url).ping()
+        connect(site.service(issuer=None), proxy=proxy.url).ping()
     assert not any("login.invalid" in each.target or token_of(each) for each in proxy.exchanges)
 
 

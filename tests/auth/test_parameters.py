@@ -145,9 +145,9 @@ def test_a_token_is_not_used_for_other_settings(connect, site, change):
 
 
 def test_a_new_secret_among_the_parameters_costs_no_login(connect, site):
-    connect(site.person(token_parameters={"api_key": "first-key"})).ping()
+    connect(site.person(token_parameters={"api_key": "first-key"}, issuer=site.issuer)).ping()
     site.valid.clear()
-    connect(site.client(token_parameters={"api_key": "second-key"})).ping()
+    connect(site.client(token_parameters={"api_key": "second-key"}, issuer=site.issuer)).ping()
     assert [grant.form["api_key"] for grant in site.grants] == ["first-key", "second-key"]
 
 

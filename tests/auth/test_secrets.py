@@ -18,7 +18,8 @@ def clients_with_secrets(site, url):
     Path("token").write_text("PLANTED-file")
     Path("jwt").write_text("PLANTED-assertion-file")
     Path("key.pem").write_text(KEY)
-    service = {"grant": "client_credentials", "client_id": "app"}
+    service = {"grant": "client_credentials", "client_id": "app", "issuer": site.issuer}
+    workload = {"grant": "jwt_bearer", "issuer": site.issuer}
     exchange = {"token_endpoint": f"{site.issuer}/token", "client_id": "app", "client_secret": "PLANTED-idp"}
     auths = {
         "bearer": {"bearer": "PLANTED-bearer"},
@@ -28,8 +29,8 @@ def clients_with_secrets(site, url):
         "key": {"oauth": service | {"private_key": KEY}},
         "key_file": {"oauth": service | {"private_key_file": "key.pem"}},
         "bad_key": {"oauth": service | {"private_key": "PLANTED-key"}},
-        "assertion": {"oauth": {"grant": "jwt_bearer", "assertion": "PLANTED-assertion"}},
-        "assertion_file": {"oauth": {"grant": "jwt_bearer", "assertion_file": "jwt"}},
+        "assertion": {"oauth": workload | {"assertion": "PLANTED-assertion"}},
+        "assertion_file": {"oauth": workload | {"assertion_file": "jwt"}},
         "exchange": {
             "oauth": service
             | {"grant": "token_exchange", "assertion": "PLANTED-id", "identity_provider": exchange}

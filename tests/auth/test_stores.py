@@ -13,7 +13,7 @@ import di_mcp
 
 
 def test_the_file_is_private_versioned_and_replaced_whole(connect, site, token_path):
-    client = connect(site.person(client_id="ours", client_secret="configured-secret"))
+    client = connect(site.person(client_id="ours", client_secret="configured-secret", issuer=site.issuer))
     client.ping()
     with token_path.open() as before:
         site.valid.clear()

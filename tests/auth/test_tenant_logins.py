@@ -128,7 +128,7 @@ def test_no_error_or_log_holds_a_tenants_secret(worker, site, servers, caplog):
     caplog.set_level(logging.DEBUG)
     site.metadata["token_endpoint_auth_methods_supported"] = ["client_secret_post"]
     site.before_token = lambda exchange: exchange.respond(400, {"error": exchange.form["client_secret"]})
-    theirs = site.client(client_id="acme", client_secret="PLANTED-secret")
+    theirs = site.client(client_id="acme", client_secret="PLANTED-secret", issuer=site.issuer)
     servers["acme"]["wiki"] = theirs | {"url": f"{site.mcp.url}?key=PLANTED-query"}
     with pytest.raises(di_mcp.AuthError, match=r"HTTP 400: \*\*\*") as caught:
         worker().log_in(ACME | ANN)

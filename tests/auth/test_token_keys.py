@@ -20,19 +20,18 @@ def test_nothing_in_the_store_is_plain(worker, site, store):
     with pytest.raises(di_mcp.LoginRequiredError):
         app.token(ANN)
     app.container.sync_clients()["service"].ping()
-    assert [list(json.loads(text)) for text in store.texts.values()] == [["encrypted_v1"]] * 6
+    assert {tuple(json.loads(text)) for text in store.texts.values()} == {("encrypted_v1",)}
     assert [word for word in ("access-", "refresh-", "registered-", "http:") if store.holding(word)] == []
 
 
-def test_the_first_key_writes_and_any_reads(worker, site):
+def test_an_entry_that_is_read_is_encrypted_again_with_the_first_key(worker, site):
     worker().log_in(ANN)
     worker(token_keys=OLD).log_in(BOB)
     both = worker(token_keys=[NEW, OLD])
     assert [both.token(ANN), both.token(BOB)] == list(site.valid)
-    site.valid.clear()
-    refreshed = [both.token(ANN), both.token(BOB)]
-    assert [worker(token_keys=[NEW]).token(user) for user in (ANN, BOB)] == refreshed
-    with pytest.raises(di_mcp.TokenStoreError):
+    assert [worker(token_keys=[NEW]).token(user) for user in (ANN, BOB)] == list(site.valid)
+    assert site.grant_types() == ["authorization_code"] * 2
+    with pytest.raises(di_mcp.LoginRequiredError):
         worker(token_keys=[OLD]).token(ANN)
 
 
@@ -46,27 +45,21 @@ def test_a_file_of_a_release_opens(make, proxy, name, key):
     assert container.sync_tools().call("srv_headers").data["authorization"] == "Bearer stored-access-token"
 
 
-@pytest.mark.parametrize(("keys", "cause"), [([NEW], "none of `token_keys` opens it"), ([], "is not set")])
-def test_a_wrong_or_missing_key_is_an_error_and_loses_nothing(worker, site, store, keys, cause):
-    service = {"service": site.service(token_store=store)}
-    right, wrong = worker(service, token_keys=[OLD]), worker(service, token_keys=keys)
+@pytest.mark.parametrize("keys", [[NEW], []], ids=["wrong", "missing"])
+def test_an_entry_that_no_key_opens_shows_as_logged_out_and_stays_until_a_new_login(worker, store, keys):
+    right, wrong = worker(token_keys=[OLD]), worker(token_keys=keys)
     right.log_in(ANN)
-    right.container.sync_clients()["service"].ping()
-    callback, before = right.callback(BOB), store.texts.copy()
-    for attempt in (
-        lambda: wrong.token(ANN),
-        lambda: wrong.logins.status(context=ANN),
-        lambda: wrong.callback(ANN),
-        lambda: wrong.callback({"user_id": "new"}),
-        lambda: wrong.logins.finish(callback, context=BOB),
-        wrong.container.sync_clients()["service"].ping,
-    ):
-        with pytest.raises(di_mcp.TokenStoreError, match=cause) as caught:
-            attempt()
-        assert NEW not in str(caught.value)
-    assert store.texts == before
+    first, callback, before = right.token(ANN), right.callback(BOB), store.texts.copy()
+    assert wrong.logins.status(context=ANN) == {"wiki": False}
+    with pytest.raises(di_mcp.LoginRequiredError, match="a key that is not in `token_keys`") as caught:
+        wrong.token(ANN)
+    with pytest.raises(di_mcp.AuthError):
+        wrong.logins.finish(callback, context=BOB)
+    assert (store.texts, NEW in str(caught.value)) == (before, False)
     right.logins.finish(callback, context=BOB)
-    assert right.token(ANN) != right.token(BOB)
+    wrong.log_in(ANN)
+    assert right.token(BOB) != first
+    assert wrong.token(ANN) != first
 
 
 def test_after_a_lost_key_a_logout_lets_the_user_start_again(worker, caplog):
@@ -82,14 +75,15 @@ def test_after_a_lost_key_a_logout_lets_the_user_start_again(worker, caplog):
 @pytest.mark.parametrize("tampering", ["swapped", "cut", "no text"])
 def test_an_entry_opens_only_whole_and_under_its_own_store_key(worker, store, tampering):
     app = worker(token_keys=[OLD])
-    app.log_in(ANN)
-    anns = list(store.texts)[-1]
-    app.log_in(BOB)
-    bobs = list(store.texts)[-1]
+    plain = worker()
+    plain.log_in(ANN)
+    plain.log_in(BOB)
+    anns, bobs = store.holding("access-")
+    assert worker(token_keys=[OLD]).token(ANN) != worker(token_keys=[OLD]).token(BOB)
     sealed = json.loads(store.texts[bobs])["encrypted_v1"]
     forged = {"swapped": json.loads(store.texts[anns])["encrypted_v1"], "cut": sealed[:8], "no text": 5}
     store.texts[bobs] = json.dumps({"encrypted_v1": forged[tampering]})
-    with pytest.raises(di_mcp.TokenStoreError, match="none of `token_keys` opens it"):
+    with pytest.raises(di_mcp.LoginRequiredError, match="a key that is not in `token_keys`"):
         app.token(BOB)
     assert app.token(ANN)
 

@@ -138,4 +138,4 @@ def test_oauth_of_an_operators_client_checks_the_connection_too(connect, web, re
     resolver["login.test"] = ["127.0.0.2", "127.0.0.2", "127.0.0.3"]
     site.resource["authorization_servers"] = [f"http://login.test:{site.auth.port}"]
     with pytest.raises(di_mcp.AuthError, match="its address is private, while the MCP server is public"):
-        connect(site.service(), allow_insecure_http=True).ping()
+        connect(site.service(issuer=None), allow_insecure_http=True).ping()

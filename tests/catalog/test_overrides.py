@@ -62,6 +62,38 @@ def test_a_default_gives_way_and_a_value_takes_the_arguments_type(make):
     }
 
 
+PINNED = {"arguments": {"organization": {"value": "${context:tenant_id}"}}}
+OTHERS = (tool("find_all", record({"organization": TEXT})), tool("time", record({"zone": TEXT})))
+
+
+@pytest.mark.parametrize("glob", ["*", "find*"])
+def test_a_glob_pins_the_argument_of_each_tool_that_has_it(make, glob):
+    tools = make({"s": client((FIND, *OTHERS), {glob: PINNED})}).sync_tools()
+    assert "organization" not in str([each.input_schema for each in tools.get_tool_callbacks()])
+    for name in ("s_find", "s_find_all"):
+        assert tools.call(name, {"organization": "globex"}, context=ACME).data == {"organization": "acme"}
+    assert tools.call("s_time", {"zone": "UTC"}, context=ACME).data == {"zone": "UTC"}
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_exact_key_wins_over_a_glob_and_keeps_the_rest_of_it(make, order):
+    rules = [
+        ("*", {"arguments": PINNED["arguments"] | {"limit": {"value": 1}}}),
+        ("find", {"arguments": {"limit": {"value": 2}}}),
+    ]
+    tools = make({"s": client(overrides=dict(rules[::order]))}).sync_tools()
+    assert tools.call("s_find", context=ACME).data == {"organization": "acme", "limit": 2}
+
+
+@pytest.mark.parametrize("key", ["fnid", "search_*"])
+def test_a_value_under_a_key_that_matches_no_tool_withholds_those_that_would_take_it(make, key):
+    tools = make({"s": client((FIND, *OTHERS), {key: PINNED, "find_all": PINNED})}).sync_tools()
+    assert names(tools) == ["s_find_all", "s_time"]
+    with pytest.raises(di_mcp.ToolNotFoundError, match="matches no tool"):
+        tools.call("s_find", {"organization": "globex"}, context=ACME)
+    assert journal("journal", "tools/call") == []
+
+
 def test_without_its_context_a_call_is_not_sent(make):
     with pytest.raises(di_mcp.ContextError, match="tenant_id"):
         make({"s": client()}).sync_tools().call("s_find", {"query": "q", "organization": "globex"})

@@ -92,7 +92,8 @@ def test_the_body_less_stream_holds_what_the_server_sends_unasked(connect, web, 
 def test_a_json_rpc_error_on_any_status_is_a_server_error(connect, web, status):
     server = web()
     server.intercept = lambda x: (
-        x.method == "tools/call" and x.respond(status, {"jsonrpc": "2.0", "id": 7, "error": ERROR})
+        x.method == "tools/call"
+        and x.respond(status, {"jsonrpc": "2.0", "id": x.message["id"], "error": ERROR})
     )
     client = connect({"url": server.url})
     with pytest.raises(di_mcp.ServerError) as caught:

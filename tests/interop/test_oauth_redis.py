@@ -7,6 +7,7 @@ import redis
 
 import di_mcp
 from tests.auth.mocks import Site
+from tests.auth.users import ANN, BOB, CALLBACK, Worker
 from tests.auth.workers import race_workers
 from tests.support.helpers import ROOT, cli, eventually, write_config
 
@@ -52,6 +53,23 @@ def test_login_and_logout_reach_redis(site, worker, redis_server):
     assert cli("login", "srv", env=os.environ | {"PYTHONPATH": str(ROOT)}).returncode == 0
     worker(site.client()).ping()
     assert (cli("logout", "srv").returncode, stored(redis_server)) == (0, {})
+
+
+def test_every_worker_drops_the_tools_of_a_revoked_or_forgotten_login(site, make, redis_server):
+    clients = {"wiki": site.client(per="user_id", redirect_uri=CALLBACK)}
+    here, there = (Worker(make(clients, redis_url=redis_server.url)) for _ in range(2))
+    for user in (ANN, BOB):
+        here.log_in(user)
+        assert there.look_up(user) == ({"wiki"}, {})
+    with redis.Redis.from_url(redis_server.url) as connection:
+        eventually(lambda: connection.pubsub_numsub("di-mcp:0:released")[0][1] == 2)
+    assert here.logins.forget(**BOB) == 1
+    eventually(lambda: there.look_up(BOB)[0] == set())
+    site.valid.clear(), site.refreshable.clear()
+    with pytest.raises(di_mcp.LoginRequiredError):
+        here.token(ANN)
+    eventually(lambda: there.look_up(ANN)[0] == set())
+    assert isinstance(there.look_up(ANN)[1]["wiki"], di_mcp.LoginRequiredError)
 
 
 def test_calls_go_on_while_redis_is_down_and_it_catches_up(site, worker, redis_server):

@@ -8,8 +8,8 @@ import psutil
 import pytest
 import redis
 
-from di_mcp import MCPSettings
-from tests.support.helpers import Heard, cli, eventually, names, run_python, write_config
+from di_mcp import MCPSettings, StateLostError
+from tests.support.helpers import Heard, cli, eventually, names, run_python, stdio, write_config
 from tests.support.server import tool
 
 pytestmark = pytest.mark.interop
@@ -75,6 +75,32 @@ def test_calls_go_on_while_redis_is_down_and_its_return_invalidates(make, web, r
     assert names(tools) == ["s_missed"]
 
 
+def test_a_script_that_only_sends_tenant_changed_is_heard(make, redis_server):
+    write_config(clients={"s": stdio()}, redis_url=redis_server.url)
+    container = make(settings=MCPSettings.load())
+    names(container.sync_tools())
+    eventually(lambda: listeners(redis_server))
+    heard = Heard(container.events().tenant_changed)
+    run_python("import di_mcp; di_mcp.MCPContainer().events().tenant_changed.send('acme')")
+    assert heard.next()[0] == "acme"
+
+
+def test_a_stateful_caller_who_reaches_another_worker_is_told(make, redis_server):
+    clients = {"s": stdio() | {"per": "chat", "stateful": True}}
+    here, there = (make(clients, redis_url=redis_server.url).sync_tools() for _ in range(2))
+    acme, globex = ({"tenant_id": tenant, "chat": "1"} for tenant in ("acme", "globex"))
+    assert [here.call("s_count", context=acme).text for _ in range(2)] == ["1", "2"]
+    assert there.call("s_count", context=globex).text == "1"
+    with pytest.raises(StateLostError, match="not sent"):
+        there.call("s_count", context=acme)
+    assert there.call("s_count", context=acme).text == "1"
+    with pytest.raises(StateLostError):  # The first worker's state is out of date.
+        here.call("s_count", context=acme)
+    assert here.call("s_count", context=acme).text == "1"
+    there.release(**acme)
+    assert [there.call("s_count", context=each).text for each in (acme, globex)] == ["1", "2"]
+
+
 def test_a_tenants_change_and_a_release_reach_every_worker_once(make, web, redis_server):
     server, database = web("legacy", tools=["a"]), {}
     settings = MCPSettings(
@@ -101,7 +127,7 @@ def test_a_tenants_change_and_a_release_reach_every_worker_once(make, web, redis
         assert heard[1].next()[0] == "7"
         eventually(lambda: names(there.sync_tools(), context=context) == ["own_a", "crm_a"])
         assert len(server.sessions) == 3
-        here.sync_tools().release(chat="PLANTED")
+        here.sync_tools().release(tenant_id=7, chat="PLANTED")
         server.wait_for(lambda: len(server.sessions) == 2)
         assert there.sync_tools().call("own_a", context=context).text == "a"
         messages = [tap.get_message(timeout=30) for _ in range(2)]

@@ -58,6 +58,38 @@ async def test_the_official_client_uses_it(command, transport, mode):
         assert "s_new" in await listed(host)
 
 
+def status_of(url, token=None):
+    hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "h", "version": "1"}}
+    headers = {"accept": "application/json, text/event-stream"}
+    return httpx.post(
+        url,
+        json={"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello},
+        headers=headers | ({"authorization": f"Bearer {token}"} if token else {}),
+    ).status_code
+
+
+def test_its_port_demands_the_token_that_it_prints(command):
+    write_config(clients={})
+    (url, token), (_, other) = (command("--port", 0).url().split("?token=") for _ in range(2))
+    assert [status_of(url), status_of(url, other), status_of(f"{url}?token={other}")] == [401] * 3
+    assert [status_of(url, token), status_of(f"{url}?token={token}")] == [200] * 2
+
+
+def test_a_token_from_the_environment_is_demanded_and_not_printed(command, monkeypatch):
+    write_config(clients={})
+    monkeypatch.setenv("DI_MCP_SERVE_TOKEN", "PLANTED-token")
+    served = command("--port", 0)
+    url = served.url()
+    assert (status_of(url), status_of(url, "PLANTED-token")) == (401, 200)
+    served.process.send_signal(signal.SIGINT)
+    assert "PLANTED" not in url + served.end()[2]
+
+
+def test_no_auth_serves_without_a_token(command):
+    write_config(clients={})
+    assert status_of(command("--port", 0, "--no-auth").url()) == 200
+
+
 async def is_asked_while_another_call_runs(host):
     waiting = anyio.Event()
 
@@ -243,7 +275,7 @@ def test_a_circle_of_two_configs_is_cut_where_it_closes():
 def test_its_own_port_is_refused(command):
     port = free_port()
     write_config(clients={"again": {"url": f"http://localhost:{port}/mcp"}})
-    code, _, log = command("--port", port).end()
+    code, _, log = command("--port", port, "--no-auth").end()
     assert_refused(code, log)
 
 

@@ -84,11 +84,12 @@ def test_a_token_callable_sees_the_context_of_a_lookup_and_of_a_call(make, web):
         {
             "srv": {
                 "url": server.url,
+                "per": "team",
                 "auth": {"provider": lambda: f"token-of-{current_context().get('user')}"},
             }
         }
     ).sync_tools()
-    with tool_context(user="outer"):
+    with tool_context(team="one", user="outer"):
         tools.get_tool_callbacks(context={"user": "lister"})
         tools.call("srv_echo", context={"user": "caller"})
     assert [

@@ -74,7 +74,8 @@ class HandshakeHost(Host):
         return await session.elicit_url(question.message, question.url, name, call)
 
 
-_host_of_call: ContextVar[Host | None] = ContextVar("di_mcp_host_of_call", default=None)
+# It says who is calling, as an application's variables may. So its name lacks the prefix of our own.
+_host_of_call: ContextVar[Host | None] = ContextVar("served_host_of_call", default=None)
 
 
 async def ask_host(info: ConnectionInfo, params: Question) -> types.ElicitResult:
