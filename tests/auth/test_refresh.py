@@ -116,7 +116,6 @@ def test_a_revoked_login_is_tried_once_and_then_asks_for_a_new_one(connect, site
         (400, {"error": "invalid_request"}),
         (400, {"error": {"code": 17}}),
         (400, b"<html>", "text/html"),
-        (401, {"error": "invalid_client"}),
         (401, b""),
         (403, {"message": "revoked"}),
         (200, {"error": "bad_refresh_token"}),

@@ -137,6 +137,19 @@ def test_a_worker_with_a_wrong_secret_ends_nobodys_login(worker, site, refusal):
         right.token(ANN)
 
 
+def test_a_worker_that_lacks_the_secret_ends_nobodys_login(worker, site):
+    def demand_secret(exchange):
+        return not token_of(exchange) and exchange.respond(401, {"error": "invalid_client"})
+
+    site.before_token = demand_secret
+    right, wrong = (worker(oauth=own | {"issuer": site.issuer}) for own in (APP, {"client_id": "app"}))
+    right.log_in(ANN)
+    site.valid.clear()
+    with pytest.raises(di_mcp.GrantRefusedError, match="Check the credentials"):
+        wrong.token(ANN)
+    assert right.token(ANN) in site.valid
+
+
 @pytest.fixture
 def outage(store, monkeypatch):
     """While it has an item, the store is down."""

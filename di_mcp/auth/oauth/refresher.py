@@ -246,12 +246,17 @@ class TokenRefresher:
             # Without a plan, the address is the stored one. The server's 401 will lead to today's.
             if not refusal.is_definite or (plan is None and may_have_moved(refusal)):
                 raise
-            if self._has_credentials and not blames_grant(refusal):
+            if self._may_blame_settings(record, refusal):
                 raise  # This worker's credentials may be what is wrong, and the others still need the login.
             logger.warning("%s", refusal)
             self._hold_new(record.ended(is_client_unknown=is_client_unknown(refusal)))
             return False
         return True
+
+    def _may_blame_settings(self, record: TokenRecord, refusal: GrantRefusedError) -> bool:
+        """A configured client that is not recognized may lack its secret, which no new login mends."""
+        may_lack_secret = record.registration is None and is_client_unknown(refusal)
+        return (self._has_credentials or may_lack_secret) and not blames_grant(refusal)
 
     def _can_refresh(self, need: _Need) -> bool:
         record = self._record
