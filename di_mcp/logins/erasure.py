@@ -14,11 +14,12 @@ from di_mcp.auth.access import digests_of, guard_for
 from di_mcp.auth.oauth.entries import Deleted, Entries, KeyEntries, access_to_store
 from di_mcp.auth.oauth.grants import Grants
 from di_mcp.auth.oauth.login_index import NO_TENANT, SHARED, LoginIndex
-from di_mcp.auth.oauth.record import LoginCard, TokenRecord
+from di_mcp.auth.oauth.record import Authority, LoginCard, TokenRecord
 from di_mcp.auth.oauth.store_entry import StoreAccess
 from di_mcp.auth.oauth.stored_tokens import StoredTokens
-from di_mcp.auth.oauth.urls import origin_of
-from di_mcp.client.caller import Selection, Tenant, context_text
+from di_mcp.auth.oauth.unsaved import UnsavedTokens
+from di_mcp.auth.oauth.urls import is_same_issuer, origin_of
+from di_mcp.client.caller import Callers, Selection, Tenant, context_text
 from di_mcp.client.entry import ClientEntry, EntryFactory
 from di_mcp.client.spec import ConnectionSpec
 from di_mcp.config import ClientSettings, MCPSettings, OAuthSettings, oauth_of
@@ -87,8 +88,14 @@ class Erasure:
         ]
         return await self._end_all(found) > 0
 
-    async def forget(self, values: Mapping[str, str]) -> int:
-        """End every login that has these values, and return how many there were."""
+    async def forget(self, values: Mapping[str, str], clients: Iterable[ConnectionSpec]) -> int:
+        """End every login that has these values, and return how many there were.
+
+        Args:
+            clients: Those at which the values may name a login in full.
+        """
+        for spec in clients:
+            await _make_findable(spec, values)
         digests = digests_of(values)
         tenant = digests.pop(self._settings.tenants.key, None)
         found = [
@@ -103,6 +110,7 @@ class Erasure:
 
     async def _end_all(self, found: list[_Stored]) -> int:
         waiting, tenant_key = iter(found), self._settings.tenants.key
+        unsaved = self._deployment.factory.shared.unsaved_tokens
 
         async def work() -> int:
             count = 0
@@ -111,7 +119,9 @@ class Erasure:
                 # The card of a tenant's client has no tokens, and its users' connections are not its own.
                 has_tokens = await KeyEntries(access, key).tokens().exists()
                 close = partial(self._close, Selection(card.digests | tenant, [card.client], "close"))
-                count += await _end(access, key, self._spec_for(card), close if has_tokens else bool)
+                spec_for = partial(self._spec_for, card)
+                named = access._replace(client=card.client)
+                count += await _end(named, key, unsaved, spec_for, close if has_tokens else bool)
             return count
 
         outcomes = await asyncio.gather(*(work() for _ in range(_AT_ONCE)), return_exceptions=True)
@@ -130,14 +140,16 @@ class Erasure:
         places = ((id(oauth.token_store), oauth.token_store_file) for oauth in users)
         return dict(zip(places, stores, strict=True)).values()
 
-    def _spec_for(self, card: LoginCard) -> ConnectionSpec:
+    def _spec_for(self, card: LoginCard, record: TokenRecord) -> ConnectionSpec:
         """Return the client as it is now, if its credentials are the login's. Otherwise make one up."""
         deployment, tenants = self._deployment, self._settings.tenants
         entry = self._entry_now(card)
         if entry and (oauth := oauth_of(settings := entry.options.settings)):
             is_same_client = (oauth.client_id or oauth.client_metadata_url) == card.client_id
             is_same_server = origin_of(httpx.URL(settings.url or "")) == card.origin
-            if is_same_client and (oauth.issuer == card.issuer if card.issuer else is_same_server):
+            # With no `issuer`, the MCP server chose the authority. The settings may name another by now.
+            is_same_authority = is_same_server and _allows(oauth, record.authority)
+            if is_same_client and (oauth.issuer == card.issuer if card.issuer else is_same_authority):
                 return entry.pool.spec
         defaults = self._settings.defaults if card.tenant is None else tenants.defaults
         keys = {"issuer": card.issuer, "client_id": card.client_id}
@@ -162,10 +174,9 @@ class Erasure:
 
 async def log_out(entries: Entries, spec: ConnectionSpec, close: Callable[[], object]) -> bool:
     """End the login that an owner has under the client's present settings. Return whether there was one."""
-    keys = [entries.own_key]
-    with suppress(UnreadableEntryError):
-        keys += filter(None, [await StoredTokens(entries, spec.shared.unsaved_tokens).key_without_issuer()])
-    ended = [await _end(entries.access, key, spec, close) for key in keys]
+    unsaved = spec.shared.unsaved_tokens
+    keys = await _keys_of(entries, unsaved)
+    ended = [await _end(entries.access, key, unsaved, lambda _: spec, close) for key in keys]
     if not entries.owner.is_everyone:  # If what all users share is damaged, nobody can log in.
         try:
             await entries.shared.registration().load()
@@ -175,9 +186,47 @@ async def log_out(entries: Entries, spec: ConnectionSpec, close: Callable[[], ob
     return any(ended)
 
 
-async def _end(access: StoreAccess, key: str, spec: ConnectionSpec, close: Callable[[], object]) -> bool:
+async def _keys_of(entries: Entries, unsaved: UnsavedTokens) -> list[str]:
+    keys = [entries.own_key]
+    with suppress(UnreadableEntryError):
+        keys += filter(None, [await StoredTokens(entries, unsaved).key_without_issuer()])
+    return keys
+
+
+async def _make_findable(spec: ConnectionSpec, values: Mapping[str, str]) -> None:
+    """Index the login that has just these values. Release 0.2.0 kept no index, and a lost key hides one."""
+    settings, oauth = spec.settings, oauth_of(spec.settings)
+    assert settings.auth is not None
+    assert oauth is not None
+    # The other keys may divide logins today, but did not divide this one.
+    keys = Callers(spec.name, settings, spec.tenant, spec.tenant_key).login_keys
+    others = [key for key in keys if key not in (*values, oauth.per, spec.tenant_key)]
+    wider = oauth.model_copy(update={"shared_across": (*oauth.shared_across, *others)})
+    settings = settings.model_copy(update={"auth": settings.auth.model_copy(update={"oauth": wider})})
+    try:
+        owner = Callers(spec.name, settings, spec.tenant, spec.tenant_key).login_of(values)
+    except ContextError:
+        return
+    entries = Entries(spec.name, settings, spec.token_storage, owner)
+    for key in await _keys_of(entries, spec.shared.unsaved_tokens):
+        if await entries.tokens(key).exists():
+            await entries.add_to_index(key)
+
+
+def _allows(oauth: OAuthSettings, authority: Authority) -> bool:
+    is_its_issuer = oauth.issuer is None or is_same_issuer(oauth.issuer, authority.issuer)
+    return is_its_issuer and oauth.token_endpoint in (None, authority.token_endpoint)
+
+
+async def _end(
+    access: StoreAccess,
+    key: str,
+    unsaved: UnsavedTokens,
+    spec_for: Callable[[TokenRecord], ConnectionSpec],
+    close: Callable[[], object],
+) -> bool:
     """Delete one login, close its connections and revoke it. Revoking comes last, since it may take long."""
-    entries, unsaved = KeyEntries(access, key), spec.shared.unsaved_tokens
+    entries = KeyEntries(access, key)
     try:
         deleted = await entries.delete_login()
     finally:
@@ -188,16 +237,15 @@ async def _end(access: StoreAccess, key: str, spec: ConnectionSpec, close: Calla
     try:
         await entries.delete_if_unused()
     finally:
-        cause = await _revoke(spec, deleted.record) if deleted.had_tokens else None
-    if cause is not None:
-        logger.warning("Client %r: the tokens were deleted, but not revoked: %s", spec.name, cause)
+        record = deleted.record
+        cause = await _revoke(spec_for(record), record) if record else "they could not be read"
+    if deleted.had_tokens and cause is not None:
+        logger.warning("Client %r: the tokens were deleted, but not revoked: %s", access.client, cause)
     return deleted.had_tokens
 
 
-async def _revoke(spec: ConnectionSpec, record: TokenRecord | None) -> str | None:
+async def _revoke(spec: ConnectionSpec, record: TokenRecord) -> str | None:
     """Return why the tokens could not be revoked, if so."""
-    if record is None:
-        return "they could not be read"
     # A scope of its own, so that these secrets change nobody else's text.
     secrets = SecretScope()
     secrets.add(spec.settings.__secrets__())

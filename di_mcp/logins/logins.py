@@ -1,7 +1,6 @@
 """The objects behind the providers `logins` and `sync_logins`."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 
 from di_mcp.client.caller import named_callers
@@ -9,10 +8,8 @@ from di_mcp.config import oauth_of
 from di_mcp.context import CallContext, current_context
 from di_mcp.errors import (
     ConfigError,
-    ContextError,
     MCPError,
     UnknownNameError,
-    UnreadableEntryError,
     UsageError,
     did_you_mean,
     list_names,
@@ -131,10 +128,8 @@ class Logins:
         texts = named_callers(values, current_context(), tenant_key)
         context = {tenant_key: current_context().get(tenant_key), **values}
         servers, _ = await _servers(self._provider, context)
-        for server in filter(_has_own_logins, servers.values()):
-            with suppress(ContextError, UnreadableEntryError):  # Reading a login of 0.2.0 makes it findable.
-                await Account(server, context, self._provider.apply).is_logged_in()
-        return await deployment.factory.runtime.run_on_loop(erasure.forget, texts)
+        specs = [server.pool.spec for server in servers.values() if _has_own_logins(server)]
+        return await deployment.factory.runtime.run_on_loop(erasure.forget, texts, specs)
 
     def _erasure(self) -> "Erasure":
         from di_mcp.logins.erasure import Erasure

@@ -194,3 +194,47 @@ def test_the_command_does_the_same(make, site):
     write_config(clients={})
     done = cli("logout", "wiki", "--context", "tenant_id=globex", "--context", "user_id=ann")
     assert (done.stdout, site.valid) == ("Logged out of wiki.\n", {})
+
+
+def test_a_login_that_was_shared_later_goes_with_its_user(worker, site):
+    worker().log_in(ANN)
+    app = worker(oauth={"shared_across": ["tenant_id"]})
+    app.token(ANN_OF_ACME)
+    assert app.logins.forget(**ANN_OF_GLOBEX) == 1
+    with pytest.raises(LoginRequiredError):
+        app.token(ANN_OF_ACME)
+
+
+@pytest.mark.parametrize("values", [ANN, ANN_OF_ACME])
+def test_it_finds_an_earlier_login_that_further_keys_would_divide_now(make, site, store, values):
+    def start(**oauth):
+        client = site.client(per="user_id", redirect_uri=CALLBACK, token_store=store, **oauth)
+        return Worker(make({"wiki": client | {"per": [*values, "chat"]}}))
+
+    site.offer_revocation()
+    earlier = start(shared_across="chat")
+    earlier.log_in(values), earlier.log_in(values | {"user_id": "bob"})
+    store.texts = {key: store.texts[key] for key in store.holding("access-")}
+    assert start().logins.forget(**values, chat=1) == 0
+    assert (start().logins.forget(**values), len(site.valid), len(store.holding("access-"))) == (1, 1, 1)
+
+
+def test_a_login_that_no_key_opens_goes_if_it_is_named_in_full(worker):
+    worker(token_keys=[OLD]).log_in(ANN_OF_ACME)
+    assert worker(token_keys=[NEW]).logins.forget(**ANN_OF_ACME) == 1
+    assert worker(token_keys=[OLD]).logins.status(context=ANN_OF_ACME) == {"wiki": False}
+
+
+def test_a_login_begun_in_a_worker_with_a_wrong_key_does_not_hide_the_stored_one(worker):
+    worker(token_keys=[OLD]).log_in(ANN_OF_ACME)
+    worker(token_keys=[NEW]).callback(ANN_OF_ACME)
+    assert worker(token_keys=[OLD]).logins.forget(tenant_id="acme") == 1
+
+
+@pytest.mark.parametrize(("path", "is_sent"), [("", True), ("/another", False)])
+def test_a_secret_revokes_a_login_made_without_issuer_only_at_its_own(worker, site, path, is_sent):
+    site.offer_revocation()
+    worker(oauth={"client_id": "app"}).log_in(ANN)
+    later = worker(oauth={"client_id": "app", "client_secret": "a-secret", "issuer": site.issuer + path})
+    assert (later.logins.forget(**ANN), site.valid) == (1, {})
+    assert any("authorization" in each.fields for each in site.auth.exchanges) is is_sent

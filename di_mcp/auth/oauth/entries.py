@@ -124,7 +124,7 @@ class Entries:
     async def add_to_index(self, key: str) -> None:
         """Make a user's or a tenant's entries under that key findable, and those of the tenant's client."""
         owner, index = self.owner, LoginIndex(self.access)
-        if owner.is_everyone or await index.has(key):
+        if owner.is_everyone:
             return
         digests = digests_of(owner.values)
         card = LoginCard(
@@ -136,6 +136,8 @@ class Entries:
             issuer=self.issuer,
             client_id=self._oauth.client_id or self._oauth.client_metadata_url,
         )
+        if await index.has(key, card):
+            return
         if owner.tenant is not None and owner.user is not None:
             await index.add(self._shared_key, card.model_copy(update={"digests": {}}))
         await index.add(key, card)

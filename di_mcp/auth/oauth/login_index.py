@@ -1,10 +1,12 @@
 """Leads from a tenant or a user to their logins, in a store that cannot list its keys.
 
 Each login has a card, and its store key is on a list for each way in which it can be asked for.
+Each token key has cards and lists of its own, or a worker with a wrong one would replace everybody's.
 """
 
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import product
 
 from di_mcp.auth.access import digests_of
 from di_mcp.auth.oauth.record import KeyList, LoginCard
@@ -26,34 +28,28 @@ class LoginIndex:
     def __init__(self, access: StoreAccess) -> None:
         self._access = access._replace(largest=None)  # Nothing in it comes from a server.
 
-    async def has(self, key: str) -> bool:
-        """Tell whether the login is on the lists of today's first token key."""
-        card = await self.card(key)
-        return card is not None and card.key_id == self._access.cipher.key_ids[0]
-
-    async def card(self, key: str) -> LoginCard | None:
-        with suppress(UnreadableEntryError):
-            return await self._card_entry(key).load()
-        return None
+    async def has(self, key: str, card: LoginCard) -> bool:
+        """Tell whether today's first token key has the login on all the lists that this card asks for."""
+        stored = await self._card(key, self._access.cipher.key_ids[0])
+        # A login with no tenant keeps its store key when `shared_across` opens it to every tenant.
+        return stored is not None and stored.tenant_digest in (card.tenant_digest, SHARED)
 
     async def add(self, key: str, card: LoginCard) -> None:
-        key_id, earlier = self._access.cipher.key_ids[0], await self.card(key)
-        if earlier is not None and earlier.key_id == key_id:
+        if await self.has(key, card):
             return
+        key_id, *older = self._access.cipher.key_ids
         for label in _labels(card):
             await self._change_list(key_id, label, key, is_listed=True)
-        entry = self._card_entry(key)
+        entry = self._card_entry(key, key_id)
         async with entry.locked():  # After the lists, since it says that they are complete.
-            await entry.save(card.model_copy(update={"key_id": key_id}))
-        if earlier is not None and earlier.key_id in self._access.cipher.key_ids:
-            await self._unlist(key, earlier)
+            await entry.save(card)
+        for each in older:
+            if each != key_id:
+                await self._remove(key, each)
 
     async def remove(self, key: str) -> None:
-        entry = self._card_entry(key)
-        if card := await self.card(key):
-            await self._unlist(key, card)
-        async with entry.locked():
-            await entry.delete()
+        for key_id in self._access.cipher.key_ids:
+            await self._remove(key, key_id)
 
     async def having(self, tenant: str | None, digests: Mapping[str, str]) -> dict[str, LoginCard]:
         """Return the logins with these values: within a tenant, or with None within any."""
@@ -76,17 +72,32 @@ class LoginIndex:
         }
 
     async def _cards(self, labels: list[_Label]) -> dict[str, LoginCard]:
-        keys: list[str] = []
-        for head in (self._head(key_id, label) for key_id in self._access.cipher.key_ids for label in labels):
+        cards: dict[str, LoginCard] = {}
+        for key_id, label in product(self._access.cipher.key_ids, labels):
+            head = self._head(key_id, label)
             listed = await head.load() or KeyList()
-            keys += listed.keys
+            keys = list(listed.keys)
             for page in listed.pages:
                 keys += (await head.sibling(store_key(head.key, page)).load() or KeyList()).keys
-        return {key: card for key in dict.fromkeys(keys) if (card := await self.card(key))}
+            for key in keys:
+                if key not in cards and (card := await self._card(key, key_id)):
+                    cards[key] = card
+        return cards
 
-    async def _unlist(self, key: str, card: LoginCard) -> None:
-        for label in _labels(card):
-            await self._change_list(card.key_id, label, key, is_listed=False)
+    async def _card(self, key: str, key_id: str) -> LoginCard | None:
+        with suppress(UnreadableEntryError):
+            return await self._card_entry(key, key_id).load()
+        return None
+
+    async def _remove(self, key: str, key_id: str) -> None:
+        entry = self._card_entry(key, key_id)
+        if not await entry.exists():
+            return
+        card = await self._card(key, key_id)
+        for label in _labels(card) if card else ():
+            await self._change_list(key_id, label, key, is_listed=False)
+        async with entry.locked():
+            await entry.delete()
 
     async def _change_list(self, key_id: str, label: _Label, key: str, *, is_listed: bool) -> None:
         head, page_name = self._head(key_id, label), key[:2]
@@ -109,11 +120,10 @@ class LoginIndex:
                 await (head.save(new) if keys or pages else head.delete())
 
     def _head(self, key_id: str, label: _Label) -> StoreEntry[KeyList]:
-        # Each token key has lists of its own, or a worker with a wrong one would replace everybody's.
         return StoreEntry(self._access, store_key("logins", key_id, *label), KeyList)
 
-    def _card_entry(self, key: str) -> StoreEntry[LoginCard]:
-        return StoreEntry(self._access, store_key(key, "card"), LoginCard)
+    def _card_entry(self, key: str, key_id: str) -> StoreEntry[LoginCard]:
+        return StoreEntry(self._access, store_key(key, "card", key_id), LoginCard)
 
 
 def _labels(card: LoginCard) -> list[_Label]:

@@ -210,7 +210,6 @@ class LoginCard(_Stored):
         tenant_digest: That of the login's tenant, whoever owns the client.
         digests: Those of the login's other context values.
         issuer: The configured one, like `client_id`.
-        key_id: Names the token key on whose lists it is.
     """
 
     client: str
@@ -220,7 +219,6 @@ class LoginCard(_Stored):
     digests: dict[str, str]
     issuer: str | None = None
     client_id: str | None = None
-    key_id: str = ""
 
 
 class KeyList(_Stored):
