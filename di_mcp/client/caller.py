@@ -76,6 +76,7 @@ class Callers:
         self._settings = settings
         self._tenant = tenant
         self._user_key = oauth.per if (oauth := oauth_of(settings)) else None
+        self._shared_keys = set(oauth.shared_across if oauth else ())
         in_env = credential_keys(settings) - settings.context_keys
         named = {
             *(settings.per or credential_keys(settings)),
@@ -130,7 +131,7 @@ class Callers:
         widest = {self._user_key, *([self.tenant_key] if self._names_tenant or self._tenant else [])}
         wider = None
         if dividing > widest:
-            setting = f"{self._shared_across}: [{', '.join(sorted(dividing - widest))}]"
+            setting = f"{self._shared_across}: [{', '.join(sorted(dividing - widest | self._shared_keys))}]"
             wider = self._user_text({key: values[key] for key in widest}), setting
         user = self._user_text({key: values[key] for key in dividing})
         return TokenOwner(tenant, user, self.tenant_key, values, wider)

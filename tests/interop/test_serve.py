@@ -15,13 +15,14 @@ TOOLS = ["raw", "fail", "ask", "wait", "release", "add_tool"]
 
 @pytest.mark.parametrize(("mode", "version"), [("auto", "2026-07-28"), ("legacy", "2025-11-25")])
 @pytest.mark.parametrize("transport", ["stdio", "http"])
-def test_the_typescript_client_uses_it(npm_bin, listening, transport, mode, version):
+def test_the_typescript_client_uses_it(npm_bin, listening, monkeypatch, transport, mode, version):
     write_config(clients={"s": stdio(tools=TOOLS) | {"tools": {"approval": ["ask"]}}})
     target = [sys.executable, "-m", "di_mcp", "serve"]
     if transport == "http":
         port = free_port()
+        monkeypatch.setenv("DI_MCP_SERVE_TOKEN", "made-up-token")
         listening([*target, "--port", str(port)], port)
-        target = [f"http://127.0.0.1:{port}/mcp"]
+        target = [f"http://127.0.0.1:{port}/mcp?token=made-up-token"]
     host = ["node", Path(__file__).with_name("host.mjs"), mode, *target]
     done = subprocess.run(host, capture_output=True, text=True, timeout=60)
     assert done.returncode == 0, done.stderr
