@@ -6,33 +6,17 @@ module is private, whatever its name.
 <!-- PYTEST_DONT_REWRITE: or pytest warns when it starts in a process that has imported us. -->
 """
 
-import gc
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from di_mcp.api import *  # noqa: F403
 else:
-
-    def _import_api() -> object:
-        """Importing makes many objects and no garbage. Collecting them would add a fifth to a cold start."""
-        was_collecting = gc.isenabled()
-        gc.disable()
-        try:
-            return import_module("di_mcp.api")
-        finally:
-            # What an application has frozen must stay so. Python 3.12 freezes a few hundred objects itself.
-            if gc.get_freeze_count() < 1000:
-                gc.freeze()
-                gc.unfreeze()  # All are now in the oldest generation, which is seldom collected.
-            if was_collecting:
-                gc.enable()
-
     # pytest imports this package for its plugin in every project, so the API is loaded on first use.
     def __getattr__(name: str) -> object:
         is_exported = not name.startswith("_") or name in ("__all__", "__version__")
         if is_exported and "__all__" not in globals():
-            api = _import_api()
+            api = import_module("di_mcp.api")
             globals().update({each: getattr(api, each) for each in api.__all__}, __all__=api.__all__)
         if name not in globals():
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
-from di_mcp.runtime.executor import DaemonExecutor
+from di_mcp.runtime.workers import DaemonExecutor
 
 # In a request's `extensions`, it has the default transport check each address that it connects to.
 CHECK_ADDRESS = "di_mcp.check_address"

@@ -10,8 +10,8 @@ from di_mcp.client import (
     SyncEventStream,
     SyncMCPClient,
 )
-from di_mcp.client.http_client import default_http_client, default_http_transport
 from di_mcp.client.skills.models import Skill, SkillFile
+from di_mcp.client.spec import default_http_client, default_http_transport
 from di_mcp.config import ClientSettings, MCPSettings, TenantClientSettings
 from di_mcp.container import ClientHealth, Health, ManagedResources, MCPContainer, health, reload
 from di_mcp.context import current_context, tool_context
@@ -25,6 +25,8 @@ from di_mcp.errors import (
     ConnectionGoneError,
     ContextError,
     DuplicateToolNameError,
+    GatewayError,
+    GatewayServerError,
     GrantRefusedError,
     HTTPStatusError,
     LimitError,
@@ -37,6 +39,7 @@ from di_mcp.errors import (
     OldSSEServerError,
     OutcomeUnknownError,
     ProtocolError,
+    ReplyLimitError,
     RequestTimeoutError,
     ServerError,
     SkillError,
@@ -53,26 +56,34 @@ from di_mcp.errors import (
     UnknownNameError,
     UnreachableError,
     UnreadableEntryError,
+    UnreadableReplyError,
     UsageError,
 )
 from di_mcp.events import MCPEvents
 from di_mcp.logins import Logins, SyncLogins
 from di_mcp.tool_result import ToolResult
 from di_mcp.tools.callback import SyncToolCallback, ToolCallback
-from di_mcp.tools.local_tool import LocalTool
-from di_mcp.tools.policies.filters import CallerFilter, ToolFilter
-from di_mcp.tools.policies.interceptors import (
+from di_mcp.tools.interceptors import (
     CallNext,
     Interceptor,
     ToolCall,
     limit_result_size,
     require_approval,
 )
-from di_mcp.tools.policies.meta import MetaConverter, forward_all, forward_allowed, forward_nothing
-from di_mcp.tools.policies.names import NamePrefixGenerator, prefixed_name, unprefixed_name
-from di_mcp.tools.provider import ToolCallbackProvider
+from di_mcp.tools.local_tool import LocalTool
+from di_mcp.tools.policies import (
+    CallerFilter,
+    MetaConverter,
+    NamePrefixGenerator,
+    ToolFilter,
+    forward_all,
+    forward_allowed,
+    forward_nothing,
+    prefixed_name,
+    unprefixed_name,
+)
+from di_mcp.tools.provider import SyncToolCallbackProvider, ToolCallbackProvider
 from di_mcp.tools.search.meaning import Embedder
-from di_mcp.tools.sync import SyncToolCallbackProvider
 from di_mcp.version import __version__
 
 __all__ = [
@@ -94,6 +105,8 @@ __all__ = [
     "Embedder",
     "EventStream",
     "FileTokenStore",
+    "GatewayError",
+    "GatewayServerError",
     "GrantRefusedError",
     "HTTPStatusError",
     "Handlers",
@@ -119,6 +132,7 @@ __all__ = [
     "OldSSEServerError",
     "OutcomeUnknownError",
     "ProtocolError",
+    "ReplyLimitError",
     "RequestTimeoutError",
     "ServerError",
     "Skill",
@@ -149,6 +163,7 @@ __all__ = [
     "UnknownNameError",
     "UnreachableError",
     "UnreadableEntryError",
+    "UnreadableReplyError",
     "UsageError",
     "__version__",
     "current_context",

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from di_mcp.redaction import printable, redact
 
@@ -10,6 +10,16 @@ if TYPE_CHECKING:
     from di_mcp.tool_result import ToolResult
 
 _URL_ELICITATION_REQUIRED = -32042
+# With these JSON-RPC codes, a server refuses a request before it starts on it.
+_REFUSAL_CODES = frozenset(
+    {-32700, -32600, -32601, -32602, -32020, -32021, -32022, _URL_ELICITATION_REQUIRED}
+)
+_Error = TypeVar("_Error", bound="MCPError")
+
+OUTCOME_UNKNOWN = "The outcome is unknown: the request may have run, and was not sent again."
+MAY_HAVE_BEEN_SENT = "If it was sent, the outcome is unknown: it may have run."
+# A gateway answers with these when it has lost the server, which may have had the request by then.
+GATEWAY_STATUSES = (502, 503, 504)
 
 
 class MCPError(Exception):
@@ -19,7 +29,10 @@ class MCPError(Exception):
         reason: What went wrong, with known secrets masked.
         client: The name of the client concerned, if there is one.
         fix: What to do about it, if that is known.
+        may_have_run: On the error of a tool call, False only if the tool surely did not run.
     """
+
+    may_have_run = False
 
     def __init__(self, reason: str, *, client: str | None = None, fix: str | None = None) -> None:
         self.reason = printable(redact(reason, is_ours=True))
@@ -37,9 +50,7 @@ class MCPError(Exception):
 
     def copy(self) -> Self:
         """Return the same error with no traceback, so that it can be raised to another waiter."""
-        twin: Self = _rebuild(type(self), self.args)
-        twin.__dict__.update(self.__dict__)
-        return twin
+        return _recast(self, type(self))
 
 
 class ConfigError(MCPError):
@@ -77,9 +88,13 @@ class ClientClosedError(MCPError):
 class TransportError(MCPError):
     """The exchange with the server failed below the level of MCP."""
 
+    may_have_run = True
+
 
 class ConnectError(TransportError):
     """The server could not be started or reached. The request was not delivered."""
+
+    may_have_run = False
 
 
 class StartupTimeoutError(ConnectError, TimeoutError):
@@ -101,11 +116,13 @@ class UnreachableError(ConnectError):
 
 
 class OutcomeUnknownError(TransportError):
-    """The request was sent and no answer came, so it may have run."""
+    """The request was sent and no usable answer came, so it may have run."""
 
 
 class CallInterruptedError(ClientClosedError, OutcomeUnknownError):
     """A close or a shutdown cut the call off, so it may have run."""
+
+    may_have_run = True
 
 
 class StateLostError(MCPError):
@@ -128,10 +145,19 @@ class HTTPStatusError(TransportError):
     ) -> None:
         super().__init__(reason, client=client, fix=fix)
         self.status = status
+        self.may_have_run = _may_follow_a_run(status)
+
+
+class GatewayError(HTTPStatusError, OutcomeUnknownError):
+    """A tool call was answered with an HTTP status that may follow a run, such as a gateway's 504."""
 
 
 class ProtocolError(TransportError):
     """The server sent something that is not MCP."""
+
+
+class UnreadableReplyError(ProtocolError, OutcomeUnknownError):
+    """A tool call was answered with something that is not MCP, so it may have run."""
 
 
 class NotOfferedError(ProtocolError):
@@ -144,6 +170,10 @@ class OldSSEServerError(ProtocolError):
 
 class LimitError(TransportError):
     """A message, a listing or a queue went past its bound."""
+
+
+class ReplyLimitError(LimitError, OutcomeUnknownError):
+    """The answer to a tool call went past a bound, so it may have run."""
 
 
 class AuthError(MCPError):
@@ -219,6 +249,11 @@ class ServerError(MCPError):
         self.code = code
         self.message = redact(message)
         self.data = data
+        self.may_have_run = _may_follow_a_run(status) if status else code not in _REFUSAL_CODES
+
+
+class GatewayServerError(ServerError, OutcomeUnknownError):
+    """A tool call's JSON-RPC error came with a gateway's status, so the tool's own outcome is unknown."""
 
 
 class ToolNotFoundError(MCPError):
@@ -245,6 +280,7 @@ class ToolError(MCPError):
         masked_text: All its text with the client's secrets masked, where a provider raised this.
     """
 
+    may_have_run = True
     masked_text: str | None = None
 
     def __init__(
@@ -264,6 +300,40 @@ class SkillError(MCPError):
 
 class SkillVerificationError(SkillError):
     """A skill's file is not what its entry says, so it was not returned."""
+
+
+def before_sending(error: MCPError) -> MCPError:
+    """Return the error of a tool call that was not sent. It may be a listing's error."""
+    if type(error) is OutcomeUnknownError:
+        reason = f"the call was not sent, since a request that it needs failed: {error.reason}"
+        return ConnectError(reason.replace(OUTCOME_UNKNOWN, "").strip(), client=error.client)
+    if isinstance(error, CallInterruptedError):
+        return ClientClosedError("the client was closed before the call was sent.", client=error.client)
+    if isinstance(error, RequestTimeoutError) and MAY_HAVE_BEEN_SENT in error.reason:
+        reason = error.reason.replace(MAY_HAVE_BEEN_SENT, "The call was not sent.")
+        error = RequestTimeoutError(reason, client=error.client, fix=error.fix)
+    error.may_have_run = False
+    return error
+
+
+def after_sending(error: MCPError) -> MCPError:
+    """Return the error of a tool call that may have run, as a type that does not say otherwise."""
+    if isinstance(error, ConnectError | ClientClosedError | StateLostError) and not error.may_have_run:
+        kind = CallInterruptedError if isinstance(error, ClientClosedError) else OutcomeUnknownError
+        return kind(f"the tool started, but its outcome is unknown: {error.reason}", client=error.client)
+    if type(error) in _WITH_UNKNOWN_OUTCOME:
+        error = _recast(error, _WITH_UNKNOWN_OUTCOME[type(error)])
+    elif isinstance(error, ServerError) and error.status in GATEWAY_STATUSES:
+        error = _recast(error, GatewayServerError)
+    error.may_have_run = True
+    return error
+
+
+_WITH_UNKNOWN_OUTCOME: dict[type[MCPError], type[MCPError]] = {
+    HTTPStatusError: GatewayError,
+    ProtocolError: UnreadableReplyError,
+    LimitError: ReplyLimitError,
+}
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
@@ -289,6 +359,17 @@ def _urls_to_visit(data: Any) -> list[str]:
         for url in urls
         if isinstance(url, str) and len(url) <= 4096 and url.startswith(("https://", "http://"))
     ]
+
+
+def _may_follow_a_run(status: int) -> bool:
+    """303 says that the request was handled. 501 and 505 refuse its form."""
+    return status == 303 or status < 300 or (status >= 500 and status not in (501, 505))
+
+
+def _recast(error: MCPError, kind: type[_Error]) -> _Error:
+    twin: _Error = _rebuild(kind, error.args)
+    twin.__dict__.update(error.__dict__)
+    return twin
 
 
 def _rebuild(kind: type[MCPError], args: tuple[Any, ...]) -> Any:

@@ -1,5 +1,6 @@
-"""Imports that happen on use: optional dependencies, and objects that the settings name."""
+"""Imports that happen on use: optional dependencies, and the application's objects that the settings name."""
 
+import inspect
 import pkgutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -33,6 +34,29 @@ def import_object(target: Any, *, key: str, client: str | None = None) -> Any:
             client=client,
             fix="Write it as package.module:attribute, and make sure that the module is on the Python path.",
         ) from error
+
+
+def check_function(key: str, function: Any, *parameters: str) -> None:
+    """Raise a ConfigError unless the application's function can be called with these arguments."""
+    wanted = f"{key} must be a callable that takes ({', '.join(parameters)})"
+    if not callable(function):
+        raise ConfigError(
+            f"{wanted}, not {type(function).__name__}.",
+            fix="Correct the setting, or the provider's override.",
+        )
+    try:
+        # A decorator, such as `inject`, may supply some of the wrapped function's arguments.
+        signature = inspect.signature(function, follow_wrapped=False)
+    except ValueError:  # One that is written in C may have none.
+        return
+    try:
+        signature.bind(*parameters)
+    except TypeError:
+        name = getattr(function, "__qualname__", type(function).__qualname__)
+        raise ConfigError(
+            f"{wanted}, but {name} takes ({', '.join(signature.parameters)}).",
+            fix="Correct its parameters. If it builds the policy, call it yourself and name the result.",
+        ) from None
 
 
 def _install_command(extra: str) -> str:

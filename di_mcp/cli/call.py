@@ -27,15 +27,18 @@ from di_mcp.cli.options import (
     parse_pairs,
     provider_of,
 )
-from di_mcp.client.progress import ProgressCallback
+from di_mcp.client.handle import ProgressCallback
 from di_mcp.client.results import wire_form
 from di_mcp.context import current_context
 from di_mcp.errors import ApprovalRequiredError, ToolError
 from di_mcp.redaction import Secrets, redact_data
-from di_mcp.runtime import run_blocking
+from di_mcp.runtime import Deadline, run_blocking
 from di_mcp.tool_result import ToolResult
-from di_mcp.tools.callback import ToolCallback
+from di_mcp.tools.call import Call
+from di_mcp.tools.exposure import ExposedTool, ToolDefinition
 from di_mcp.tools.handle import ProviderHandle
+from di_mcp.tools.index import Wanted
+from di_mcp.tools.search.meta_tools import META_TOOLS
 
 
 def call(
@@ -60,13 +63,13 @@ def call(
     with open_container(config, profile, context) as container:
         handle = provider_of(container, toolset).handle
         with _progress(name) as on_progress:
-            given = _read_arguments(arguments or [], _find(handle, name))
-            callback, values = run_blocking(handle.resolve(name, given, None, timeout))
-            own = list(_secrets_of(handle, callback.client_name))
+            given = _read_arguments(arguments or [], handle, name)
             try:
-                result = run_blocking(
-                    callback.call(values, timeout=timeout, on_progress=on_progress, approved=approve)
-                )
+                with Call(
+                    handle, Wanted(name, None), given, None, None, timeout, approved=approve
+                ) as running:
+                    own = list(_secrets_of(run_blocking(running.find())))
+                    result = run_blocking(running.run(on_progress))
             except ApprovalRequiredError as error:
                 raise ApprovalRequiredError(error.reason, client=error.client, fix="Add --approve.") from None
             except ToolError as error:
@@ -78,25 +81,21 @@ def call(
             raise typer.Exit(1)
 
 
-def _find(handle: ProviderHandle, name: str) -> ToolCallback:
-    if handle.index().search and name in handle.meta_tools.callbacks:
-        return handle.meta_tools.callbacks[name]
-    return run_blocking(handle.find(name, current_context())).callback
+def _secrets_of(tool: ToolDefinition) -> Iterable[Secrets]:
+    settings = tool.source.settings if isinstance(tool, ExposedTool) else None
+    return settings.__secrets__() if settings else ()
 
 
-def _secrets_of(handle: ProviderHandle, client: str) -> Iterator[Secrets]:
-    """The client may be a tenant's, which the container's settings do not have."""
-    for source in run_blocking(handle.index().sources(current_context())):
-        if source.name == client and source.settings:
-            yield from source.settings.__secrets__()
-
-
-def _read_arguments(words: list[str], callback: ToolCallback) -> str | dict[str, Any]:
+def _read_arguments(words: list[str], handle: ProviderHandle, name: str) -> str | dict[str, Any]:
     if words == ["-"]:
         return sys.stdin.read()
     if len(words) == 1 and ("=" not in words[0] or words[0].lstrip().startswith(("{", "["))):
         return words[0]
-    return convert_arguments(parse_pairs(words, "the arguments"), callback)
+    if not words:
+        return {}
+    tool = META_TOOLS.get(name) if handle.index().search else None
+    tool = tool or run_blocking(handle.find(Wanted(name, None), current_context(), Deadline(None)))
+    return convert_arguments(parse_pairs(words, "the arguments"), tool)
 
 
 def _print_result(result: ToolResult, own: Iterable[Secrets], *, as_json: bool) -> None:

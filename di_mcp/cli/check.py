@@ -48,7 +48,7 @@ def _problems(results: list[Surveyed]) -> dict[str, MCPError]:
     for result in sorted(results, key=lambda result: not result.is_local):
         problem = result.failure or result.exposed.absent or result.exposed.withheld
         try:
-            check_unique(result.exposed.callbacks, seen)
+            check_unique(result.exposed.tools, seen)
         except DuplicateToolNameError as error:
             problem = problem or error
         if problem is not None:
@@ -64,7 +64,7 @@ def _report(client: MCPClient | None, result: Surveyed | None, problem: MCPError
         "state": "disabled" if result is None else "failed" if problem else "ok",
         "protocol": info.protocol_version if info else None,
         "server": f"{server.name} {server.version}".strip() if server else None,
-        "tools": len(result.exposed.callbacks) if result and not result.failure else None,
+        "tools": len(result.exposed.tools) if result and not result.failure else None,
         "seconds": round(result.seconds, 3) if result else None,
         "error": problem.reason if problem else None,
         "fix": problem.fix if problem else None,

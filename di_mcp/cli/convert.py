@@ -6,14 +6,14 @@ from typing import Any
 
 from di_mcp.errors import ToolArgumentsError, did_you_mean, list_names
 from di_mcp.json_pointer import follow
-from di_mcp.tools.callback import ToolCallback
+from di_mcp.tools.exposure import ToolDefinition
 
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _TYPE_NAMES = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array", dict: "object"}
 _DEEPEST_REFERENCE = 8
 
 
-def convert_arguments(pairs: dict[str, str], callback: ToolCallback) -> dict[str, Any]:
+def convert_arguments(pairs: dict[str, str], callback: ToolDefinition) -> dict[str, Any]:
     schema = callback.input_schema
     known = schema["properties"] if isinstance(schema["properties"], dict) else {}
     converted = {}

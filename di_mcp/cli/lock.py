@@ -59,17 +59,17 @@ def lock(
 
 def live_lock(container: MCPContainer) -> LockFile:
     """Return the pins of the tools that the servers expose now. Every server must answer."""
-    results = [result for result in survey(container) if not (result.is_local or result.is_tenants)]
+    results = [result for result in survey(container) if not (result.is_local or result.belongs_to_tenant)]
     if report_failures(results):
         raise MCPError("Not every server could be listed, so nothing was written.")
-    check_unique(callback for result in results for callback in result.exposed.callbacks)
+    check_unique(tool for result in results for tool in result.exposed.tools)
     lock = LockFile({}, {})
     for result in results:
         settings = container.settings().clients[result.name]
         own = list(settings.__secrets__())
         tools = [tool for tool in result.exposed.tools if not tool.is_added]
         lock.pins[result.name] = {
-            tool.original.name: entry_for(tool.original, tool.callback.name, own) for tool in tools
+            tool.original.name: entry_for(tool.original, tool.name, own) for tool in tools
         }
         text = tools[0].info.instructions if settings.lazy and tools else None
         if text and redact_data(text, own) == text:  # Instructions that hold a secret stay out of the file.

@@ -8,8 +8,8 @@ from di_mcp.container import MCPContainer
 from di_mcp.context import current_context
 from di_mcp.errors import MCPError
 from di_mcp.runtime import iterate_blocking, run_blocking
-from di_mcp.tools.discovery import NO_TOOLS
 from di_mcp.tools.exposure import ExposedTools
+from di_mcp.tools.index import NO_TOOLS
 from di_mcp.tools.provider import ToolCallbackProvider
 
 
@@ -19,7 +19,7 @@ class Surveyed(NamedTuple):
     exposed: ExposedTools
     failure: MCPError | None
     seconds: float
-    is_tenants: bool
+    belongs_to_tenant: bool
 
 
 def survey(
@@ -39,15 +39,16 @@ def survey(
                 exposed,
                 failure,
                 time.perf_counter() - started,
-                source.is_tenants,
+                source.belongs_to_tenant,
             )
-            for source, exposed, failure in iterate_blocking(index.discover(sources, context, live=live))
+            for listed in iterate_blocking(index.discover(sources, context, live=live))
+            for source, exposed, failure in [index.for_caller(listed, context)]
         }
     unusable = index.tenants.last(context).failures if index.tenants else {}
     return [
         *(arrived[source] for source in sources),
         *(
-            Surveyed(name, is_local=False, exposed=NO_TOOLS, failure=error, seconds=0, is_tenants=True)
+            Surveyed(name, is_local=False, exposed=NO_TOOLS, failure=error, seconds=0, belongs_to_tenant=True)
             for name, error in unusable.items()
         ),
     ]

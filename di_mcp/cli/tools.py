@@ -1,6 +1,7 @@
 """`tools`."""
 
 import enum
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import typer
@@ -18,8 +19,8 @@ from di_mcp.cli.options import (
 from di_mcp.cli.survey import report_failures, survey
 from di_mcp.errors import UsageError
 from di_mcp.runtime import run_blocking
-from di_mcp.tools.callback import ToolCallback
-from di_mcp.tools.exposure import check_unique
+from di_mcp.tools.callback import Callbacks
+from di_mcp.tools.exposure import ToolDefinition, check_unique
 
 
 class ModelAPI(enum.StrEnum):
@@ -54,19 +55,19 @@ def tools(
     with open_container(config, profile, context) as container:
         provider = provider_of(container, toolset)
         results = survey(container, provider, live=False)
-        exposed = [callback for result in results for callback in result.exposed.callbacks]
+        exposed: Sequence[ToolDefinition] = [tool for result in results for tool in result.exposed.tools]
         check_unique(exposed)
         if search is not None:
             exposed = run_blocking(provider.search(search))
         elif provider.handle.index().search:
             exposed = list(run_blocking(provider.get_tool_callbacks()))
-        rows: list[tuple[ToolCallback, str | None]] = [(callback, None) for callback in exposed]
+        rows: list[tuple[ToolDefinition, str | None]] = [(callback, None) for callback in exposed]
         if show_all:
             rows += [hidden for result in results for hidden in result.exposed.hidden]
         if api:
             from di_mcp.integrations.model_apis import definitions_for
 
-            output.data(definitions_for(api.value, exposed))
+            output.data(definitions_for(api.value, map(Callbacks(provider.handle).of, exposed)))
         elif as_json:
             output.data(
                 [_describe(callback) | ({"hidden_by": rule} if show_all else {}) for callback, rule in rows]
@@ -77,7 +78,7 @@ def tools(
             raise typer.Exit(1)
 
 
-def _describe(callback: ToolCallback) -> dict[str, Any]:
+def _describe(callback: ToolDefinition) -> dict[str, Any]:
     return {
         "name": callback.name,
         "client": callback.client_name,
@@ -87,7 +88,7 @@ def _describe(callback: ToolCallback) -> dict[str, Any]:
     } | ({"needs_approval": True} if callback.needs_approval else {})
 
 
-def _print_table(rows: list[tuple[ToolCallback, str | None]], *, show_all: bool) -> None:
+def _print_table(rows: list[tuple[ToolDefinition, str | None]], *, show_all: bool) -> None:
     output.table(
         ["Tool", "Client", "Description", *(["Hidden by"] if show_all else [])],
         [

@@ -14,25 +14,22 @@ from di_mcp.client import results
 from di_mcp.client.arguments import Arguments, parse_arguments
 from di_mcp.client.connection.connection import Connection
 from di_mcp.client.entry import EntryFactory
-from di_mcp.client.handle import ClientHandle
-from di_mcp.client.handlers import Handlers
-from di_mcp.client.http_client import default_http_client
-from di_mcp.client.info import ConnectionInfo
+from di_mcp.client.handle import ClientHandle, ProgressCallback
+from di_mcp.client.handlers import ConnectionInfo, Handlers
 from di_mcp.client.operations import listing, raw
 from di_mcp.client.operations.listen import listen
-from di_mcp.client.progress import ProgressCallback
 from di_mcp.client.protocol.session import Deliver
 from di_mcp.client.skills import requests as skills
 from di_mcp.client.skills.files import WantedFile
 from di_mcp.client.skills.models import Skill, SkillFile
-from di_mcp.client.spec import HTTPClientFactory, Shared
+from di_mcp.client.spec import HTTPClientFactory, Shared, default_http_client
 from di_mcp.client.streams import EventStream
 from di_mcp.config import ClientSettings
 from di_mcp.config.keys import ClientKeys
 from di_mcp.context import AmbientContext, CallContext, current_context
 from di_mcp.errors import ClientClosedError, ConfigError, ContextError, UsageError
 from di_mcp.events import MCPEvents
-from di_mcp.runtime import Runtime
+from di_mcp.runtime import Deadline, Runtime
 from di_mcp.tool_result import ToolResult
 from di_mcp.transports.wire import Message
 
@@ -116,7 +113,7 @@ class MCPClient:
     def is_alive(self) -> bool:
         """Whether the process or the connection is up right now."""
         return self.handle.is_open and any(
-            each.server.is_alive for each in self.handle.entry.pool.connections
+            each.reconnector.is_alive for each in self.handle.entry.pool.connections
         )
 
     @property
@@ -124,7 +121,7 @@ class MCPClient:
         """What the server said of itself, or None before a connection. Per caller: the current one's."""
         with suppress(ClientClosedError, ContextError):
             if connection := self.handle.open_entry().pool.peek(current_context()):
-                return connection.server.info
+                return connection.reconnector.info
         return None
 
     async def start(self, *, context: CallContext | None = None) -> None:
@@ -184,7 +181,7 @@ class MCPClient:
         """
         with AmbientContext(current_context(context)):
             arguments = parse_arguments(arguments, name, self.name)
-            return await self.handle.call_tool(name, arguments, meta, timeout, on_progress)
+            return await self.handle.call_tool(name, arguments, meta, Deadline(timeout), on_progress)
 
     async def list_resources(
         self, *, context: CallContext | None = None, timeout: float | None = None
@@ -318,7 +315,10 @@ class MCPClient:
         """Send a JSON-RPC message. Return the reply as it came, errors too; None for a notification."""
         message = self._envelope(request)
         return await self._run(
-            str(message.get("method")), context, timeout, lambda each: raw.send(each.server, message, headers)
+            str(message.get("method")),
+            context,
+            timeout,
+            lambda each: raw.send(each.reconnector, message, headers),
         )
 
     def open_event_stream(
@@ -333,8 +333,8 @@ class MCPClient:
 
         async def stream(deliver: Deliver, on_open: Callable[[], object]) -> None:
             connection = self.handle.connection()
-            with connection.listened_to() if message is None else connection.in_use() as server:
-                await raw.stream(server, message, headers, deliver, on_open)
+            with connection.listened_to() if message is None else connection.in_use() as reconnector:
+                await raw.stream(reconnector, message, headers, deliver, on_open)
 
         return EventStream(self.handle, current_context(context), stream)
 
@@ -346,7 +346,7 @@ class MCPClient:
         work: Callable[[Connection], Awaitable[T]],
     ) -> T:
         with AmbientContext(current_context(context)):
-            return await self.handle.run(what, timeout, work)
+            return await self.handle.run(what, Deadline(timeout), work)
 
     def _read(
         self, method: str, params: Message, context: CallContext | None, timeout: float | None
@@ -356,7 +356,9 @@ class MCPClient:
     async def _list(
         self, model: type[results.Model], method: str, context: CallContext | None, timeout: float | None
     ) -> list[results.Model]:
-        pages = await self._run(method, context, timeout, lambda each: listing.list_all(each.server, method))
+        pages = await self._run(
+            method, context, timeout, lambda each: listing.list_all(each.reconnector, method)
+        )
         return results.parse_items(model, pages.items, self.name)
 
     def _envelope(self, request: Mapping[str, Any] | BaseModel) -> Message:

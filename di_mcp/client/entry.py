@@ -10,7 +10,6 @@ from di_mcp.client.caller import Tenant
 from di_mcp.client.connection.limits import ClientLimits
 from di_mcp.client.connection.pool import ConnectionPool
 from di_mcp.client.handlers import Handlers, capabilities_of
-from di_mcp.client.http_client import default_http_client
 from di_mcp.client.sessions.capacity import Capacity
 from di_mcp.client.sessions.transports import real_transports
 from di_mcp.client.spec import (
@@ -20,12 +19,12 @@ from di_mcp.client.spec import (
     HTTPClientFactory,
     NewTransportFactory,
     Shared,
+    default_http_client,
 )
 from di_mcp.config import ClientSettings, oauth_of
 from di_mcp.config.models.tenants import DEFAULT_TENANT_KEY
 from di_mcp.events import MCPEvents
-from di_mcp.runtime import Runtime
-from di_mcp.runtime.loop_local import LoopLocal
+from di_mcp.runtime import LoopLocal, Runtime
 from di_mcp.version import __version__
 
 _READ_AT_EACH_USE = {
@@ -79,8 +78,8 @@ class ClientSet:
     header_keys: frozenset[str]
 
 
-class Reference(Protocol):
-    """The one thing that a reload changes."""
+class Reloadable(Protocol):
+    """Has the clients that are in force: a container's reloader, or one tenant. A change replaces them."""
 
     @property
     def current(self) -> ClientSet: ...
@@ -91,14 +90,14 @@ class EntryFactory:
     """Holds what clients share. Building an entry starts nothing and changes nothing.
 
     Attributes:
-        reference: None for a client that no reload can change.
+        owner: None for a client that no reload can change.
         transport_factories: By tenant and client, in place of the real one.
     """
 
     runtime: Runtime
     events: MCPEvents
     shared: Shared
-    reference: Reference | None = None
+    owner: Reloadable | None = None
     handlers: Handlers = field(default_factory=Handlers)
     client_info: Mapping[str, str] = field(default_factory=lambda: {"name": "di-mcp", "version": __version__})
     http_client_factory: HTTPClientFactory = default_http_client
@@ -116,6 +115,7 @@ class EntryFactory:
         spec = ConnectionSpec(
             name=name,
             settings=settings,
+            options=partial(_latest_options, self.owner, name, options),
             server_keys=tuple(getattr(settings, key) for key in _SERVER_KEYS),
             env_file=EnvFile(settings),
             client_info=self.client_info,
@@ -136,7 +136,6 @@ class EntryFactory:
         keeps_limits = old is not None and old.limits.sizes == ClientLimits.sizes_in(settings)
         pool = ConnectionPool(
             spec,
-            partial(_latest_options, self.reference, name, options),
             limits=old.limits if old and keeps_limits else ClientLimits(name, settings),
             of_tenants=self.of_tenants,
             runtime=self.runtime,
@@ -153,6 +152,6 @@ def retire_left_over(old: ClientSet, new: ClientSet) -> None:
             entry.pool.retire()
 
 
-def _latest_options(reference: Reference | None, name: str, first: ClientOptions) -> ClientOptions:
-    entry = reference.current.entries.get(name) if reference else None
+def _latest_options(owner: Reloadable | None, name: str, first: ClientOptions) -> ClientOptions:
+    entry = owner.current.entries.get(name) if owner else None
     return entry.options if entry else first

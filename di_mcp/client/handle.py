@@ -1,54 +1,60 @@
 """One client through every reload, close and start. `MCPClient` and the providers both go through it."""
 
+import logging
 import threading
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from functools import partial
 from typing import Any, TypeVar
 
 from di_mcp.client.connection.connection import Connection
-from di_mcp.client.entry import ClientEntry, Reference
-from di_mcp.client.progress import ProgressCallback, with_progress
-from di_mcp.client.protocol.session import Deliver
-from di_mcp.client.request_timeout import RequestTimeout
+from di_mcp.client.entry import ClientEntry, Reloadable
+from di_mcp.client.operations.requests import OutgoingCall
 from di_mcp.context import current_context
 from di_mcp.errors import ClientClosedError
 from di_mcp.events import MCPEvents
-from di_mcp.runtime import Runtime
+from di_mcp.globs import matcher
+from di_mcp.runtime import Channel, Deadline, Runtime, call_user
 from di_mcp.runtime.io import shut_down_error
 from di_mcp.tool_result import ToolResult
 from di_mcp.transports.wire import Message
 
+logger = logging.getLogger("di_mcp.client")
+
 T = TypeVar("T")
+ProgressCallback = Callable[[float, float | None, str | None], Any]
+
+# Reports past this are dropped until the callback catches up.
+_QUEUED_REPORTS = 1000
 
 
 class ClientHandle:
-    """Its work goes to the connection of the caller that the ambient context names.
+    """Hands each request to the I/O loop, on the connection of the caller that the ambient context names.
 
     Args:
-        reference: Has the clients in force. With none, the entry is fixed and the runtime is its own.
+        owner: Has the clients in force. With none, the entry is fixed and the runtime is its own.
     """
 
     def __init__(
-        self, entry: ClientEntry, runtime: Runtime, events: MCPEvents, reference: Reference | None
+        self, entry: ClientEntry, runtime: Runtime, events: MCPEvents, owner: Reloadable | None
     ) -> None:
         self.name = entry.name
         self.runtime = runtime
         self.events = events
-        self.reference = reference
+        self.owner = owner
         self._last_entry = entry
         self._lock = threading.RLock()
 
     @property
     def entry(self) -> ClientEntry:
         """The entry in force, or the last one of a client that was removed."""
-        if self.reference is not None:
-            self._last_entry = self.reference.current.entries.get(self.name) or self._last_entry
+        if self.owner is not None:
+            self._last_entry = self.owner.current.entries.get(self.name) or self._last_entry
         return self._last_entry
 
     @property
     def is_removed(self) -> bool:
-        return self.reference is not None and self.name not in self.reference.current.entries
+        return self.owner is not None and self.name not in self.owner.current.entries
 
     @property
     def is_needed(self) -> bool:
@@ -58,7 +64,7 @@ class ClientHandle:
 
     @property
     def is_started(self) -> bool:
-        has_connected = any(each.server.info for each in self.entry.pool.connections)
+        has_connected = any(each.reconnector.info for each in self.entry.pool.connections)
         return has_connected or self.entry.history.started_in == self.runtime.generation
 
     @property
@@ -69,7 +75,7 @@ class ClientHandle:
 
     def open_entry(self) -> ClientEntry:
         """Return the entry in force, or raise the reason why calls are refused."""
-        entry = self._last_entry if self.reference is None else self.reference.current.entries.get(self.name)
+        entry = self._last_entry if self.owner is None else self.owner.current.entries.get(self.name)
         if entry is None:
             reason, fix = "was removed from the settings, or disabled.", "Put it back, and reload."
         elif not entry.options.settings.enabled:
@@ -93,27 +99,25 @@ class ClientHandle:
 
     async def connect(self) -> None:
         """On the I/O loop."""
-        with self.connection().in_use() as server:
-            await server.connect()
+        with self.connection().in_use() as reconnector:
+            await reconnector.connect()
 
-    def run(
-        self, what: str, seconds: float | None, work: Callable[[Connection], Awaitable[T]]
-    ) -> Awaitable[T]:
-        """Do the work on the I/O loop, within that time or else the client's `timeout`."""
+    def run(self, what: str, deadline: Deadline, work: Callable[[Connection], Awaitable[T]]) -> Awaitable[T]:
+        """Do the work on the I/O loop, within the deadline."""
 
         def on_loop() -> Awaitable[T]:
             connection = self.connection()
-            return connection.with_deadline(timeout, work, connection)
+            return connection.run(deadline, work, connection)
 
-        timeout = RequestTimeout(what, seconds, self.open_entry(), self.runtime)
-        return self.runtime.run_on_loop(on_loop, limit=timeout)
+        self._start(deadline, what, self.open_entry())
+        return self.runtime.run_on_loop(on_loop, deadline=deadline)
 
     def call_tool(
         self,
         name: str,
         arguments: Message,
         meta: Mapping[str, Any] | None,
-        seconds: float | None,
+        deadline: Deadline,
         on_progress: ProgressCallback | None,
     ) -> Awaitable[ToolResult]:
         params = {"name": name, "arguments": arguments}
@@ -121,19 +125,18 @@ class ClientHandle:
             params["_meta"] = dict(meta)
         entry = self.open_entry()
         retry = entry.options.settings.tools.retry
-        timeout = RequestTimeout(f"the call of {name!r}", seconds, entry, self.runtime)
+        call = OutgoingCall(params, bool(retry) and matcher(retry)(name))
+        self._start(deadline, f"the call of {name!r}", entry)
         if on_progress is None:
-            return self.runtime.run_on_loop(self._call_tool, params, retry, timeout, None, limit=timeout)
-        return with_progress(
-            self.runtime, on_progress, timeout, partial(self._call_tool, params, retry, timeout)
-        )
+            return self.runtime.run_on_loop(self._call_tool, call, deadline, deadline=deadline)
+        return self._call_with_progress(call, deadline, on_progress)
 
     async def start(self) -> None:
         history = self.entry.history
         if history.closed_in == self.runtime.generation:
             await self.wait_until_closed()
             with self._lock:
-                if self.reference is None:
+                if self.owner is None:
                     self.runtime.reopen()
                 else:
                     history.closed_in = 0
@@ -146,25 +149,45 @@ class ClientHandle:
         history = self.entry.history
         with self._lock:
             history.closed_in, history.started_in = self.runtime.generation, 0
-            if self.reference is None:
+            if self.owner is None:
                 self.runtime.begin_closing()
             else:
                 self.runtime.call_if_running(history.close_pools)
 
     async def wait_until_closed(self) -> None:
-        if self.reference is None:
+        if self.owner is None:
             await self.runtime.wait_until_closed()
         elif self.runtime.is_running:
             with suppress(ClientClosedError):  # The container is shutting down, and closes the pools itself.
                 await self.runtime.run_on_loop(self._wait_for_pools)
 
-    def _call_tool(
-        self, params: Message, retry: tuple[str, ...], timeout: RequestTimeout, report: Deliver | None
-    ) -> Awaitable[ToolResult]:
-        connection = self.connection()
-        return connection.with_deadline(
-            timeout, Connection.call_tool, connection, params, retry, timeout.seconds, report
-        )
+    def _start(self, deadline: Deadline, what: str, entry: ClientEntry) -> None:
+        deadline.start(what, self.name, entry.options.settings.timeout)
+        entry.pool.pause_until_connected(deadline, current_context())
+
+    def _call_tool(self, call: OutgoingCall, deadline: Deadline) -> Awaitable[ToolResult]:
+        return self.connection().call_tool(call, deadline)
+
+    async def _call_with_progress(
+        self, call: OutgoingCall, deadline: Deadline, callback: ProgressCallback
+    ) -> ToolResult:
+        """Report progress where the caller runs, in order and before the call returns."""
+        reports: Channel[Message] = Channel(_QUEUED_REPORTS)
+        call.on_progress = reports.put
+        job = self.runtime.submit(self._call_tool, call, deadline, on_done=reports.close, deadline=deadline)
+        try:
+            async for report in reports:
+                if time.monotonic() > deadline.due:  # A slow callback must not keep the caller past it.
+                    continue
+                try:
+                    await call_user(
+                        callback, report.get("progress"), report.get("total"), report.get("message")
+                    )
+                except Exception:  # The tool is running, and its result must not be lost to this.
+                    logger.exception("The progress callback failed")
+        finally:
+            job.cancel()
+        return job.result()
 
     async def _wait_for_pools(self) -> None:
         for pool in self.entry.history.pools:

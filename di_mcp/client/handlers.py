@@ -1,16 +1,44 @@
 """Answers what a server asks of the client: input from a person, a model's reply, folders."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import mcp_types as types
+from mcp_types import Implementation, ServerCapabilities
 from pydantic import BaseModel, ValidationError
 
-from di_mcp.client.info import ConnectionInfo
+from di_mcp.config import ClientSettings
 from di_mcp.errors import NotOfferedError, ProtocolError, UsageError
+from di_mcp.extras import check_function
 from di_mcp.runtime import call_user
+
+
+@dataclass(frozen=True)
+class ConnectionInfo:
+    """A client and the server at its other end.
+
+    Attributes:
+        name: The client's name in the config.
+        server_info: The name and version that the server claims. Do not base security on it.
+        capabilities: What the server offers.
+        instructions: The server's advice for a model.
+        protocol_version: The revision in use.
+        settings: The client's settings. None for local tools.
+        header_keys: The context keys that some client's headers or variables use. They are credentials.
+        tenant: Whose client it is, or None for the operator's.
+    """
+
+    name: str
+    server_info: Implementation | None = None
+    capabilities: ServerCapabilities = field(default_factory=ServerCapabilities)
+    instructions: str | None = None
+    protocol_version: str = ""
+    settings: ClientSettings | None = field(default=None, repr=False)
+    header_keys: frozenset[str] = field(default=frozenset(), repr=False)
+    tenant: Any = None
+
 
 _RELATED_TASK = "io.modelcontextprotocol/related-task"
 
@@ -33,6 +61,13 @@ class Handlers:
     roots: Sequence[types.Root | Path | str] | Callable[[ConnectionInfo], Any] | None = None
     url_elicitation: bool = False
     sampling_tools: bool = False
+
+    def __post_init__(self) -> None:
+        for key in ("elicitation", "sampling"):
+            if (handler := getattr(self, key)) is not None:
+                check_function(f"The {key} handler", handler, "info", "params")
+        if callable(self.roots):
+            check_function("The roots handler", self.roots, "info")
 
 
 def capabilities_of(handlers: Handlers) -> dict[str, Any]:

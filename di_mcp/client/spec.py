@@ -49,6 +49,7 @@ class ConnectionSpec:
     """A reload reconnects a client if its spec has changed, or its env file.
 
     Attributes:
+        options: Gives what a reload changes without a reconnect, as it is now.
         server_keys: The values of those settings that cannot change on an open connection.
         http_client_origin: Where that factory came from. A provider may give another object at each reload.
         client_info: How we introduce ourselves, in wire form, as are the `capabilities`.
@@ -58,6 +59,7 @@ class ConnectionSpec:
 
     name: str
     settings: ClientSettings = field(compare=False, repr=False)
+    options: Callable[[], "ClientOptions"] = field(compare=False, repr=False)
     server_keys: tuple[object, ...] = field(repr=False)
     env_file: "EnvFile" = field(compare=False)
     client_info: Mapping[str, str]
@@ -97,3 +99,21 @@ class EnvFile:
             return self._at_launch is not None and self._at_launch != self._settings.child_environment()
         except ConfigError:  # A new process could not start, so the running one is the better choice.
             return False
+
+
+if TYPE_CHECKING:
+    import httpx
+
+
+def default_http_client(settings: ClientSettings) -> "httpx.AsyncClient":
+    """Return the client that di-mcp uses by default. Add hooks or an `auth` to it as you like."""
+    from di_mcp.transports.http.client import new_http_client
+
+    return new_http_client(settings)
+
+
+def default_http_transport(settings: ClientSettings) -> "httpx.AsyncBaseTransport":
+    """Return the default transport, for you to wrap. It applies `tls`, `proxy` and the proxy variables."""
+    from di_mcp.transports.http.pooled import PooledTransport
+
+    return PooledTransport(settings)

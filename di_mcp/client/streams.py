@@ -135,7 +135,7 @@ async def _pump(client: ClientHandle, source: Source, channel: Channel[Message])
         if not deadline.expired():
             raise
         if not overflowed:
-            pending = ", while a login was pending" if client.connection().server.awaits_login else ""
+            pending = ", while a login was pending" if client.connection().reconnector.awaits_login else ""
             raise RequestTimeoutError(
                 f"the stream did not open within {seconds:g} s{pending}.", client=client.name
             ) from None

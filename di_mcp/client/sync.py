@@ -7,8 +7,7 @@ from pydantic import BaseModel
 
 from di_mcp.client.client import ClientState, MCPClient
 from di_mcp.client.handle import ClientHandle
-from di_mcp.client.handlers import Handlers
-from di_mcp.client.info import ConnectionInfo
+from di_mcp.client.handlers import ConnectionInfo, Handlers
 from di_mcp.client.spec import HTTPClientFactory
 from di_mcp.client.streams import SyncEventStream
 from di_mcp.config import ClientSettings

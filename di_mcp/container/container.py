@@ -18,8 +18,7 @@ from di_mcp.container.settings_provider import SettingsProvider
 from di_mcp.errors import UsageError
 from di_mcp.events import MCPEvents
 from di_mcp.logins import Logins, SyncLogins
-from di_mcp.tools.provider import ToolCallbackProvider
-from di_mcp.tools.sync import SyncToolCallbackProvider
+from di_mcp.tools.provider import SyncToolCallbackProvider, ToolCallbackProvider
 
 Singleton = providers.ThreadSafeSingleton
 

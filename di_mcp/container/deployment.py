@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 from di_mcp.auth.access import TokenStorage
 from di_mcp.client.caller import Selection
 from di_mcp.client.entry import ClientSet, EntryFactory
-from di_mcp.client.operations.tools import Listing
+from di_mcp.client.operations.listing import Listing
 from di_mcp.client.spec import Shared
 from di_mcp.config import MCPSettings, ToolsetSettings, credential_keys
 from di_mcp.container.policies import Policies
@@ -15,10 +15,10 @@ from di_mcp.events import MCPEvents
 from di_mcp.runtime import Runtime
 from di_mcp.tools.exposure import ExposureRules
 from di_mcp.tools.handle import ToolPolicies
+from di_mcp.tools.interceptors import Pipeline
 from di_mcp.tools.local_tool import LOCAL
-from di_mcp.tools.pipeline import Pipeline
 from di_mcp.tools.search.meaning import Embedder, Embeddings
-from di_mcp.tools.sources.local import local_sources
+from di_mcp.tools.sources import local_sources
 from di_mcp.tools.tenants.clients import LOOKUP_FAILURE, Tenancy
 from di_mcp.tools.tenants.directory import TenantDirectory
 
@@ -51,7 +51,7 @@ class Deployment(ClientSet):
             self.tools.tenants.apply(selection)
 
 
-class DeploymentReference(Protocol):
+class ReloadableDeployment(Protocol):
     @property
     def current(self) -> Deployment: ...
 
@@ -63,7 +63,7 @@ def build_deployment(
     *,
     runtime: Runtime,
     events: MCPEvents,
-    reference: DeploymentReference,
+    owner: ReloadableDeployment,
 ) -> Deployment:
     """It starts nothing and changes nothing, so a failure costs nothing. Pools that can stay are reused."""
     storage = token_storage(settings)
@@ -71,7 +71,7 @@ def build_deployment(
         runtime=runtime,
         shared=previous.factory.shared if previous else Shared(runtime, storage.redis_url),
         events=events,
-        reference=reference,
+        owner=owner,
         handlers=policies.handlers,
         client_info=settings.client_info.model_dump(mode="json", exclude_none=True),
         http_client_factory=policies.http_client_factory,
@@ -99,7 +99,7 @@ def build_deployment(
     directory = previous.tools.tenants if previous and tenancy else None
     if tenancy and (directory is None or directory.settings != settings.tenants):
         directory = TenantDirectory(
-            settings.tenants, lambda: reference.current.tenancy or tenancy, runtime, events
+            settings.tenants, lambda: owner.current.tenancy or tenancy, runtime, events
         )
     guard, pinned = _from_lock_file(settings)
     tools = ToolPolicies(

@@ -8,8 +8,7 @@ from di_mcp.container.registry import Registry
 from di_mcp.container.services import ContainerParts
 from di_mcp.logins import Logins
 from di_mcp.tools.handle import ProviderHandle, ToolPolicies
-from di_mcp.tools.provider import ToolCallbackProvider
-from di_mcp.tools.sync import SyncToolCallbackProvider
+from di_mcp.tools.provider import SyncToolCallbackProvider, ToolCallbackProvider
 
 
 def clients(parts: ContainerParts) -> Mapping[str, MCPClient]:

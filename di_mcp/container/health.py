@@ -70,7 +70,7 @@ def _report(client: MCPClient, handle: ClientHandle) -> ClientHealth:
     failure = None
     with suppress(ClientClosedError, ContextError):
         if connection := handle.open_entry().pool.peek({}):
-            failure = connection.server.failure or connection.tools.failure
+            failure = connection.reconnector.failure or connection.tools.failure
     return ClientHealth(
         state=client.state,
         is_alive=client.is_alive,
@@ -83,7 +83,7 @@ def _report(client: MCPClient, handle: ClientHandle) -> ClientHealth:
 def _rests(client: ClientHandle) -> bool:
     """A client that was closed for being idle is ready."""
     return client.is_open and any(
-        each.server.is_resting and not each.server.failure for each in client.entry.pool.connections
+        each.reconnector.is_resting and not each.reconnector.failure for each in client.entry.pool.connections
     )
 
 

@@ -5,16 +5,24 @@ from dataclasses import dataclass
 from typing import Any
 
 from di_mcp.client import Handlers
-from di_mcp.client.http_client import default_http_client
-from di_mcp.client.spec import HTTPClientFactory, NewTransportFactory
+from di_mcp.client.spec import HTTPClientFactory, NewTransportFactory, default_http_client
 from di_mcp.config import MCPSettings
 from di_mcp.errors import ConfigError
-from di_mcp.extras import import_object
+from di_mcp.extras import check_function, import_object
+from di_mcp.tools.interceptors import Interceptor
 from di_mcp.tools.local_tool import LocalTool
-from di_mcp.tools.policies.filters import CallerFilter, ToolFilter, allow_all
-from di_mcp.tools.policies.interceptors import Interceptor
-from di_mcp.tools.policies.meta import MetaConverter, forward_all, forward_allowed, forward_nothing
-from di_mcp.tools.policies.names import NamePrefixGenerator, prefixed_name, unprefixed_name
+from di_mcp.tools.policies import (
+    CallerFilter,
+    MetaConverter,
+    NamePrefixGenerator,
+    ToolFilter,
+    allow_all,
+    forward_all,
+    forward_allowed,
+    forward_nothing,
+    prefixed_name,
+    unprefixed_name,
+)
 from di_mcp.tools.search.meaning import Embedder
 from di_mcp.tools.tenants.clients import TenantLookup
 
@@ -41,15 +49,13 @@ class Policies:
     http_client_override: object
 
     def __post_init__(self) -> None:
-        for key in ("tool_filter", "name_prefix_generator", "meta_converter", "http_client_factory"):
-            _check(key, getattr(self, key), callable, "a callable")
-        _check("tenants.http_client_factory", self.tenants_http_client_factory, callable, "a callable")
-        for key in ("caller_filter", "tenant_clients", "embedder"):
-            _check(key, getattr(self, key), lambda value: value is None or callable(value), "a callable")
+        """The policies about tools are checked where providers take them."""
+        check_function("http_client_factory", self.http_client_factory, "settings")
+        check_function("tenants.http_client_factory", self.tenants_http_client_factory, "settings")
+        if self.tenant_clients is not None:
+            check_function("tenant_clients", self.tenant_clients, "tenant")
         for key in ("interceptors", "local_tools"):
             _check(key, getattr(self, key), lambda value: isinstance(value, list | tuple), "a list")
-        for interceptor in self.interceptors:
-            _check("interceptors", interceptor, callable, "a list of callables")
         if (
             isinstance(self.handlers, Mapping)
             and self.handlers.keys() <= Handlers.__dataclass_fields__.keys()

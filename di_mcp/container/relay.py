@@ -11,8 +11,7 @@ from di_mcp.container.outbox import Outbox
 from di_mcp.container.reloader import Reloader
 from di_mcp.errors import ClientClosedError
 from di_mcp.events import MCPEvents
-from di_mcp.runtime import Runtime
-from di_mcp.runtime.loop_local import LoopLocal
+from di_mcp.runtime import LoopLocal, Runtime
 
 # True in the task that listens, so that what it repeats here is not sent round again.
 _is_repeating = ContextVar("di_mcp_is_repeating", default=False)

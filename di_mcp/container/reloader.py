@@ -44,7 +44,7 @@ class Reloader:
         self._policies = policies
         self._runtime = runtime
         self._events = events
-        self._build = partial(build_deployment, runtime=runtime, events=events, reference=self)
+        self._build = partial(build_deployment, runtime=runtime, events=events, owner=self)
         with self._settings.next() as first:
             self.current: Deployment = self._build(first, policies(), None)
         self._lock = threading.RLock()

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, get_args
 
 from di_mcp.client.arguments import Arguments
-from di_mcp.client.progress import ProgressCallback
-from di_mcp.client.timeouts import shared
+from di_mcp.client.handle import ProgressCallback
 from di_mcp.context import CallContext, current_context
 from di_mcp.errors import (
     ServerError,
@@ -27,7 +26,10 @@ from di_mcp.integrations.providers import (
 )
 from di_mcp.integrations.replies import Reply, reply_to
 from di_mcp.tool_result import ToolResult
-from di_mcp.tools.callback import ToolCallback
+from di_mcp.tools.call import Call
+from di_mcp.tools.callback import ToolCallback, wanted_as
+from di_mcp.tools.exposure import ExposedTool
+from di_mcp.tools.index import Wanted
 from di_mcp.tools.provider import ToolCallbackProvider
 from di_mcp.tools.search.meta_tools import CALL
 
@@ -86,14 +88,14 @@ class ProviderAdapter:
         self, name: str, arguments: Arguments, context: CallContext | None
     ) -> ApprovalRequest | None:
         """Return what to ask before this call, if it needs approval. Nothing runs."""
+        call = Call(self.provider.handle, Wanted(name, None), arguments, context)
         try:
-            callback, given = await self._resolve(name, arguments, context)
-            if not callback.needs_approval:
-                return None
-            tool = await self.provider.handle.find(callback.name, current_context(context))
+            tool = await call.find()
         except (ServerError, ToolArgumentsError, ToolNotFoundError, TransportError):
             return None  # The call stays unapproved, and running it tells the model what is wrong.
-        return ApprovalRequest(callback.name, tool.shown(given))
+        if not (isinstance(tool, ExposedTool) and tool.needs_approval):
+            return None
+        return ApprovalRequest(tool.name, tool.shown(with_original_names(tool, call.arguments, self.limits)))
 
     async def reply(
         self,
@@ -107,27 +109,18 @@ class ProviderAdapter:
         on_progress: ProgressCallback | None = None,
     ) -> Reply:
         """Run the model's call, and return what it is told."""
-        timeout = shared(timeout)
+        wanted = Wanted(tool, None) if isinstance(tool, str) else wanted_as(tool)
 
-        async def call() -> ToolResult:
-            callback, given = await self._resolve(tool, arguments, context, timeout)
-            return await callback.call(
-                given, context=context, meta=meta, timeout=timeout, on_progress=on_progress, approved=approved
-            )
+        async def run() -> ToolResult:
+            with Call(
+                self.provider.handle, wanted, arguments, context, meta, timeout, approved=approved
+            ) as call:
+                found = await call.find()
+                call.arguments = with_original_names(found, call.arguments, self.limits)
+                return await call.run(on_progress)
 
-        reply = await reply_to(call(), self.limits)
+        reply = await reply_to(run(), self.limits)
         return reply if self.keeps_images else reply.with_marks()
-
-    async def _resolve(
-        self,
-        tool: str | ToolCallback,
-        arguments: Arguments,
-        context: CallContext | None,
-        timeout: float | None = None,
-    ) -> tuple[ToolCallback, dict[str, Any]]:
-        if isinstance(tool, str):
-            tool, arguments = await self.provider.handle.resolve(tool, arguments, context, timeout)
-        return tool, with_original_names(tool, arguments, self.limits)
 
 
 def framework_adapter(

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from di_mcp.client.arguments import Arguments, parse_arguments
 from di_mcp.integrations.limits import Limits
 from di_mcp.integrations.schemas import Repaired, UnrepairableError, repair
 from di_mcp.tools.callback import ToolCallback
+from di_mcp.tools.exposure import ToolDefinition
 
 logger = logging.getLogger("di_mcp.integrations")
 
@@ -29,7 +29,7 @@ class _Cached:
 
 
 # A callback lasts as long as its server's list, and so does its entry.
-_cache: WeakKeyDictionary[ToolCallback, _Cached] = WeakKeyDictionary()
+_cache: WeakKeyDictionary[ToolDefinition, _Cached] = WeakKeyDictionary()
 
 
 def offers(callbacks: Iterable[ToolCallback], limits: Limits) -> list[Offer]:
@@ -43,12 +43,11 @@ def offers(callbacks: Iterable[ToolCallback], limits: Limits) -> list[Offer]:
     return offered
 
 
-def with_original_names(callback: ToolCallback, arguments: Arguments, limits: Limits) -> dict[str, Any]:
+def with_original_names(tool: ToolDefinition, arguments: dict[str, Any], limits: Limits) -> dict[str, Any]:
     """Return a model's arguments under the names that the tool knows."""
-    given = parse_arguments(arguments, callback.name, callback.client_name)
-    if (repaired := _repaired(callback, limits)) is None:
-        return given
-    return {repaired.original_names.get(name, name): value for name, value in given.items()}
+    if (repaired := _repaired(tool, limits)) is None:
+        return arguments
+    return {repaired.original_names.get(name, name): value for name, value in arguments.items()}
 
 
 def _warn_if_too_many(offered: list[Offer], limits: Limits) -> None:
@@ -67,7 +66,7 @@ def _warn_if_too_many(offered: list[Offer], limits: Limits) -> None:
         )
 
 
-def _repaired(callback: ToolCallback, limits: Limits) -> Repaired | None:
+def _repaired(callback: ToolDefinition, limits: Limits) -> Repaired | None:
     repairs = (_cache.get(callback) or _cache.setdefault(callback, _Cached())).repairs
     if limits not in repairs:
         try:

@@ -5,8 +5,7 @@ from typing import Any
 
 from di_mcp.context import CallContext
 from di_mcp.errors import UsageError
-from di_mcp.tools.provider import ToolCallbackProvider
-from di_mcp.tools.sync import SyncToolCallbackProvider
+from di_mcp.tools.provider import SyncToolCallbackProvider, ToolCallbackProvider
 
 AnyProvider = ToolCallbackProvider | SyncToolCallbackProvider
 ContextReader = Callable[[Any], CallContext | None]

@@ -11,7 +11,6 @@ import mcp_types as types
 from di_mcp.errors import (
     ApprovalRequiredError,
     ClientClosedError,
-    ConnectError,
     LimitError,
     MCPError,
     RequestTimeoutError,
@@ -103,8 +102,13 @@ def failure_text(error: Exception) -> str | None:
 
 
 def _transport_failure_text(error: TransportError) -> str:
-    if isinstance(error, ConnectError):
-        return "The tool's server is unavailable. The call did not run."
+    if not error.may_have_run:
+        cause = (
+            "The call timed out"
+            if isinstance(error, RequestTimeoutError)
+            else "The tool's server is unavailable"
+        )
+        return f"{cause}. The call did not run."
     if isinstance(error, RequestTimeoutError):
         return "The call timed out. It may have run, so check before repeating it."
     if isinstance(error, LimitError):

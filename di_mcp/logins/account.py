@@ -11,7 +11,7 @@ from di_mcp.context import AmbientContext, CallContext
 from di_mcp.errors import ConfigError
 from di_mcp.redaction import SecretScope
 from di_mcp.runtime import in_empty_context
-from di_mcp.tools.sources.server import ServerSource
+from di_mcp.tools.sources import ServerSource
 
 if TYPE_CHECKING:
     from di_mcp.auth.oauth.entries import Entries

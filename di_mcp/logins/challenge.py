@@ -9,8 +9,7 @@ from di_mcp.auth.oauth.challenge import Challenge, challenge_of
 from di_mcp.auth.oauth.web import REQUEST_TIMEOUT
 from di_mcp.client.connection.pool import ConnectionPool
 from di_mcp.context import CallContext
-from di_mcp.errors import ConnectError, OutcomeUnknownError
-from di_mcp.transports.base import OUTCOME_UNKNOWN
+from di_mcp.errors import OUTCOME_UNKNOWN, ConnectError, OutcomeUnknownError
 from di_mcp.transports.http.endpoint import Endpoint, shown
 
 _PING = b'{"jsonrpc": "2.0", "id": 1, "method": "ping"}'
@@ -30,7 +29,7 @@ async def fetch_challenge(
         headers=lambda: credentials.headers if credentials else fixed,
         auth=None,
         guard=guard,
-        connect_timeout=REQUEST_TIMEOUT,
+        connect_timeout=lambda: REQUEST_TIMEOUT,
     )
     headers = {"accept": "application/json, text/event-stream"}
     try:

@@ -17,7 +17,7 @@ from di_mcp.errors import (
 from di_mcp.logins.account import Account
 from di_mcp.runtime import blocking
 from di_mcp.tools.handle import ProviderHandle
-from di_mcp.tools.sources.server import ServerSource
+from di_mcp.tools.sources import ServerSource
 from di_mcp.tools.tenants.clients import LOOKUP_FAILURE, NO_CLIENTS
 
 if TYPE_CHECKING:
@@ -177,7 +177,7 @@ async def _servers(
 
 def _has_own_logins(server: ServerSource) -> bool:
     oauth = oauth_of(server.settings)
-    return oauth is not None and (server.is_tenants or oauth.per is not None)
+    return oauth is not None and (server.belongs_to_tenant or oauth.per is not None)
 
 
 def _own(account: Account) -> Account:

@@ -1,30 +1,29 @@
 """The private I/O loop, and the ways across to it and back."""
 
-from di_mcp.runtime.backoff import Backoff
-from di_mcp.runtime.channel import Channel
-from di_mcp.runtime.deadlines import Deadlines, Timeout
+from di_mcp.runtime.deadlines import Deadline, Pause, current_deadline
 from di_mcp.runtime.io import Runtime
 from di_mcp.runtime.jobs import Job, has_caller
-from di_mcp.runtime.single_flight import SingleFlight
 from di_mcp.runtime.sync import blocking, iterate_blocking, run_blocking
-from di_mcp.runtime.tasks import TaskSet, in_empty_context
+from di_mcp.runtime.tasks import Backoff, LoopLocal, SingleFlight, TaskSet, in_empty_context
 from di_mcp.runtime.user_code import call_user, call_user_off_loop, call_user_repeatably
-from di_mcp.runtime.waiting import OverdueError, on_io_thread, within
+from di_mcp.runtime.waiting import Channel, OverdueError, on_io_thread, within
 
 __all__ = [
     "Backoff",
     "Channel",
-    "Deadlines",
+    "Deadline",
     "Job",
+    "LoopLocal",
     "OverdueError",
+    "Pause",
     "Runtime",
     "SingleFlight",
     "TaskSet",
-    "Timeout",
     "blocking",
     "call_user",
     "call_user_off_loop",
     "call_user_repeatably",
+    "current_deadline",
     "has_caller",
     "in_empty_context",
     "iterate_blocking",

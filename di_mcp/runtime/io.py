@@ -10,8 +10,9 @@ from typing import Any, TypeVar, TypeVarTuple
 
 from di_mcp.errors import ClientClosedError
 from di_mcp.redaction import SecretScope
+from di_mcp.runtime.deadlines import Deadline
 from di_mcp.runtime.fork import after_fork
-from di_mcp.runtime.jobs import Job, TimeLimit
+from di_mcp.runtime.jobs import Job
 from di_mcp.runtime.sync import run_blocking
 from di_mcp.runtime.threads import LoopThread
 from di_mcp.runtime.user_code import helper
@@ -58,11 +59,11 @@ class Runtime:
         self._closers.discard(closer)
 
     def run_on_loop(
-        self, function: Callable[[*Args], Awaitable[T]], *args: *Args, limit: TimeLimit | None = None
+        self, function: Callable[[*Args], Awaitable[T]], *args: *Args, deadline: Deadline | None = None
     ) -> Awaitable[T]:
         """Run `function(*args)` on the I/O loop. Cancelling the wait cancels the work."""
         waiter = Waiter()
-        job = Job(function, args, waiter.wake, waiter.mailbox, limit)
+        job = Job(function, args, waiter.wake, waiter.mailbox, deadline)
         (self._thread or self._start()).start_job(job)
         return job.wait(waiter)
 
@@ -71,10 +72,10 @@ class Runtime:
         function: Callable[[*Args], Awaitable[T]],
         *args: *Args,
         on_done: Callable[[Job[T]], object] | None = None,
-        limit: TimeLimit | None = None,
+        deadline: Deadline | None = None,
     ) -> Job[T]:
         """Start `function(*args)` on the I/O loop without waiting for it."""
-        job = Job(function, args, on_done or _log_failure, own_mailbox() if on_done else None, limit)
+        job = Job(function, args, on_done or _log_failure, own_mailbox() if on_done else None, deadline)
         (self._thread or self._start()).start_job(job)
         return job
 
@@ -90,10 +91,6 @@ class Runtime:
     @property
     def is_running(self) -> bool:
         return self._thread is not None
-
-    def where_is_loop(self) -> str:
-        """Say what the I/O thread is doing, innermost last."""
-        return self._thread.stack() if self._thread else ""
 
     def ensure_open(self) -> None:
         """Raise after a shutdown. Services start with the first use, though that may need no loop."""

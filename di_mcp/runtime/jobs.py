@@ -4,9 +4,10 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 from di_mcp.errors import MCPError
+from di_mcp.runtime.deadlines import Deadline
 from di_mcp.runtime.waiting import Mailbox, Waiter
 
 T = TypeVar("T")
@@ -27,13 +28,6 @@ def has_caller() -> bool:
     return current_caller.get() is not None
 
 
-class TimeLimit(Protocol):
-    due: float
-
-    def overdue_error(self) -> Exception | None:
-        """Return what the caller is told if the loop has not ended the job by now, or None to wait on."""
-
-
 class Job(Generic[T]):
     """One piece of work on another loop. `on_done` is called exactly once, from any thread."""
 
@@ -48,7 +42,7 @@ class Job(Generic[T]):
         "_target",
         "_task",
         "_value",
-        "limit",
+        "deadline",
     )
     _value: T
 
@@ -58,9 +52,9 @@ class Job(Generic[T]):
         args: tuple[Any, ...],
         on_done: Callable[["Job[T]"], object],
         origin: Mailbox | None,
-        limit: TimeLimit | None = None,
+        deadline: Deadline | None = None,
     ) -> None:
-        self.limit = limit
+        self.deadline = deadline
         self._function = function
         self._args = args
         self._on_done = on_done
@@ -85,8 +79,9 @@ class Job(Generic[T]):
     def fail(self, error: BaseException) -> None:
         self._finish(error)
 
-    def fail_if_overdue(self) -> None:
-        if self in self._running and self.limit and (error := self.limit.overdue_error()):
+    def abort(self, error: BaseException) -> None:
+        """Fail it now, and cancel its task once the loop gets to that."""
+        if self in self._running:
             self._finish(error)  # First, or the loop might tell the caller of the cancellation instead.
             self._target.post(self._cancel_task)
 

@@ -1,12 +1,14 @@
-"""Background tasks on the I/O loop."""
+"""Background work on the I/O loop: its tasks, its state, and the pauses between its attempts."""
 
 import asyncio
 import logging
+import random
+import time
 from collections.abc import Callable, Coroutine
 from contextvars import Context
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
-from di_mcp.errors import MCPError
+from di_mcp.errors import ClientClosedError, MCPError
 from di_mcp.redaction import background_context
 
 logger = logging.getLogger("di_mcp.runtime")
@@ -62,3 +64,96 @@ class TaskSet:
             logger.debug("Background work ended: %s", error)
         elif error is not None:
             logger.error("Background work failed", exc_info=error)
+
+
+class SingleFlight(Generic[T]):
+    """Runs in a task of its own, so that one waiter's cancellation does not end it for the others.
+
+    Args:
+        doing: Ends the sentence "the client was closed while ...".
+        tasks: Where the work runs. Its owner cancels it.
+    """
+
+    def __init__(self, client: str, doing: str, tasks: TaskSet) -> None:
+        self._client = client
+        self._doing = doing
+        self._tasks = tasks
+        self._task: asyncio.Task[T] | None = None
+
+    @property
+    def has_started(self) -> bool:
+        return self._task is not None
+
+    @property
+    def is_running(self) -> bool:
+        return self._task is not None and not self._task.done()
+
+    def start(self, work: Callable[[], Coroutine[Any, Any, T]]) -> None:
+        """Start the work with this caller's context variables, unless it is under way."""
+        if not self.is_running:
+            self._task = self._tasks.spawn_for_caller(work())
+
+    async def wait(self, timeout: float | None = None) -> None:
+        """Wait for the latest run to end, well or not."""
+        if self._task is not None:
+            await asyncio.wait([self._task], timeout=timeout)
+
+    async def result(self) -> T:
+        """Wait for the latest run. Each waiter gets its own copy of the error."""
+        task = self._task
+        assert task is not None
+        await asyncio.wait([task])
+        if task.cancelled():
+            raise ClientClosedError(f"the client was closed while {self._doing}.", client=self._client)
+        if isinstance(error := task.exception(), MCPError):
+            raise error.copy() from error.__cause__
+        return task.result()
+
+
+class LoopLocal(Generic[T]):
+    """Makes its value afresh for each loop, since a fork or a reopening brings another."""
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self._make = make
+        self._made: tuple[asyncio.AbstractEventLoop, T] | None = None
+
+    def get(self) -> T:
+        loop = asyncio.get_running_loop()
+        if self._made is None or self._made[0] is not loop:
+            self._made = loop, self._make()
+        return self._made[1]
+
+
+FIRST_PAUSE = 0.25
+LONGEST_PAUSE = 30.0
+HEALTHY_LIFETIME = 5.0
+
+
+class Backoff:
+    """The first failure costs no pause. Each further one doubles it, with jitter."""
+
+    def __init__(self) -> None:
+        self._failures = 0
+        self._until = 0.0
+
+    def fail(self) -> float:
+        """Count a failure, and return the pause that follows it."""
+        self._failures += 1
+        ceiling = min(LONGEST_PAUSE, FIRST_PAUSE * 2.0 ** min(self._failures - 2, 16))
+        pause = 0.0 if self._failures == 1 else ceiling * random.uniform(0.5, 1.0)
+        self._until = time.monotonic() + pause
+        return pause
+
+    def pause_after(self, lifetime: float) -> float:
+        """Return the pause before opening again what has ended. What lasted a while is opened at once."""
+        if lifetime > HEALTHY_LIFETIME:
+            self.reset()
+        return self.fail()
+
+    def reset(self) -> None:
+        self._failures = 0
+        self._until = 0.0
+
+    @property
+    def remaining(self) -> float:
+        return max(0.0, self._until - time.monotonic())

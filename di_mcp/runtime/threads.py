@@ -3,19 +3,25 @@
 import asyncio
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import Context
 from typing import Any, Literal
 
-from di_mcp.errors import CallInterruptedError, ClientClosedError, UsageError
-from di_mcp.runtime.channel import Channel
-from di_mcp.runtime.executor import DaemonExecutor
+from di_mcp.errors import (
+    MAY_HAVE_BEEN_SENT,
+    CallInterruptedError,
+    ClientClosedError,
+    RequestTimeoutError,
+    UsageError,
+)
+from di_mcp.runtime.deadlines import GRACE
 from di_mcp.runtime.fork import paused_for_forks
 from di_mcp.runtime.jobs import Job
-from di_mcp.runtime.overdue import OverdueWatch
-from di_mcp.runtime.waiting import Mailbox, this_thread
+from di_mcp.runtime.waiting import Channel, Mailbox, this_thread
+from di_mcp.runtime.workers import DaemonExecutor
 
 # How long cancelled tasks get to unwind when the loop stops.
 _UNWIND_TIMEOUT = 5.0
@@ -72,11 +78,6 @@ class LoopThread:
             self._mailbox.post(wait)
         return paused
 
-    def stack(self) -> str:
-        frame = sys._current_frames().get(self._thread.ident or 0)  # noqa: SLF001
-        calls = traceback.extract_stack(frame, _QUOTED_FRAMES) if frame else ()
-        return "".join(f"\n  {call.filename}:{call.lineno}, in {call.name}" for call in calls)
-
     def _stop_now(self) -> None:
         if not self._stopping:  # A second stop would break off the unwinding.
             self._stopping = True
@@ -87,7 +88,7 @@ class LoopThread:
         this_thread.mailbox = self._mailbox
         loop = self._mailbox.loop
         loop.set_default_executor(DaemonExecutor(f"di-mcp-{self._role}-worker", _WORKER_THREADS))
-        watch = OverdueWatch(self.jobs) if self._role == "io" else None
+        watch = _OverdueWatch(self.jobs, self._thread) if self._role == "io" else None
         try:
             while not self._stopping:
                 # A user's hook may raise these, and others still need the loop.
@@ -108,6 +109,48 @@ class LoopThread:
                 loop.close()
             finally:  # Closing raises where a ResourceWarning is an error, and `join` must still return.
                 self._ended.close()
+
+
+class _OverdueWatch:
+    """Fails the jobs whose time is up while their loop is held up and cannot.
+
+    It is a thread that looks now and then, since a timer for each caller would slow every call.
+    """
+
+    def __init__(self, jobs: set[Job[Any]], loop_thread: threading.Thread) -> None:
+        self._jobs = jobs
+        self._loop_thread = loop_thread
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._watch, name="di-mcp-overdue", daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._thread.join()
+
+    def _watch(self) -> None:
+        suspects: set[Job[Any]] = set()
+        while not self._stopped.wait(GRACE):
+            now = time.monotonic()
+            overdue = {job for job in self._jobs.copy() if job.deadline and job.deadline.due < now}
+            for job in overdue & suspects:  # Seen twice, so that a stall of the whole process does not count.
+                self._fail(job)
+            suspects = overdue
+
+    def _fail(self, job: Job[Any]) -> None:
+        frame = sys._current_frames().get(self._loop_thread.ident or 0)  # noqa: SLF001
+        calls = traceback.extract_stack(frame, _QUOTED_FRAMES) if frame else ()
+        stack = "".join(f"\n  {call.filename}:{call.lineno}, in {call.name}" for call in calls)
+        deadline = job.deadline
+        assert deadline is not None
+        job.abort(
+            RequestTimeoutError(
+                f"{deadline.what} timed out after {deadline.timeout:g} s and was cancelled. "
+                f"{MAY_HAVE_BEEN_SENT}\ndi-mcp's I/O thread is held up:{stack}",
+                client=deadline.client,
+                fix="Log handlers, signal receivers and httpx hooks run on that thread, and must not block.",
+            )
+        )
 
 
 def _refuse_greenlets() -> None:

@@ -10,7 +10,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Generator
-from typing import Any, Literal, TypeVar
+from typing import Any, Generic, Literal, Self, TypeVar
 
 from di_mcp.runtime.deadlines import LONGEST_SLEEP, Deadline, Deadlines
 
@@ -23,7 +23,7 @@ running_loop = asyncio._get_running_loop  # noqa: SLF001
 
 
 class OverdueError(Exception):
-    """The caller's own clock has ended its wait."""
+    """A deadline has ended a wait."""
 
 
 class Mailbox:
@@ -92,22 +92,28 @@ def own_mailbox() -> Mailbox | None:
 
 
 async def within(deadline: Deadline, work: Awaitable[T]) -> T:
-    """Await the work, or raise `OverdueError` by the caller's own clock, whatever other threads are doing."""
+    """Await the work, or cancel it and raise `OverdueError` when the deadline is due."""
     if (mailbox := own_mailbox()) is None:
         outer, this_thread.deadline = this_thread.deadline, deadline
         try:
             return await work
         finally:
             this_thread.deadline = outer
-    watched = mailbox.deadlines.start(deadline)
+    watched = mailbox.deadlines.watch(deadline)
     try:
         result = await work
     except BaseException as cause:
-        if mailbox.deadlines.stop(deadline, watched) and isinstance(cause, asyncio.CancelledError):
+        if mailbox.deadlines.forget(deadline, watched) and isinstance(cause, asyncio.CancelledError):
             raise OverdueError from None
         raise
-    mailbox.deadlines.stop(deadline, watched)
+    mailbox.deadlines.forget(deadline, watched)
     return result
+
+
+def check_deadlines_in(seconds: float) -> None:
+    """Tell this loop that a deadline which it is watching has come nearer."""
+    if mailbox := own_mailbox():
+        mailbox.deadlines.check_by(time.monotonic() + seconds)
 
 
 class Waiter:
@@ -147,3 +153,51 @@ class Waiter:
     def _resolve(self) -> None:
         if not self._future.done():
             self._future.set_result(None)
+
+
+class Channel(Generic[T]):
+    """Filled from any thread, and read with `async for` until it is closed and empty."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._items: deque[T] = deque()
+        self._lock = threading.Lock()
+        self._waiters: list[Waiter] = []
+        self._closed = False
+
+    def put(self, item: T) -> bool:
+        """Add an item, or return False if there is no room."""
+        with self._lock:
+            if len(self._items) >= self._capacity:
+                return False
+            self._items.append(item)
+            self._wake()
+        return True
+
+    def close(self, _cause: object = None) -> None:
+        with self._lock:
+            self._closed = True
+            self._wake()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> T:
+        while True:
+            with self._lock:
+                if self._items:
+                    return self._items.popleft()
+                if self._closed:
+                    raise StopAsyncIteration
+                waiter = Waiter()
+                self._waiters.append(waiter)
+            try:
+                await waiter
+            except BaseException:
+                with self._lock:
+                    self._waiters = [other for other in self._waiters if other is not waiter]
+                raise
+
+    def _wake(self) -> None:
+        while self._waiters:
+            self._waiters.pop().wake()

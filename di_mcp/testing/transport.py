@@ -12,10 +12,10 @@ from di_mcp.client.caller import Caller
 from di_mcp.client.protocol.modern import MODERN_VERSION
 from di_mcp.client.results import wire_form
 from di_mcp.client.spec import ConnectionSpec
-from di_mcp.errors import ConnectError, OutcomeUnknownError
+from di_mcp.errors import OUTCOME_UNKNOWN, ConnectError, OutcomeUnknownError
 from di_mcp.events import MCPEvents
 from di_mcp.transports import wire
-from di_mcp.transports.base import OUTCOME_UNKNOWN, RETRY_ADVICE, Headers, Transport
+from di_mcp.transports.base import RETRY_ADVICE, Headers, Transport
 from di_mcp.transports.wire import META_PREFIX, METHOD_NOT_FOUND, Message
 
 _IDENTITY = {"name": "fake", "version": "1"}

@@ -1,98 +1,35 @@
-"""One exposed tool."""
+"""The tool callbacks that a provider hands out."""
 
-from collections.abc import Awaitable, Callable, Mapping
+import weakref
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, Protocol, Self, TypeVar
-
-from mcp_types import Tool
+from typing import Any, TypeVar
 
 from di_mcp.client.arguments import Arguments
-from di_mcp.client.progress import ProgressCallback
-from di_mcp.client.timeouts import shared
-from di_mcp.context import CallContext, current_context
+from di_mcp.client.handle import ProgressCallback
+from di_mcp.context import CallContext
+from di_mcp.globs import matcher
 from di_mcp.runtime import blocking
 from di_mcp.tool_result import ToolResult
+from di_mcp.tools.call import Call
+from di_mcp.tools.exposure import ExposedTools, ToolDefinition, check_unique
+from di_mcp.tools.handle import ProviderHandle
+from di_mcp.tools.index import Wanted
+from di_mcp.tools.search.meta_tools import META_TOOLS
 
 T = TypeVar("T")
-# Takes a tool's original name, the context, the call's timeout and the client.
-FindOriginal = Callable[[str, CallContext, float | None, str], Awaitable[T]]
 
 
-class Invocable(Protocol):
-    def invoke(
-        self,
-        arguments: Arguments,
-        context: CallContext | None,
-        meta: Mapping[str, Any] | None,
-        timeout: float | None,
-        on_progress: ProgressCallback | None,
-        *,
-        approved: bool,
-    ) -> Awaitable[ToolResult]: ...
-
-
-class _Described:
-    """What a callback and its blocking twin both tell of a tool.
-
-    Attributes:
-        name: The exposed name.
-        client_name: The client that offers the tool, or "local".
-        tool: The server's definition, with `tools.overrides` applied.
-        needs_approval: Whether a call needs a person's yes.
-    """
-
-    name: str
-    client_name: str
-    tool: Tool
-    needs_approval: bool
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self.name!r}>"
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self  # It stands for live connections, which have no copy.
-
-    @property
-    def original_name(self) -> str:
-        """The tool's name on its server."""
-        return self.tool.name
-
-    @property
-    def description(self) -> str:
-        """The tool's description, or else its title, or else ""."""
-        return self.tool.description or self.tool.title or ""
-
-    @cached_property
-    def input_schema(self) -> dict[str, Any]:
-        """The whole schema, with the `type` and `properties` that model APIs insist on. Do not change it."""
-        schema = self.tool.input_schema
-        return {
-            **schema,
-            "type": schema.get("type") or "object",
-            "properties": schema.get("properties") or {},
-        }
-
-
-class ToolCallback(_Described):
+class ToolCallback(ToolDefinition):
     """A tool of a `ToolCallbackProvider`. It keeps working across restarts and reloads.
 
     It never keeps the context that listed it, and each call is checked against the provider's current rules.
     """
 
-    def __init__(
-        self,
-        name: str,
-        client_name: str,
-        tool: Tool,
-        find: FindOriginal[Invocable],
-        *,
-        needs_approval: bool = False,
-    ) -> None:
-        self.name = name
-        self.client_name = client_name
-        self.tool = tool
-        self.needs_approval = needs_approval
-        self._find = find
+    def __init__(self, tool: ToolDefinition, provider: ProviderHandle) -> None:
+        super().__init__(tool.name, tool.client_name, tool.tool, needs_approval=tool.needs_approval)
+        self._provider = provider
+        self._wanted = wanted_as(tool)
 
     async def call(
         self,
@@ -105,19 +42,17 @@ class ToolCallback(_Described):
         approved: bool = False,
     ) -> ToolResult:
         """Call the tool. The arguments and errors are those of `ToolCallbackProvider.call`."""
-        timeout = timeout and shared(timeout)
-        current = await self._find(self.tool.name, current_context(context), timeout, self.client_name)
-        return await current.invoke(arguments, context, meta, timeout, on_progress, approved=approved)
+        with Call(self._provider, self._wanted, arguments, context, meta, timeout, approved=approved) as call:
+            return await call.run(on_progress)
 
 
-class SyncToolCallback(_Described):
+class SyncToolCallback(ToolDefinition):
     """The blocking twin of `ToolCallback`."""
 
     def __init__(self, callback: ToolCallback) -> None:
-        self.name = callback.name
-        self.client_name = callback.client_name
-        self.tool = callback.tool
-        self.needs_approval = callback.needs_approval
+        super().__init__(
+            callback.name, callback.client_name, callback.tool, needs_approval=callback.needs_approval
+        )
         self.aio = callback
 
     def __eq__(self, other: object) -> bool:
@@ -127,3 +62,62 @@ class SyncToolCallback(_Described):
         return hash(self.aio)
 
     call = blocking(ToolCallback.call)
+
+
+class FrozenList(tuple[T, ...]):
+    """A tuple that compares and concatenates with lists. Lookups share one, so they copy nothing."""
+
+    __hash__ = tuple.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, list | tuple) and list(self) == list(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __add__(self, other: Sequence[Any]) -> list[Any]:  # type: ignore[override]
+        return [*self, *other]
+
+    def __radd__(self, other: Sequence[Any]) -> list[Any]:
+        return [*other, *self]
+
+
+class ToolList(FrozenList[ToolCallback]):
+    @cached_property
+    def blocking(self) -> Sequence[SyncToolCallback]:
+        return FrozenList(map(SyncToolCallback, self))
+
+
+class Callbacks:
+    """Gives each of a provider's tools one callback, and lookups that find the same tools one list."""
+
+    def __init__(self, provider: ProviderHandle) -> None:
+        self._provider = provider
+        self._by_tool: weakref.WeakKeyDictionary[ToolDefinition, ToolCallback] = weakref.WeakKeyDictionary()
+        self._joined: tuple[list[ExposedTools], ToolList] = [], ToolList()
+
+    def of(self, tool: ToolDefinition) -> ToolCallback:
+        return self._by_tool.get(tool) or self._by_tool.setdefault(tool, ToolCallback(tool, self._provider))
+
+    def joined(self, parts: list[ExposedTools]) -> ToolList:
+        """Return the callbacks of all these sources' tools."""
+        known, callbacks = self._joined
+        if parts != known:
+            callbacks = ToolList(self.of(tool) for part in parts for tool in part.tools)
+            if len(parts) > 1:  # Each part has checked itself.
+                check_unique(callbacks)
+            self._joined = parts, callbacks
+        return callbacks
+
+    def for_search(self, always: tuple[str, ...], parts: list[ExposedTools]) -> ToolList:
+        """Return the tools that stand in for all others, and those that `always` names."""
+        shown = (each for each in self.joined(parts) if matcher(always)(each.name))
+        return ToolList(
+            [*map(self.of, META_TOOLS.values()), *(each for each in shown if each.name not in META_TOOLS)]
+        )
+
+
+def wanted_as(tool: ToolDefinition) -> Wanted:
+    """Return what finds the tool again. Its client and original name outlast any change of prefix."""
+    is_meta_tool = tool.name in META_TOOLS and tool.tool is META_TOOLS[tool.name].tool
+    return Wanted(tool.name, None) if is_meta_tool else Wanted(tool.original_name, tool.client_name)

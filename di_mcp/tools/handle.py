@@ -1,41 +1,29 @@
-"""Keeps a provider's index in step with reloads."""
+"""A provider's inner workings, which stay the same object through every reload."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from typing import Any, Protocol, TypeVar
+from functools import partial
+from typing import Protocol
 
 from di_mcp.auth.access import digests_of
-from di_mcp.client.arguments import Arguments, parse_arguments
 from di_mcp.client.caller import Selection, named_callers
-from di_mcp.client.entry import ClientSet, Reference
+from di_mcp.client.entry import ClientSet, Reloadable
 from di_mcp.client.handle import ClientHandle
-from di_mcp.client.operations.tools import Listing
+from di_mcp.client.operations.listing import Listing
 from di_mcp.client.sync import handle_of
 from di_mcp.config import credential_keys
-from di_mcp.config.models.sections import SearchSettings
-from di_mcp.context import CallContext, current_context
+from di_mcp.context import CallContext
 from di_mcp.errors import UnknownNameError, UsageError, did_you_mean, list_names
 from di_mcp.events import MCPEvents
-from di_mcp.globs import matcher
-from di_mcp.runtime import Runtime
-from di_mcp.tools.call_lookup import CallLookup
-from di_mcp.tools.callback import ToolCallback
-from di_mcp.tools.discovery import Discovery, Found
-from di_mcp.tools.exposed_tool import ExposedTool
-from di_mcp.tools.exposure import ExposureRules
-from di_mcp.tools.index import ToolIndex
-from di_mcp.tools.pipeline import Pipeline
+from di_mcp.runtime import Deadline, Runtime
+from di_mcp.tools.exposure import ExposedTool, ExposedTools, ExposureRules, check_unique
+from di_mcp.tools.index import Listed, OutdatedError, ToolIndex, Wanted
+from di_mcp.tools.interceptors import Pipeline
 from di_mcp.tools.search.meaning import Embeddings
-from di_mcp.tools.search.meta_tools import CALL, SEARCH, MetaTools, inner_call
 from di_mcp.tools.search.ranking import Ranking
-from di_mcp.tools.sources.base import ToolSource
-from di_mcp.tools.sources.server import ServerSource
+from di_mcp.tools.sources import ServerSource, ToolSource
 from di_mcp.tools.tenants.directory import TenantDirectory
-from di_mcp.tools.tool_list import ToolList
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,15 +48,11 @@ class OtherWorkers(Protocol):
     def tell_of_tenant(self, tenant: object) -> None: ...
 
 
-class _OutdatedError(Exception):
-    """The lookup met a pool that has been retired, and starts again."""
-
-
 class ProviderHandle:
-    """Builds its index again when its own deployment, or that of any client, has been replaced.
+    """Looks a provider's tools up in its index, which it builds again after a reload of any of its clients.
 
     Args:
-        reference: Has the deployment that `clients` and `policies` read, in a container.
+        owner: Has the deployment that `clients` and `policies` read, in a container.
         runtime: The container's, whose shutdown also ends the local tools.
     """
 
@@ -76,16 +60,17 @@ class ProviderHandle:
         self,
         clients: Callable[[], Iterable[object]],
         policies: Callable[[], ToolPolicies],
-        reference: Reference | None = None,
+        owner: Reloadable | None = None,
         runtime: Runtime | None = None,
         workers: OtherWorkers | None = None,
     ) -> None:
         self._clients = clients
         self._policies = policies
-        self._reference = reference
+        self._owner = owner
         self._runtime = runtime
         self._workers = workers
-        self._built: tuple[ToolIndex, list[tuple[Reference, ClientSet]]] | None = None
+        self._ranking = Ranking()
+        self._built: tuple[ToolIndex, list[tuple[Reloadable, ClientSet]]] | None = None
 
     def index(self, *, must_be_open: bool = True) -> ToolIndex:
         if must_be_open and self._runtime is not None:
@@ -93,8 +78,8 @@ class ProviderHandle:
         if self._built is None:
             self._built = self._build()
         index, built_from = self._built
-        for reference, deployment in built_from:
-            if reference.current is not deployment:
+        for owner, deployment in built_from:
+            if owner.current is not deployment:
                 self._built = self._build()
                 return self.index(must_be_open=False)  # Another reload may have come in between.
         return index
@@ -105,66 +90,49 @@ class ProviderHandle:
         servers = _servers(self.index(must_be_open=False).own.all)
         return {self._policies().pipeline.events, *(each.client.events for each in servers)}
 
-    @cached_property
-    def meta_tools(self) -> MetaTools:
-        return MetaTools(self._search_for_model, self.find)
+    @property
+    def pipeline(self) -> Pipeline:
+        return self._policies().pipeline
 
-    async def tools(self, context: CallContext) -> ToolList:
-        """Return all that this caller may use."""
-        tools = self.index().cached_tools(context)
-        return await self._on_current_index(lambda index: index.tools(context)) if tools is None else tools
-
-    async def offered_by_search(self, always: tuple[str, ...], context: CallContext) -> ToolList:
-        ours = self.meta_tools.callbacks
-        others = await self.tools(context) if always else ()
-        return ToolList(
-            [
-                *ours.values(),
-                *(each for each in others if matcher(always)(each.name) and each.name not in ours),
-            ]
-        )
-
-    async def search(self, query: str, limit: int, context: CallContext) -> list[ToolCallback]:
-        return await self.index().ranking.best(query, await self.tools(context), limit)
-
-    async def resolve(
-        self, name: str, arguments: Arguments, context: CallContext | None, timeout: float | None = None
-    ) -> tuple[ToolCallback, dict[str, Any]]:
-        """Return the tool that a call would really run, with the caller's arguments for it."""
-        if self.index().search and name == SEARCH:
-            callback = self.meta_tools.callbacks[name]
-        else:
-            name, arguments = (
-                inner_call(arguments) if self.index().search and name == CALL else (name, arguments)
-            )
-            callback = (await self.find(name, current_context(context), timeout)).callback
-        return callback, parse_arguments(arguments, callback.name, callback.client_name)
+    async def tools(self, context: CallContext, deadline: Deadline | None = None) -> list[ExposedTools]:
+        """Return each source's tools that this caller may use."""
+        while True:
+            try:
+                return await self.index().tools(context, deadline)
+            except OutdatedError:
+                continue
 
     async def find(
-        self, name: str, context: CallContext, timeout: float | None = None, client: str | None = None
+        self, wanted: Wanted, context: CallContext, deadline: Deadline, *, live: bool = False
     ) -> ExposedTool:
-        """Return the tool for a call with that timeout: by its exposed name, or a `client`'s by its own."""
-        index = self.index()
-        if tool := index.cached_tool(name, client, context):
-            return tool
-        lookup = CallLookup(partial(index.candidates, name, client, context), context, timeout)
-        ask = partial(self._ask_for, name, client, context)
-        if tool := index.at_hand(name, client, context):
-            return await lookup.wait_briefly(ask, tool, tool.source)
-        return await lookup.wait(name, ask)
+        """Return the tool for a call, as the provider has it now."""
+        while True:
+            try:
+                return await self.index().find(wanted, context, deadline, live=live)
+            except OutdatedError:
+                continue
 
-    async def discover(self, context: CallContext) -> AsyncGenerator[Found, None]:
-        """Yield each source's tools as they arrive, once, also if a reload comes in between."""
+    async def stream(self, context: CallContext, *, live: bool = False) -> AsyncGenerator[Listed, None]:
+        """Yield each source's tools for this caller as they arrive, and once, despite any reload."""
         done: set[tuple[str, type]] = set()
         while True:
             index = self.index()
-            with suppress(_OutdatedError):
-                async with aclosing(index.discover(await index.sources(context), context)) as arrivals:
-                    async for found in arrivals:
-                        if (found.source.name, type(found.source)) not in done:
-                            done.add((found.source.name, type(found.source)))
-                            yield found
+            with suppress(OutdatedError):
+                async with aclosing(
+                    index.discover(await index.sources(context), context, live=live)
+                ) as arrivals:
+                    async for listed in arrivals:
+                        if (key := (listed.source.name, type(listed.source))) not in done:
+                            done.add(key)
+                            yield index.for_caller(listed, context)
                 return
+
+    async def search(
+        self, query: str, limit: int, context: CallContext, deadline: Deadline | None = None
+    ) -> list[ExposedTool]:
+        tools = [tool for each in await self.tools(context, deadline) for tool in each.tools]
+        check_unique(tools)
+        return await self._ranking.best(query, tools, limit, self._policies().embeddings)
 
     def invalidate(self, client: str | None, context: CallContext) -> None:
         index = self.index(must_be_open=False)
@@ -181,7 +149,7 @@ class ProviderHandle:
         for each in chosen:
             each.invalidate()
         if self._workers is not None:
-            self._workers.tell_of_invalidation([each.name for each in chosen if not each.is_tenants])
+            self._workers.tell_of_invalidation([each.name for each in chosen if not each.belongs_to_tenant])
 
     def release(self, values: CallContext, context: CallContext) -> None:
         """Close these callers' connections to the provider's clients, in every worker."""
@@ -202,32 +170,11 @@ class ProviderHandle:
         if self._runtime is not None and index.tenants is not None:
             self._runtime.call_if_running(partial(index.tenants.apply, selection))
 
-    async def _on_current_index(self, lookup: Callable[[ToolIndex], Awaitable[T]]) -> T:
-        while True:
-            with suppress(_OutdatedError):
-                return await lookup(self.index())
-
-    def _ask_for(self, name: str, client: str | None, context: CallContext) -> Awaitable[ExposedTool]:
-        if client is None:
-            return self._on_current_index(lambda index: index.find(name, context))
-        return self._on_current_index(lambda index: index.find_original(name, client, context))
-
-    async def _search_for_model(
-        self, query: str, context: CallContext, timeout: float | None
-    ) -> list[ToolCallback]:
-        index = self.index()
-        search = partial(self.search, query, (index.search or SearchSettings()).limit, context)
-        if timeout is None:  # One server's failure must not be the search's.
-            return await search()
-        return await CallLookup(lambda: index.own.all, context, timeout).wait(SEARCH, search)
-
-    def _build(self) -> tuple[ToolIndex, list[tuple[Reference, ClientSet]]]:
+    def _build(self) -> tuple[ToolIndex, list[tuple[Reloadable, ClientSet]]]:
         # Each deployment is noted before it is read, so that `index` finds one that was replaced meanwhile.
-        deployments = {self._reference: self._reference.current} if self._reference else {}
+        deployments = {self._owner: self._owner.current} if self._owner else {}
         policies, clients = self._policies(), [client_handle(client) for client in self._clients()]
-        deployments = {
-            each.reference: each.reference.current for each in clients if each.reference
-        } | deployments
+        deployments = {each.owner: each.owner.current for each in clients if each.owner} | deployments
         servers = [ServerSource(client, policies.pinned.get(client.name)) for client in clients]
         header_keys = frozenset[str]().union(
             *(deployment.header_keys for deployment in deployments.values()),
@@ -242,16 +189,10 @@ class ProviderHandle:
         index = ToolIndex(
             [source for source in sources if chosen is None or source.name in chosen],
             rules,
-            Discovery(rules, policies.pipeline, self.find, self._restart_if_outdated),
             policies.tenants if chosen is None else None,
-            Ranking(policies.embeddings),
+            self._runtime,
         )
         return index, list(deployments.items())
-
-    def _restart_if_outdated(self, source: ToolSource) -> None:
-        self.index()  # It raises after a shutdown.
-        if source.is_outdated:
-            raise _OutdatedError
 
 
 def client_handle(client: object) -> ClientHandle:

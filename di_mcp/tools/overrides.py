@@ -27,11 +27,11 @@ class Overrides:
     """A client's `tools.overrides`, held against one listing of its tools.
 
     Args:
-        is_whole: The listing has all the server's tools. One from the lock file lacks the hidden ones.
+        is_complete: The listing has all the server's tools. One from the lock file lacks the hidden ones.
     """
 
     def __init__(
-        self, settings: Mapping[str, ToolOverride], tools: Sequence[Tool], *, is_whole: bool
+        self, settings: Mapping[str, ToolOverride], tools: Sequence[Tool], *, is_complete: bool
     ) -> None:
         self._settings = settings
         self._matches = {key: [tool for tool in tools if matcher((key,))(tool.name)] for key in settings}
@@ -40,7 +40,7 @@ class Overrides:
             name: key
             for key, override in settings.items()
             for name in _pinned(override)
-            if is_whole and not self._matches[key]
+            if is_complete and not self._matches[key]
         }
 
     def of(self, tool: Tool) -> ToolOverride | None:

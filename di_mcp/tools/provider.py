@@ -1,30 +1,37 @@
-"""The async provider."""
+"""The providers of tool callbacks, async and blocking."""
 
-from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import aclosing
-from typing import Any, Self
+from typing import Any, Self, TypedDict, Unpack
 
 from di_mcp.client import MCPClient, SyncMCPClient
 from di_mcp.client.arguments import Arguments
-from di_mcp.client.progress import ProgressCallback
-from di_mcp.client.timeouts import shared
+from di_mcp.client.handle import ProgressCallback
 from di_mcp.config import ToolsetSettings
 from di_mcp.context import CallContext, current_context
 from di_mcp.errors import MCPError, UsageError, list_names
 from di_mcp.events import MCPEvents
 from di_mcp.redaction import EVERY_SETTING
+from di_mcp.runtime import Deadline, blocking, iterate_blocking, run_blocking
 from di_mcp.tool_result import ToolResult
-from di_mcp.tools.callback import ToolCallback
-from di_mcp.tools.exposure import ExposureRules, check_unique
+from di_mcp.tools.call import Call
+from di_mcp.tools.callback import Callbacks, SyncToolCallback, ToolCallback, ToolList
+from di_mcp.tools.exposure import ExposureRules, ToolDefinition, check_unique
 from di_mcp.tools.handle import ProviderHandle, ToolPolicies, client_handle
+from di_mcp.tools.index import Wanted
+from di_mcp.tools.interceptors import Interceptor, Pipeline
 from di_mcp.tools.local_tool import LocalTool
-from di_mcp.tools.pipeline import Pipeline
-from di_mcp.tools.policies.filters import CallerFilter, ToolFilter, allow_all
-from di_mcp.tools.policies.interceptors import Interceptor
-from di_mcp.tools.policies.meta import MetaConverter, forward_allowed
-from di_mcp.tools.policies.names import NamePrefixGenerator, prefixed_name
+from di_mcp.tools.policies import (
+    CallerFilter,
+    MetaConverter,
+    NamePrefixGenerator,
+    ToolFilter,
+    allow_all,
+    forward_allowed,
+    prefixed_name,
+)
 from di_mcp.tools.search.meaning import Embedder, Embeddings
-from di_mcp.tools.sources.local import local_sources
+from di_mcp.tools.sources import local_sources
 
 AnyClient = MCPClient | SyncMCPClient
 
@@ -80,6 +87,7 @@ class ToolCallbackProvider:
             )
             _handle = ProviderHandle(lambda: given, lambda: policies)
         self.handle = _handle
+        self._callbacks = Callbacks(_handle)
 
     def __repr__(self) -> str:
         sources = self.handle.index(must_be_open=False).own.all
@@ -106,10 +114,10 @@ class ToolCallbackProvider:
             MCPError: The failure of a `required` client. Others' are logged and kept in `failures`.
             DuplicateToolNameError: Two tools have one name.
         """
-        index, whole = self.handle.index(), current_context(context)
-        if index.search:
-            return await self.handle.offered_by_search(index.search.always, whole)
-        return index.cached_tools(whole) or await self.handle.tools(whole)
+        if search := self.handle.index().search:
+            parts = await self.handle.tools(current_context(context)) if search.always else []
+            return self._callbacks.for_search(search.always, parts)
+        return self._callbacks.joined(await self.handle.tools(current_context(context)))
 
     async def get_tool_callback(
         self, client: str, original_name: str, *, context: CallContext | None = None
@@ -119,7 +127,8 @@ class ToolCallbackProvider:
         Raises:
             ToolNotFoundError: There is no such tool, or a rule hides it.
         """
-        return (await self.handle.find(original_name, current_context(context), client=client)).callback
+        wanted = Wanted(original_name, client)
+        return self._callbacks.of(await self.handle.find(wanted, current_context(context), Deadline(None)))
 
     async def stream_tool_callbacks(
         self, *, context: CallContext | None = None
@@ -129,13 +138,13 @@ class ToolCallbackProvider:
             for callback in await self.get_tool_callbacks(context=context):
                 yield callback
             return
-        seen: dict[str, ToolCallback] = {}
-        async with aclosing(self.handle.discover(current_context(context))) as arrivals:
-            async for found in arrivals:
-                callbacks = found.usable().callbacks
-                check_unique(callbacks, seen)
-                for callback in callbacks:
-                    yield callback
+        seen: dict[str, ToolDefinition] = {}
+        async with aclosing(self.handle.stream(current_context(context))) as arrivals:
+            async for listed in arrivals:
+                tools = listed.usable().tools
+                check_unique(tools, seen)
+                for tool in tools:
+                    yield self._callbacks.of(tool)
 
     async def call(
         self,
@@ -165,29 +174,22 @@ class ToolCallbackProvider:
             ApprovalRequiredError: The tool needs approval, and has none.
             ToolError: The tool ran and failed.
         """
-        index, whole = self.handle.index(), current_context(context)
-        timeout = timeout and shared(timeout)
-        tool = self.handle.meta_tools.by_name.get(name) if index.search else None
-        tool = tool or index.cached_tool(name, None, whole) or await self.handle.find(name, whole, timeout)
-        return await tool.invoke(arguments, context, meta, timeout, on_progress, approved=approved)
+        with Call(
+            self.handle, Wanted(name, None), arguments, context, meta, timeout, approved=approved
+        ) as call:
+            return await call.run(on_progress)
 
     async def search(
         self, query: str, *, limit: int = 5, context: CallContext | None = None
     ) -> list[ToolCallback]:
         """Return the tools that fit the query best, among those that this caller may see."""
-        return await self.handle.search(query, limit, current_context(context))
+        return [*map(self._callbacks.of, await self.handle.search(query, limit, current_context(context)))]
 
     async def instructions(self, *, context: CallContext | None = None) -> dict[str, str]:
         """Return the advice of the servers that offer this caller a tool, by client name."""
-        whole = current_context(context)
-        async with aclosing(self.handle.discover(whole)) as arrivals:
-            infos = {
-                found.source.name: tools[0].info
-                async for found in arrivals
-                if (tools := found.usable().tools) and found.source.settings
-            }
-        order = [source.name for source in await self.handle.index().sources(whole)]
-        return {name: text for name in order if name in infos and (text := infos[name].instructions)}
+        parts = await self.handle.tools(current_context(context))
+        infos = [part.tools[0].info for part in parts if part.tools]
+        return {info.name: info.instructions for info in infos if info.instructions}
 
     def invalidate_cache(self, client: str | None = None) -> None:
         """Send `tools_changed` for one client or for all, so that the next lookup lists again."""
@@ -204,3 +206,75 @@ class ToolCallbackProvider:
                 "release() needs to know whose.", fix="Give a key, such as release(user_id=...)."
             )
         self.handle.release(values, current_context())
+
+
+class _Policies(TypedDict, total=False):
+    """The keyword arguments of `ToolCallbackProvider`."""
+
+    include: Sequence[str] | None
+    exclude: Sequence[str]
+    tool_filter: ToolFilter
+    name_prefix_generator: NamePrefixGenerator
+    meta_converter: MetaConverter
+    interceptors: Iterable[Interceptor]
+    local_tools: Iterable[Callable[..., Any] | LocalTool]
+    events: MCPEvents | None
+    caller_filter: CallerFilter | None
+    embedder: Embedder | None
+
+
+class SyncToolCallbackProvider:
+    """The blocking twin of `ToolCallbackProvider`, with the same methods. It works inside a loop too.
+
+    Args:
+        clients: The async provider to delegate to. Or give the arguments of `ToolCallbackProvider`.
+    """
+
+    def __init__(self, clients: Any = (), **policies: Unpack[_Policies]) -> None:
+        is_provider = hasattr(clients, "call") and not policies  # A test's double counts too.
+        self.aio: ToolCallbackProvider = clients if is_provider else ToolCallbackProvider(clients, **policies)
+
+    def __repr__(self) -> str:
+        return repr(self.aio).replace("<", "<Sync", 1)
+
+    @property
+    def failures(self) -> dict[str, MCPError]:
+        """See `ToolCallbackProvider.failures`."""
+        return self.aio.failures
+
+    def get_tool_callbacks(self, *, context: CallContext | None = None) -> Sequence[SyncToolCallback]:
+        """See `ToolCallbackProvider.get_tool_callbacks`."""
+        tools = run_blocking(self.aio.get_tool_callbacks(context=context))
+        return (tools if isinstance(tools, ToolList) else ToolList(tools)).blocking
+
+    def get_tool_callback(
+        self, client: str, original_name: str, *, context: CallContext | None = None
+    ) -> SyncToolCallback:
+        """See `ToolCallbackProvider.get_tool_callback`."""
+        return SyncToolCallback(
+            run_blocking(self.aio.get_tool_callback(client, original_name, context=context))
+        )
+
+    def stream_tool_callbacks(self, *, context: CallContext | None = None) -> Iterator[SyncToolCallback]:
+        """See `ToolCallbackProvider.stream_tool_callbacks`."""
+        return (
+            SyncToolCallback(callback)
+            for callback in iterate_blocking(self.aio.stream_tool_callbacks(context=context))
+        )
+
+    call = blocking(ToolCallbackProvider.call)
+    instructions = blocking(ToolCallbackProvider.instructions)
+
+    def search(
+        self, query: str, *, limit: int = 5, context: CallContext | None = None
+    ) -> list[SyncToolCallback]:
+        """See `ToolCallbackProvider.search`."""
+        return [*map(SyncToolCallback, run_blocking(self.aio.search(query, limit=limit, context=context)))]
+
+    def invalidate_cache(self, client: str | None = None) -> None:
+        """See `ToolCallbackProvider.invalidate_cache`."""
+        self.aio.invalidate_cache(client)
+
+    def release(self, **values: Any) -> None:
+        """See `ToolCallbackProvider.release`."""
+        self.aio.release(**values)

@@ -25,7 +25,6 @@ from di_mcp.transports.wire import Message, RequestId
 logger = logging.getLogger("di_mcp.transports")
 Headers = Mapping[str, str] | None
 
-OUTCOME_UNKNOWN = "The outcome is unknown: the request may have run, and was not sent again."
 RETRY_ADVICE = "Check whether it took effect. If the tool is safe to repeat, list it under `tools.retry`."
 
 

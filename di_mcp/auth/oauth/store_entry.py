@@ -13,7 +13,7 @@ from di_mcp.auth.oauth.cipher import Cipher
 from di_mcp.auth.stores import LOCK_TIMEOUT, TokenStore
 from di_mcp.errors import MCPError, TokenStoreError, UnreadableEntryError
 from di_mcp.redaction import excerpt
-from di_mcp.runtime.executor import DaemonExecutor
+from di_mcp.runtime.workers import DaemonExecutor
 
 T = TypeVar("T")
 Record = TypeVar("Record", bound=BaseModel)

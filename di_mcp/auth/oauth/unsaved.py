@@ -6,8 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from di_mcp.errors import TokenStoreError
-from di_mcp.runtime import Backoff, Runtime, TaskSet
-from di_mcp.runtime.loop_local import LoopLocal
+from di_mcp.runtime import Backoff, LoopLocal, Runtime, TaskSet
 
 if TYPE_CHECKING:
     from di_mcp.auth.oauth.record import TokenRecord

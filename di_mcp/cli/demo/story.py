@@ -14,7 +14,7 @@ from di_mcp.cli import output
 from di_mcp.cli.options import ConfigFiles, Profile
 from di_mcp.config import MCPSettings
 from di_mcp.container import MCPContainer
-from di_mcp.tools.sync import SyncToolCallbackProvider
+from di_mcp.tools.provider import SyncToolCallbackProvider
 
 _CONFIG = """\
 clients:

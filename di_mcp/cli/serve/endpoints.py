@@ -19,7 +19,7 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from di_mcp.errors import UsageError
-from di_mcp.runtime.executor import DaemonExecutor
+from di_mcp.runtime.workers import DaemonExecutor
 
 T = TypeVar("T")
 

@@ -4,27 +4,31 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import Any, NamedTuple, TypeVar, TypeVarTuple
 
 from di_mcp.client.caller import Caller, Callers
 from di_mcp.client.connection.limits import Slots
-from di_mcp.client.connection.tool_cache import ToolCache
+from di_mcp.client.connection.tool_cache import Fetched, ToolCache
 from di_mcp.client.operations import rounds
-from di_mcp.client.operations.requests import request
-from di_mcp.client.operations.tools import Listing
-from di_mcp.client.protocol.owner import SessionOwner, timeout_of_call
-from di_mcp.client.protocol.session import Deliver
+from di_mcp.client.operations.listing import Listing
+from di_mcp.client.operations.requests import OutgoingCall, request
+from di_mcp.client.protocol.owner import SessionOwner
 from di_mcp.client.results import parse_tool_result
 from di_mcp.client.sessions.capacity import Capacity
 from di_mcp.client.sessions.factory import SessionFactory
-from di_mcp.client.sessions.reconnector import Reconnector
+from di_mcp.client.sessions.reconnector import Reconnector, longest_connect
 from di_mcp.client.state import CallerState, StateOwner
-from di_mcp.client.timeouts import longest_start, timed_out
 from di_mcp.context import CallContext
-from di_mcp.errors import RequestTimeoutError, ServerError
-from di_mcp.globs import matcher
-from di_mcp.runtime import Timeout, in_empty_context
+from di_mcp.errors import MAY_HAVE_BEEN_SENT, MCPError, RequestTimeoutError, ServerError
+from di_mcp.runtime import (
+    Deadline,
+    OverdueError,
+    Pause,
+    current_deadline,
+    descriptors,
+    in_empty_context,
+    within,
+)
 from di_mcp.tool_result import ToolResult
 from di_mcp.transports.wire import HEADER_MISMATCH, Message
 
@@ -42,10 +46,10 @@ class PoolParts(NamedTuple):
 
 
 class Connection:
-    """Lives on the I/O loop.
+    """One caller's session and cached tools, with the requests that are under way. It lives on the I/O loop.
 
     Attributes:
-        server: Its session, whichever that is by now.
+        reconnector: Has the session, and opens another when that is lost.
     """
 
     def __init__(
@@ -53,11 +57,10 @@ class Connection:
     ) -> None:
         settings = owner.spec.settings
         self.caller = caller
-        self.server = Reconnector(owner, caller, parts.factory, parts.capacities, self.join)
-        self.tools = ToolCache(owner, self.server, parts.callers.token_keys, self._list_tools)
+        self.reconnector = Reconnector(owner, caller, parts.factory, parts.capacities, self.join)
+        self.tools = ToolCache(owner, self.reconnector, parts.callers.token_keys, self._list_tools)
         self.last_used = time.monotonic()
-        self._options = owner.options
-        self._asks_people = "elicitation" in owner.spec.capabilities
+        self._options = owner.spec.options
         self._slots = parts.slots
         self._capacities = parts.capacities
         self._evict = evict
@@ -67,7 +70,7 @@ class Connection:
             self._state = CallerState(StateOwner(owner.spec.name, digests), owner.spec.shared.states)
         self._idle_timeout = settings.idle_timeout
         self._idle_timer: asyncio.TimerHandle | None = None
-        self._deadlines = owner.deadlines
+        self._under_way = owner.under_way
         self._users = self._listeners = 0
         self._may_close: asyncio.Event | None = None
 
@@ -83,7 +86,7 @@ class Connection:
     def enter(self, context: CallContext) -> None:
         """Have this task work for a call with that context. A new token inherits no failure."""
         if self.caller.enter(context):
-            self.server.backoff.reset()
+            self.reconnector.backoff.reset()
             self.tools.forget_failure()
 
     @contextmanager
@@ -91,7 +94,7 @@ class Connection:
         """Keep it open, unless the client itself is closed."""
         self._users += 1
         try:
-            yield self.server
+            yield self.reconnector
         finally:
             self._users -= 1
             self._after_use()
@@ -101,91 +104,64 @@ class Connection:
         """Like `in_use`, for an endless stream, which must not hold up a reload."""
         self._listeners += 1
         try:
-            yield self.server
+            yield self.reconnector
         finally:
             self._listeners -= 1
             self._after_use()
 
-    async def with_deadline(self, timeout: Timeout, work: Callable[[*Args], Awaitable[T]], *args: *Args) -> T:
-        """Connect within `startup_timeout`, then do the work within `timeout`. It is in use meanwhile."""
+    async def run(self, deadline: Deadline, work: Callable[[*Args], Awaitable[T]], *args: *Args) -> T:
+        """Connect within `startup_timeout`, then do the work within the deadline. It is in use meanwhile."""
         self._users += 1
         try:
-            if self.server.session is None:
-                timeout.pause(longest_start(self._options().settings))
-                await self.server.connect()
-                timeout.resume()
-            watched = self._deadlines.start(timeout)
-            if self._asks_people:
-                timeout_of_call.set(timeout)
-            try:
-                result = await work(*args)
-            except BaseException as error:
-                if self._deadlines.stop(timeout, watched) and isinstance(error, asyncio.CancelledError):
-                    raise self._timed_out(timeout) from None
-                raise
-            self._deadlines.stop(timeout, watched)
-            return result
+            if self.reconnector.session is None:
+                deadline.pause(longest_connect(self._options().settings))
+                await self.reconnector.connect()
+            deadline.resume()
+            current_deadline.set(deadline)
+            self._under_way.add(deadline)
+            return await within(deadline, work(*args))
+        except OverdueError:
+            raise self._timed_out(deadline) from None
         finally:
+            self._under_way.discard(deadline)
             self._users -= 1
             self._after_use()
 
-    async def call_tool(
-        self, params: Message, retry: tuple[str, ...], seconds: float, on_progress: Deliver | None
-    ) -> ToolResult:
-        """`retry` has the globs of the tools that are safe to send again."""
-        slots, server = self._slots, self.server
-        if not slots.take():
-            await slots.wait()
+    async def call_tool(self, call: OutgoingCall, deadline: Deadline) -> ToolResult:
+        if self._state is not None:  # A repeat would run in another session, without the state.
+            call.state, call.is_repeatable = self._state, False
         try:
-            session = server.session or await server.connect()
-            sent, headers = params, None
-            if session.mirrors_arguments or session.has_task_tools:
-                listing = await self.tools.for_call(params["name"], seconds)
-                if listing is not None and listing.needs:
-                    sent, headers = listing.fit(params)
-            state = self._state  # A repeat would run in another session, without the state.
-            repeatable = bool(retry) and state is None and matcher(retry)(params["name"])
-            if state is not None:
-                await state.claim()
-            try:
-                result = await request(
-                    server, "tools/call", sent, headers, on_progress, repeatable=repeatable, state=state
-                )
-            except ServerError as error:
-                # By the specification, this refusal comes before the tool runs. Its definition has changed.
-                if error.code != HEADER_MISMATCH or not session.mirrors_arguments:
-                    raise
-                sent, headers = (await self.tools.list_now()).fit(params)
-                result = await request(
-                    server, "tools/call", sent, headers, on_progress, repeatable=repeatable, state=state
-                )
-            if "task" in sent:
-                result = await rounds.await_legacy_task(server, result)
-            elif result.get("resultType", "complete") != "complete":
-                again = partial(
-                    request,
-                    server,
-                    "tools/call",
-                    headers=headers,
-                    on_progress=on_progress,
-                    repeatable=repeatable,
-                )
-                result = await rounds.finish(server, "tools/call", sent, result, again)
-            return parse_tool_result(result)
+            return await self.run(deadline, self._call_tool, call, deadline.timeout)
+        except MCPError as error:
+            if (explained := call.explain(error)) is error:
+                raise
+            raise explained from error.__cause__
+
+    async def fetch_tools(self, until_connected: Pause | None, *, wait_for_retry: bool) -> Fetched:
+        """Refresh the cached tools if they are stale. The pause ends as soon as there is a session."""
+        if until_connected is not None and self.reconnector.session is None:
+            self.reconnector.until_connected.add(until_connected)
+        elif until_connected is not None:
+            until_connected.end()
+        try:
+            with self.in_use():
+                return await self.tools.for_lookup(wait_for_retry=wait_for_retry)
         finally:
-            slots.release()
+            if until_connected is not None:
+                self.reconnector.until_connected.discard(until_connected)
+                until_connected.end()
 
     async def read(self, method: str, params: Message) -> Message:
         if not self._slots.take():
             await self._slots.wait()
         try:
-            return await rounds.read(self.server, method, params)
+            return await rounds.read(self.reconnector, method, params)
         finally:
             self._slots.release()
 
     async def ping(self) -> None:
-        session = await self.server.connect()
-        await request(self.server, session.ping_method, {}, repeatable=True)
+        session = await self.reconnector.connect()
+        await request(self.reconnector, session.ping_method, {})
 
     def retire(self, *, releases_state: bool) -> Coroutine[Any, Any, None]:
         """Return the work that closes it once its calls have ended, or after `interrupt`."""
@@ -206,16 +182,57 @@ class Connection:
     async def _close(self, may_close: asyncio.Event) -> None:
         await may_close.wait()
         self.tools.close()
-        await self.server.close()
+        await self.reconnector.close()
 
-    def _timed_out(self, timeout: Timeout) -> RequestTimeoutError:
-        if self.server.session is not None:
-            self.server.session.note_timeout()
-        return timed_out(self.server.client, timeout, awaits_login=self.server.awaits_login)
+    async def _call_tool(self, call: OutgoingCall, timeout: float) -> ToolResult:
+        if not self._slots.take():
+            await self._slots.wait()
+        try:
+            session = self.reconnector.session or await self.reconnector.connect()
+            params, headers = call.params, None
+            if session.mirrors_arguments or session.has_task_tools:
+                listing = await self.tools.for_call(params["name"], timeout)
+                if listing is not None and listing.needs:
+                    params, headers = listing.fit(params)
+            if call.state is not None:
+                await call.state.claim()
+            with session.observe("tools/call", params) as observation:
+                try:
+                    result = await request(self.reconnector, "tools/call", params, headers, call)
+                except ServerError as error:
+                    # By the specification, this refusal comes before the tool runs. Its definition changed.
+                    if error.code != HEADER_MISMATCH or not session.mirrors_arguments:
+                        raise
+                    params, headers = (await self.tools.list_now()).fit(call.params)
+                    result = await request(self.reconnector, "tools/call", params, headers, call)
+                if "task" in params:
+                    result = await rounds.await_legacy_task(self.reconnector, result)
+                elif result.get("resultType", "complete") != "complete":
+                    result = await rounds.finish(
+                        self.reconnector, "tools/call", params, result, headers, call
+                    )
+                if observation is not None:
+                    observation.note_tool_result(result)
+            return parse_tool_result(result)
+        finally:
+            self._slots.release()
+
+    def _timed_out(self, deadline: Deadline) -> RequestTimeoutError:
+        if self.reconnector.session is not None:
+            self.reconnector.session.note_timeout()
+        when, key = f"after {deadline.timeout:g} s", "`timeout` in the config or for this call"
+        if deadline.waited_for_person:
+            when, key = "waiting for a person's answer", "`elicitation_timeout` in the config"
+        fix = f"If it needs longer, raise {key}. {descriptors.advice()}".strip()
+        if self.reconnector.awaits_login:
+            when, fix = f"{when}, while a login was pending,", f"Finish the login, and try again. {fix}"
+        reason = f"{deadline.what} timed out {when} and was cancelled. {MAY_HAVE_BEEN_SENT}"
+        return RequestTimeoutError(reason, client=deadline.client, fix=fix)
 
     def _list_tools(self) -> Awaitable[Listing]:
-        seconds = self._options().settings.timeout
-        return self.with_deadline(Timeout("tools/list", seconds, seconds), self.tools.list_now)
+        deadline = Deadline(None)
+        deadline.start("tools/list", self.reconnector.client, self._options().settings.timeout)
+        return self.run(deadline, self.tools.list_now)
 
     def _after_use(self) -> None:
         if self._users:
@@ -238,4 +255,4 @@ class Connection:
             self._idle_timer = in_empty_context(loop.call_later, remaining, self._rest_if_idle, seconds)
         else:
             self.tools.keep()
-            self.server.rest()
+            self.reconnector.rest()

@@ -7,7 +7,7 @@ from functools import partial
 from di_mcp.client.sessions.capacity import Capacity
 from di_mcp.config import ClientSettings
 from di_mcp.errors import LimitError
-from di_mcp.runtime.loop_local import LoopLocal
+from di_mcp.runtime import LoopLocal
 
 MAX_WAITING = 50_000
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from di_mcp.auth.access import TokenOwner, digests_of
@@ -12,13 +12,13 @@ from di_mcp.client.connection.limits import ClientLimits
 from di_mcp.client.protocol.owner import SessionOwner
 from di_mcp.client.sessions.capacity import Capacity
 from di_mcp.client.sessions.factory import SessionFactory
-from di_mcp.client.spec import ClientOptions, ConnectionSpec
+from di_mcp.client.sessions.reconnector import longest_connect
+from di_mcp.client.spec import ConnectionSpec
 from di_mcp.context import CallContext
 from di_mcp.events import MCPEvents
 from di_mcp.redaction import SecretScope
-from di_mcp.runtime import Deadlines, Runtime, TaskSet
+from di_mcp.runtime import Deadline, LoopLocal, Pause, Runtime, TaskSet
 from di_mcp.runtime.fork import after_fork
-from di_mcp.runtime.loop_local import LoopLocal
 
 # Closing has shorter deadlines of its own; this one is for a user's hook that never returns.
 _CLOSE_TIMEOUT = 20.0
@@ -38,7 +38,6 @@ class ConnectionPool:
     def __init__(
         self,
         spec: ConnectionSpec,
-        options: Callable[[], ClientOptions],
         *,
         limits: ClientLimits,
         of_tenants: Sequence[LoopLocal[Capacity]],
@@ -52,7 +51,6 @@ class ConnectionPool:
         # A stranger's server must not learn the operator's secrets from what gets masked.
         self.secrets = SecretScope(None if spec.tenant else runtime.secrets)
         self.secrets.add(spec.settings.__secrets__())
-        self._options = options
         self._capacities = [limits.callers, *of_tenants]
         self._runtime = runtime
         self._events = events
@@ -70,6 +68,12 @@ class ConnectionPool:
     def peek(self, context: CallContext) -> Connection | None:
         return self._by_caller.get(self.callers.key_of(context))
 
+    def pause_until_connected(self, deadline: Deadline, context: CallContext) -> Pause | None:
+        """Stop the deadline's clock unless the caller is connected, since connecting has its own time."""
+        if (connection := self.peek(context)) and connection.reconnector.session:
+            return None
+        return deadline.pause(longest_connect(self.spec.options().settings))
+
     def find(self, context: CallContext) -> Connection | None:
         """Like `peek`, and it counts as a use."""
         if connection := self._by_caller.get(self.callers.key_of(context)):
@@ -83,7 +87,7 @@ class ConnectionPool:
         factory = self._factory = self._factory or SessionFactory(self.spec)
         capacities = [each.get() for each in self._capacities]
         parts = PoolParts(factory, self.callers, self.limits.slots.get(), capacities)
-        owner = SessionOwner(self.spec, self._options, self._events, changes, Deadlines(), caller.values)
+        owner = SessionOwner(self.spec, self._events, changes, caller.values)
         evict = partial(self._retire, caller.key)
         connection = self._by_caller[caller.key] = Connection(owner, caller, parts, evict)
         self._runtime.register(self._shut_down)
@@ -163,7 +167,7 @@ class ConnectionPool:
 
     async def _shut_down(self) -> None:
         self.retire()
-        if grace := self._options().shutdown_grace:
+        if grace := self.spec.options().shutdown_grace:
             await self.wait_until_closed(grace)
         self.close_now()
         await self.wait_until_closed()

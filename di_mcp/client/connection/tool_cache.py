@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 from mcp_types import Tool
 
-from di_mcp.client.operations.tools import Listing, list_tools
+from di_mcp.client.operations.listing import Listing, list_tools
 from di_mcp.client.protocol.owner import SessionOwner
 from di_mcp.client.sessions.reconnector import Reconnector
-from di_mcp.client.timeouts import listing_wait
 from di_mcp.context import CallContext, current_context
 from di_mcp.errors import HTTPStatusError, LoginRequiredError, MCPError, ServerError
 from di_mcp.redaction import excerpt
@@ -25,6 +24,11 @@ _SLOW_FAILURE = 1.0
 # One that failed at once may well be back, and lookups wait this long to see.
 _RETRY_WAIT = 3.0
 _NEVER = -1
+
+
+def listing_wait(timeout: float) -> float:
+    """Return how long a call with that timeout waits for a new listing, if the old one has its tool."""
+    return min(1.0, timeout / 2)
 
 
 class Fetched(NamedTuple):
@@ -51,7 +55,9 @@ class _Cached(NamedTuple):
 
 
 class ToolCache:
-    """Refreshed on the I/O loop. `last`, `fresh` and `invalidate` are safe on any thread.
+    """Keeps a connection's last listing, and lists again when that is stale.
+
+    It lives on the I/O loop. `last`, `fresh` and `invalidate` are safe on any thread.
 
     Args:
         token_keys: The context keys of the credentials that may differ from call to call.
@@ -61,20 +67,22 @@ class ToolCache:
     def __init__(
         self,
         owner: SessionOwner,
-        server: Reconnector,
+        reconnector: Reconnector,
         token_keys: Sequence[str],
         list_in_time: Callable[[], Awaitable[Listing]],
     ) -> None:
         self.failure: MCPError | None = None
         self.invalidate = owner.tools_changed.send
         self._owner = owner
-        self._server = server
+        self._reconnector = reconnector
         self._token_keys = token_keys
         self._list_in_time = list_in_time
         self._stamp = owner.tools_changed.stamp
         self._cached = _Cached()
         self._tasks = TaskSet()
-        self._refresh: SingleFlight[None] = SingleFlight(server.client, "its tools were listed", self._tasks)
+        self._refresh: SingleFlight[None] = SingleFlight(
+            reconnector.client, "its tools were listed", self._tasks
+        )
         self._refresh_started = 0.0
         self._backoff = Backoff()
         self._failed_at_stamp = self._tried_for_calls = _NEVER
@@ -83,8 +91,8 @@ class ToolCache:
 
     def is_slower_than(self, seconds: float) -> bool:
         """Tell whether a refresh has been under way for that long, not counting the time to connect."""
-        began = max(self._refresh_started, self._server.connected_at)
-        is_listing = self._refresh.is_running and self._server.session is not None
+        began = max(self._refresh_started, self._reconnector.connected_at)
+        is_listing = self._refresh.is_running and self._reconnector.session is not None
         return is_listing and time.monotonic() - began >= seconds
 
     def last(self, context: CallContext) -> Fetched:
@@ -124,9 +132,9 @@ class ToolCache:
     async def list_now(self) -> Listing:
         """Ask the server, and keep its answer. The caller sets the deadline."""
         stamp = self._stamp()  # Before the request, so that a change during it is not lost.
-        listed = await list_tools(self._server)
+        listed = await list_tools(self._reconnector)
         if stamp >= self._cached.stamp:
-            ttl, context = self._owner.options().settings.tools.cache_ttl, current_context()
+            ttl, context = self._owner.spec.options().settings.tools.cache_ttl, current_context()
             tokens = {key: context.get(key) for key in self._token_keys} if listed.is_private else {}
             self._cached = _Cached(
                 listed, stamp, time.monotonic() + (listed.ttl or ttl) if ttl else 0, tokens
@@ -138,7 +146,7 @@ class ToolCache:
         """Ask the server, for a caller who may change the result. Only a first listing is kept as well."""
         if self._cached.listing is None:
             return [tool.model_copy(deep=True) for tool in (await self.list_now()).tools]
-        return (await list_tools(self._server)).tools
+        return (await list_tools(self._reconnector)).tools
 
     def forget_failure(self) -> None:
         self.failure = None
@@ -173,13 +181,13 @@ class ToolCache:
 
     async def _retry(self, wanted: int, *, wait: bool) -> None:
         has_news = wanted != self._failed_at_stamp
-        is_pausing = self._server.backoff.remaining or (self._backoff.remaining and not has_news)
+        is_pausing = self._reconnector.backoff.remaining or (self._backoff.remaining and not has_news)
         if is_pausing and not self._refresh.is_running:
             return
         self._start()
         if wait:
             await self._refresh.result()
-        elif not self._failed_slowly or (has_news and self._server.is_alive):
+        elif not self._failed_slowly or (has_news and self._reconnector.is_alive):
             await self._refresh.wait(max(0, self._refresh_started + _RETRY_WAIT - time.monotonic()))
 
     async def _join(self) -> None:
@@ -202,7 +210,7 @@ class ToolCache:
             return Fetched(None, error.copy())
         except Exception as error:  # From a user's httpx hook or auth. It must not cost other clients' tools.
             reason = f"listing the tools failed with {excerpt(repr(error))}"
-            return Fetched(None, MCPError(reason, client=self._server.client))
+            return Fetched(None, MCPError(reason, client=self._reconnector.client))
 
     def _note_failure(self, error: MCPError) -> None:
         earlier, self.failure = self.failure, error
@@ -219,6 +227,6 @@ class ToolCache:
             self._backoff.reset()
             if isinstance(earlier, LoginRequiredError):
                 return
-        elif self._server.session is not None:  # Otherwise the reconnector's back-off sets the pace.
+        elif self._reconnector.session is not None:  # Otherwise the reconnector's back-off sets the pace.
             self._backoff.fail()
         logger.warning("Listing tools failed. %s", error, extra={"is_reported": True})

@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 
-from di_mcp.client.protocol.notifications import LIST_CHANGES, RESOURCE_UPDATED
+from di_mcp.client.protocol.owner import LIST_CHANGES, RESOURCE_UPDATED
 from di_mcp.client.protocol.session import Deliver
 from di_mcp.client.sessions.reconnector import Reconnector
-from di_mcp.client.sessions.survival import doubt
+from di_mcp.client.sessions.session_check import mark_for_check
 from di_mcp.errors import ClientClosedError, ConnectError, MCPError, TransportError
 from di_mcp.runtime import Backoff
 from di_mcp.transports.wire import Message
@@ -44,8 +44,8 @@ async def listen(
         except ClientClosedError:
             return
         try:
-            with listened as server:
-                await _listen_once(server, uris, deliver, opened, in_background=was_open)
+            with listened as reconnector:
+                await _listen_once(reconnector, uris, deliver, opened, in_background=was_open)
         except ClientClosedError:
             pass  # Perhaps only this connection was, by a reload or an eviction.
         except TransportError:
@@ -55,7 +55,7 @@ async def listen(
 
 
 async def _listen_once(
-    server: Reconnector,
+    reconnector: Reconnector,
     uris: Sequence[str],
     deliver: Deliver,
     on_open: Callable[[], object],
@@ -66,7 +66,7 @@ async def _listen_once(
         if message["method"] in LIST_CHANGES:
             deliver(message)
 
-    session = await server.checked(in_background=in_background)
+    session = await reconnector.checked(in_background=in_background)
     session.taps.add(tap)
     try:
         if uris:
@@ -75,10 +75,10 @@ async def _listen_once(
             on_open()
             await session.ended.wait()
     except ConnectError as error:
-        server.lose(session, error)
+        reconnector.lose(session, error)
         raise
     except MCPError as error:
-        doubt(session, error)
+        mark_for_check(session, error)
         raise
     finally:
         session.taps.discard(tap)

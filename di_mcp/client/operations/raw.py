@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from di_mcp.client.protocol.session import FIRST_ID, Deliver, Session, next_id, server_error
 from di_mcp.client.sessions.reconnector import Reconnector
-from di_mcp.client.sessions.survival import doubt
+from di_mcp.client.sessions.session_check import mark_for_check
 from di_mcp.errors import (
     AuthError,
     ConnectionGoneError,
@@ -28,9 +28,9 @@ T = TypeVar("T")
 _REMEMBERED_IDS = 1000
 
 
-async def send(server: Reconnector, message: Message, headers: Headers) -> Message | None:
+async def send(reconnector: Reconnector, message: Message, headers: Headers) -> Message | None:
     try:
-        return await _on_a_live_session(server, lambda session: _send_once(session, message, headers))
+        return await _on_a_live_session(reconnector, lambda session: _send_once(session, message, headers))
     except ConnectionGoneError as error:
         if error.refusal is None:
             raise
@@ -38,7 +38,7 @@ async def send(server: Reconnector, message: Message, headers: Headers) -> Messa
 
 
 async def stream(
-    server: Reconnector,
+    reconnector: Reconnector,
     message: Message | None,
     headers: Headers,
     deliver: Deliver,
@@ -46,28 +46,28 @@ async def stream(
 ) -> None:
     try:
         if message is None:  # A 404 to a GET may only mean that there is no such route, so the session stays.
-            session = await server.connect()
+            session = await reconnector.connect()
             return await _until_it_ends(session, _stream_all(session, headers, deliver, on_open))
         return await _on_a_live_session(
-            server,
+            reconnector,
             lambda session: _until_it_ends(
                 session, _stream_reply(session, message, headers, deliver, on_open)
             ),
         )
     except ConnectionGoneError as error:
-        raise error if error.refusal is None else server_error(error.refusal, server.client) from None
+        raise error if error.refusal is None else server_error(error.refusal, reconnector.client) from None
 
 
-async def _on_a_live_session(server: Reconnector, attempt: Callable[[Session], Awaitable[T]]) -> T:
-    session = await server.checked()
+async def _on_a_live_session(reconnector: Reconnector, attempt: Callable[[Session], Awaitable[T]]) -> T:
+    session = await reconnector.checked()
     try:
         return await attempt(session)
     except (ConnectionGoneError, UnreachableError) as error:
-        server.lose(session, error)
+        reconnector.lose(session, error)
     except MCPError as error:
-        doubt(session, error)
+        mark_for_check(session, error)
         raise
-    return await attempt(await server.connect())
+    return await attempt(await reconnector.connect())
 
 
 async def _until_it_ends(session: Session, reading: Coroutine[Any, Any, None]) -> None:
@@ -93,7 +93,7 @@ async def _send_once(session: Session, message: Message, headers: Headers) -> Me
     with _on_the_wire(session, message, headers) as (request, headers):
         reply = await session.transport.request(request, headers)
     if reply.get("error") is not None:
-        doubt(session, server_error(reply, session.client))
+        mark_for_check(session, server_error(reply, session.client))
     return _as_asked(reply, request, message)
 
 

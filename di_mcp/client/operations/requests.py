@@ -1,43 +1,77 @@
-"""When a request may be sent again."""
+"""Sends a request, decides whether it may be sent again, and knows whether a tool call may have run."""
 
 import asyncio
+from dataclasses import dataclass
 
 from di_mcp.client.protocol.session import Deliver, Session
 from di_mcp.client.sessions.reconnector import Reconnector
-from di_mcp.client.sessions.survival import doubt, may_be_lost
+from di_mcp.client.sessions.session_check import mark_for_check, may_be_lost
 from di_mcp.client.state import CallerState
 from di_mcp.errors import (
+    GATEWAY_STATUSES,
     CallInterruptedError,
     ConnectionGoneError,
     HTTPStatusError,
+    MCPError,
     OutcomeUnknownError,
     UnreachableError,
+    after_sending,
+    before_sending,
 )
 from di_mcp.transports.base import Headers
 from di_mcp.transports.wire import Message
 
 # For a request that is safe to repeat, the pauses before its second and third attempt.
 _RETRY_PAUSES = (0.0, 0.25)
-_TRANSIENT_STATUSES = (502, 503, 504)
+
+
+@dataclass(slots=True)
+class OutgoingCall:
+    """One tool call on its way to a server, over all its attempts and rounds.
+
+    Attributes:
+        is_repeatable: `tools.retry` names the tool.
+        state: The caller's, if the client is `stateful`.
+        may_have_run: Some request of it has reached the server, or may have.
+        first_failure: What an attempt ended with that was then repeated.
+    """
+
+    params: Message
+    is_repeatable: bool
+    on_progress: Deliver | None = None
+    state: CallerState | None = None
+    may_have_run: bool = False
+    first_failure: BaseException | None = None
+
+    def explain(self, error: MCPError) -> MCPError:
+        """Return the error that the call ends with, which says truly whether the tool may have run."""
+        if not self.may_have_run:
+            return before_sending(error)
+        if (
+            isinstance(first := self.first_failure, MCPError)
+            and first is not error
+            and not error.may_have_run
+        ):
+            reason = f"the first attempt may have run: {first.reason}\nIts repeat failed too: {error.reason}"
+            return OutcomeUnknownError(reason, client=error.client, fix=error.fix)
+        return after_sending(error)
 
 
 async def request(
-    server: Reconnector,
+    reconnector: Reconnector,
     method: str,
     params: Message,
     headers: Headers = None,
-    on_progress: Deliver | None = None,
-    *,
-    repeatable: bool,
-    state: CallerState | None = None,
+    call: OutgoingCall | None = None,
 ) -> Message:
-    """Send a request. It goes out again only if it provably did not run, or is `repeatable`."""
-    attempts, was_resent = 0, False
+    """Send a request, and again if it provably did not run. Any but a tool's `call` is safe to repeat."""
+    state, on_progress = (call.state, call.on_progress) if call else (None, None)
+    pauses, was_resent = iter(_RETRY_PAUSES if call is None or call.is_repeatable else ()), False
     while True:
-        if (session := server.session) is None or session.is_in_doubt:
-            session = await server.checked()
+        if (session := reconnector.session) is None or session.needs_check:
+            session = await reconnector.checked()
         if state is not None and state.is_stale(session):
-            server.restart()
+            reconnector.restart()
             continue
         holder = state.enter(session) if state else None
         try:
@@ -45,30 +79,35 @@ async def request(
         except (ConnectionGoneError, UnreachableError) as error:
             if holder is not None:
                 holder.calls -= 1
-            server.lose(session, error)
+            reconnector.lose(session, error)
             if was_resent:
                 raise
             was_resent = True
         except BaseException as error:
-            doubt(session, error)
-            if not (repeatable and attempts < len(_RETRY_PAUSES)):
+            if call is not None and getattr(error, "may_have_run", True):
+                call.may_have_run = True
+            mark_for_check(session, error)
+            if (pause := next(pauses, None)) is None:
                 raise
-            if not (_is_transient(error) or await _was_lost(server, session, error)):
+            if call is not None and call.may_have_run:
+                call.first_failure = call.first_failure or error
+            if not (_is_transient(error) or await _was_lost(reconnector, session, error)):
                 raise
-            await asyncio.sleep(_RETRY_PAUSES[attempts])
-            attempts += 1
+            await asyncio.sleep(pause)
         else:
-            server.early_deaths, session.was_refused = 0, False
+            reconnector.early_deaths, session.was_refused = 0, False
+            if call is not None:
+                call.may_have_run, call.first_failure = True, None
             return result
 
 
-async def _was_lost(server: Reconnector, session: Session, error: BaseException) -> bool:
-    if not (session.is_in_doubt and may_be_lost(error)) or isinstance(error, CallInterruptedError):
+async def _was_lost(reconnector: Reconnector, session: Session, error: BaseException) -> bool:
+    if not (session.needs_check and may_be_lost(error)) or isinstance(error, CallInterruptedError):
         return False
-    return await server.checked() is not session
+    return await reconnector.checked() is not session
 
 
 def _is_transient(error: BaseException) -> bool:
     if isinstance(error, HTTPStatusError):
-        return error.status in _TRANSIENT_STATUSES
+        return error.status in GATEWAY_STATUSES
     return isinstance(error, OutcomeUnknownError) and not isinstance(error, CallInterruptedError)

@@ -1,24 +1,19 @@
 """Requests that the server finishes later: after asking us for input, or as a task."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from functools import partial
 from typing import Any
 
-from di_mcp.client.operations.requests import request
+from di_mcp.client.operations.requests import OutgoingCall, request
 from di_mcp.client.protocol.session import server_error
 from di_mcp.client.results import as_result_object
 from di_mcp.client.sessions.reconnector import Reconnector
 from di_mcp.errors import (
-    CallInterruptedError,
-    ClientClosedError,
-    ConnectError,
     LimitError,
-    OutcomeUnknownError,
     ProtocolError,
     ServerError,
 )
 from di_mcp.redaction import excerpt
+from di_mcp.transports.base import Headers
 from di_mcp.transports.wire import INTERNAL_ERROR, Message
 
 MAX_ROUNDS = 20
@@ -28,50 +23,51 @@ _POLL_INTERVAL = 0.5
 _SHORTEST_POLL_INTERVAL = 0.01
 
 
-async def read(server: Reconnector, method: str, params: Message) -> Message:
+async def read(reconnector: Reconnector, method: str, params: Message) -> Message:
     """Run a request that changes nothing on the server."""
-    send = partial(request, server, method, repeatable=True)
-    return await finish(server, method, params, await send(params), send)
+    return await finish(reconnector, method, params, await request(reconnector, method, params))
 
 
 async def finish(
-    server: Reconnector,
+    reconnector: Reconnector,
     method: str,
     params: Message,
     result: Message,
-    send: Callable[[Message], Awaitable[Message]],
+    headers: Headers = None,
+    call: OutgoingCall | None = None,
 ) -> Message:
     """Go on from a request's first result until it is complete."""
     rounds = 0
     while (kind := result.get("resultType") or "complete") != "complete":
         if kind == "task" and method == "tools/call":
-            return await _await_task(server, result)
+            return await _await_task(reconnector, result)
         if kind != "input_required":
             reason = f"{method} returned the unknown resultType {kind!r}: {excerpt(str(result))}"
-            raise ProtocolError(reason, client=server.client)
+            raise ProtocolError(reason, client=reconnector.client)
         rounds += 1
-        _check_rounds(server, rounds)
+        _check_rounds(reconnector, rounds)
         additions = {} if result.get("requestState") is None else {"requestState": result["requestState"]}
         if result.get("inputRequests"):
-            additions["inputResponses"] = await _answer_all(server, result["inputRequests"])
+            additions["inputResponses"] = await _answer_all(reconnector, result["inputRequests"])
         else:
             await asyncio.sleep(_STATE_ONLY_PAUSE * min(rounds, 5))
-        result = await send({**params, **additions})
+        result = await request(reconnector, method, {**params, **additions}, headers, call)
     return result
 
 
-async def await_legacy_task(server: Reconnector, created: Message) -> Message:
+async def await_legacy_task(reconnector: Reconnector, created: Message) -> Message:
     """Fetch the outcome of a task of 2025-11-25, whose `tasks/result` itself waits."""
     task = created.get("task")
     if not isinstance(task, dict):
         return created
     try:
-        return await request(server, "tasks/result", {"taskId": task.get("taskId")}, repeatable=True)
+        return await request(reconnector, "tasks/result", {"taskId": task.get("taskId")})
     except BaseException as error:
-        raise _give_up(server, task, error) from None
+        _cancel_task(reconnector, task, error)
+        raise
 
 
-async def _await_task(server: Reconnector, task: Message) -> Message:
+async def _await_task(reconnector: Reconnector, task: Message) -> Message:
     reference = {"taskId": task.get("taskId")}
     answered: set[str] = set()
     rounds = 0
@@ -80,53 +76,50 @@ async def _await_task(server: Reconnector, task: Message) -> Message:
             asked = task.get("inputRequests") if status == "input_required" else None
             if isinstance(asked, dict) and (new := {key: asked[key] for key in asked if key not in answered}):
                 rounds += 1
-                _check_rounds(server, rounds)
+                _check_rounds(reconnector, rounds)
                 answered.update(new)
                 await request(
-                    server,
+                    reconnector,
                     "tasks/update",
-                    {**reference, "inputResponses": await _answer_all(server, new)},
-                    repeatable=True,
+                    {**reference, "inputResponses": await _answer_all(reconnector, new)},
                 )
             interval = task.get("pollIntervalMs")
             pause = interval / 1000 if isinstance(interval, int | float) else _POLL_INTERVAL
             await asyncio.sleep(max(pause, _SHORTEST_POLL_INTERVAL))
-            task = await request(server, "tasks/get", reference, repeatable=True)
+            task = await request(reconnector, "tasks/get", reference)
     except BaseException as error:
-        raise _give_up(server, reference, error) from None
+        _cancel_task(reconnector, reference, error)
+        raise
     if task.get("result") is not None:
         return as_result_object(task["result"])
     if task.get("error"):
-        raise server_error(task, server.client)
+        raise server_error(task, reconnector.client)
     raise ServerError(
         f"the task ended as {status}. {task.get('statusMessage') or ''}".strip(),
         code=INTERNAL_ERROR,
-        client=server.client,
+        client=reconnector.client,
     )
 
 
-def _give_up(server: Reconnector, task: Message, error: BaseException) -> BaseException:
-    if server.session is not None and not isinstance(error, ServerError):
-        server.session.in_background(
-            "cancel a task", server.session.request, "tasks/cancel", {"taskId": task.get("taskId")}
+def _cancel_task(reconnector: Reconnector, task: Message, error: BaseException) -> None:
+    if reconnector.session is not None and not isinstance(error, ServerError):
+        reconnector.session.in_background(
+            "cancel a task", reconnector.session.request, "tasks/cancel", {"taskId": task.get("taskId")}
         )
-    if isinstance(error, ConnectError | ClientClosedError):  # Which would claim that it was never delivered.
-        return (OutcomeUnknownError if isinstance(error, ConnectError) else CallInterruptedError)(
-            f"the task started, but its outcome is unknown: {error.reason}", client=error.client
-        )
-    return error
 
 
-async def _answer_all(server: Reconnector, requests: Any) -> Message:
+async def _answer_all(reconnector: Reconnector, requests: Any) -> Message:
     if not (isinstance(requests, dict) and all(isinstance(each, dict) for each in requests.values())):
-        raise ProtocolError("the server's inputRequests are malformed.", client=server.client)
-    session = await server.connect()
+        raise ProtocolError("the server's inputRequests are malformed.", client=reconnector.client)
+    session = await reconnector.connect()
     return {
         key: await session.owner.answer(session.info, asked.get("method"), asked.get("params"))
         for key, asked in requests.items()
     }
 
 
-def _check_rounds(server: Reconnector, rounds: int) -> None:
+def _check_rounds(reconnector: Reconnector, rounds: int) -> None:
     if rounds > MAX_ROUNDS:
-        raise LimitError(f"the server still asks for input after {MAX_ROUNDS} rounds.", client=server.client)
+        raise LimitError(
+            f"the server still asks for input after {MAX_ROUNDS} rounds.", client=reconnector.client
+        )

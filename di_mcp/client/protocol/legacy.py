@@ -6,8 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextvars import Context, copy_context
 
-from di_mcp.client.protocol.notifications import is_update_of
-from di_mcp.client.protocol.owner import SessionOwner
+from di_mcp.client.protocol.owner import SessionOwner, is_update_of
 from di_mcp.client.protocol.session import Deliver, Session
 from di_mcp.context import is_same_caller, with_only
 from di_mcp.errors import ConnectionGoneError, HTTPStatusError, NotOfferedError, ProtocolError, ServerError
@@ -89,7 +88,7 @@ class LegacySession(Session):
         if status is None:
             await asyncio.sleep(self._changes.retry or 0)
             return True
-        self.is_in_doubt |= self._had_change_stream
+        self.needs_check |= self._had_change_stream
         resumed, self._changes.last_id = self._changes.last_id, None  # It may be the id that was refused.
         return status in _TRANSIENT_STATUSES or resumed is not None
 
@@ -160,7 +159,7 @@ class LegacySession(Session):
         )
 
     async def _ask_handler(self, method: str, params: object) -> Message:
-        settings = self.owner.options().settings
+        settings = self.owner.spec.options().settings
         async with asyncio.timeout(
             max(_HANDLER_TIMEOUT, settings.timeout, settings.elicitation_timeout or 0)
         ):

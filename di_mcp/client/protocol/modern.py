@@ -5,8 +5,7 @@ import logging
 from collections.abc import Callable, Sequence
 
 from di_mcp.client.protocol.headers import routing_headers
-from di_mcp.client.protocol.notifications import RESOURCE_UPDATED
-from di_mcp.client.protocol.owner import SessionOwner
+from di_mcp.client.protocol.owner import RESOURCE_UPDATED, SessionOwner
 from di_mcp.client.protocol.session import Deliver, Session, next_id
 from di_mcp.errors import ServerError
 from di_mcp.transports.base import Transport

@@ -73,7 +73,7 @@ class Negotiator:
         try:
             # The probe goes on after its time: cancelling it could break off a login that it started.
             await asyncio.wait(
-                [probe], timeout=min(PROBE_TIMEOUT, self._owner.options().settings.startup_timeout / 2)
+                [probe], timeout=min(PROBE_TIMEOUT, self._owner.spec.options().settings.startup_timeout / 2)
             )
             versions, objection = self._read_probe(probe) if probe.done() else ([], None)
             if MODERN_VERSION in versions:

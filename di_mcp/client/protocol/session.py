@@ -7,15 +7,15 @@ import secrets
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import Context, copy_context
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 from mcp_types import Implementation, ServerCapabilities
 
-from di_mcp.client.info import ConnectionInfo
-from di_mcp.client.protocol.notifications import announce
-from di_mcp.client.protocol.owner import SessionOwner
+from di_mcp.client.handlers import ConnectionInfo
+from di_mcp.client.protocol.owner import SessionOwner, announce
 from di_mcp.client.results import as_result_object, parse_leniently
 from di_mcp.errors import AuthError, MCPError, ProtocolError, ServerError
 from di_mcp.redaction import excerpt
@@ -25,6 +25,7 @@ from di_mcp.transports.base import Headers, Refusal, Transport
 from di_mcp.transports.wire import INTERNAL_ERROR, Message, RequestId
 
 if TYPE_CHECKING:
+    from di_mcp.client.telemetry import Observation
     from di_mcp.transports.http.streamable import StreamableTransport
 
 logger = logging.getLogger("di_mcp.client")
@@ -35,6 +36,7 @@ FIRST_ID = 1_000_000
 _BACKGROUND_TIMEOUT = 10.0
 # A cancellation or an answer that is on its way gets this long when the session closes.
 _FAREWELL_TIMEOUT = 0.5
+_NOT_OBSERVED = nullcontext()
 
 
 class _RequestIds:
@@ -61,14 +63,14 @@ class Session(ABC):
     Attributes:
         taps: Get every notification.
         ended: Set when the session is lost or closed.
-        is_in_doubt: The server may have lost it, which is checked before the next request.
+        needs_check: The server may have lost it, which is checked before the next request.
         was_refused: Its latest request failed.
         ping_method: The cheapest request that a server of this era must answer.
         mirrors_arguments: Whether a tool's definition may ask for its arguments in headers.
         has_task_tools: Whether a tool's definition may demand to be called as a task.
     """
 
-    is_in_doubt = False
+    needs_check = False
     was_refused = False
     ping_method = "ping"
     mirrors_arguments = False
@@ -81,7 +83,7 @@ class Session(ABC):
         self.version = version
         self.info = ConnectionInfo(
             self.client,
-            settings=owner.options().settings,
+            settings=owner.spec.options().settings,
             tenant=owner.spec.tenant and owner.spec.tenant.value,
         )
         self.http = None if transport.is_duplex else cast("StreamableTransport", transport)
@@ -121,14 +123,10 @@ class Session(ABC):
             self._progress[request_id] = on_progress, copy_context()
             params = {**params, "_meta": {**params.get("_meta", {}), "progressToken": request_id}}
         try:
-            if (
-                "opentelemetry.trace" in sys.modules
-                and _opentelemetry_is_set_up()
-                and self.owner.options().settings.telemetry.enabled
-            ):
-                return await self._observed(*self._compose(request_id, method, params, headers))
-            reply = await self.transport.begin_request(*self._compose(request_id, method, params, headers))
-            return self.unwrap(reply, method)
+            # A tool call's span is opened further up, since the call may go on after this request.
+            with _NOT_OBSERVED if method == "tools/call" else self.observe(method, params):
+                message, headers = self._compose(request_id, method, params, headers)
+                return self.unwrap(await self.transport.begin_request(message, headers), method)
         except asyncio.CancelledError:
             self.abandon(request_id, method)
             raise
@@ -136,6 +134,14 @@ class Session(ABC):
             self.transport.end_request(request_id)
             if wants_progress:
                 del self._progress[request_id]
+
+    def observe(self, method: str, params: Message) -> AbstractContextManager["Observation | None"]:
+        """Record the block as a span, if the application has set OpenTelemetry up."""
+        if not self._is_observed():
+            return _NOT_OBSERVED
+        from di_mcp.client.telemetry import Observation
+
+        return Observation(self.client, self.owner.spec.options().settings, self.version, method, params)
 
     def unwrap(self, reply: Message, method: str) -> Message:
         result, error = reply.get("result"), reply.get("error")
@@ -183,7 +189,15 @@ class Session(ABC):
     ) -> tuple[Message, Headers]:
         params, own_headers = self.prepare_request(method, params)
         headers = {**own_headers, **headers} if own_headers and headers else own_headers or headers
-        return {"jsonrpc": "2.0", "id": request_id, "method": method, "params": params}, headers
+        request = {"jsonrpc": "2.0", "id": request_id, "method": method, "params": params}
+        if self._is_observed():
+            from di_mcp.client.telemetry import link_to_span
+
+            link_to_span(request)
+        return request, headers
+
+    def _is_observed(self) -> bool:
+        return _opentelemetry_is_set_up() and self.owner.spec.options().settings.telemetry.enabled
 
     def _describe(self, result: Message, identity: Any) -> None:
         instructions = result.get("instructions")
@@ -197,7 +211,7 @@ class Session(ABC):
             instructions=instructions if isinstance(instructions, str) else None,
             protocol_version=self.version,
             tenant=self.info.tenant,
-            settings=self.owner.options().settings,
+            settings=self.owner.spec.options().settings,
         )
         if self.http is not None:
             self.http.version = self.version
@@ -206,14 +220,6 @@ class Session(ABC):
         params = {"requestId": request_id, "reason": "The client stopped waiting."}
         notification = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params}
         self.in_background("cancel a request", self.transport.notify, notification)
-
-    async def _observed(self, request: Message, headers: Headers) -> Message:
-        from di_mcp.client.telemetry import observe
-
-        async def send() -> Message:
-            return self.unwrap(await self.transport.request(request, headers), request["method"])
-
-        return await observe(self.client, self.owner.options().settings, self.version, request, send)
 
     def _as_error(self, reply: Message) -> MCPError:
         error = server_error(reply, self.client)
@@ -255,8 +261,8 @@ def server_error(reply: Message, client: str) -> ServerError:
 
 def _opentelemetry_is_set_up() -> bool:
     # Never imported by us: an application that has set it up has imported it.
-    trace = sys.modules["opentelemetry.trace"]
-    if not hasattr(trace, "get_tracer_provider"):
+    trace = sys.modules.get("opentelemetry.trace")
+    if trace is None or not hasattr(trace, "get_tracer_provider"):
         return False
     unset = (trace.ProxyTracerProvider, trace.NoOpTracerProvider)
     return "opentelemetry.sdk.metrics" in sys.modules or type(trace.get_tracer_provider()) not in unset

@@ -8,10 +8,10 @@ from di_mcp.client.protocol.negotiation import Negotiator
 from di_mcp.client.protocol.owner import SessionOwner
 from di_mcp.client.protocol.session import Session
 from di_mcp.client.spec import ConnectionSpec
-from di_mcp.errors import ConnectError, MCPError, OutcomeUnknownError, StartupTimeoutError
+from di_mcp.errors import OUTCOME_UNKNOWN, ConnectError, MCPError, OutcomeUnknownError, StartupTimeoutError
 from di_mcp.redaction import excerpt
 from di_mcp.runtime import TaskSet, descriptors
-from di_mcp.transports.base import OUTCOME_UNKNOWN, Transport
+from di_mcp.transports.base import Transport
 
 
 class SessionFactory:
@@ -24,7 +24,7 @@ class SessionFactory:
 
     async def open(self, owner: SessionOwner, caller: Caller, cleanup: TaskSet) -> Session:
         """Return a ready session. Transports that were tried in vain are closed in `cleanup`."""
-        name, seconds = self._spec.name, owner.options().settings.startup_timeout
+        name, seconds = self._spec.name, owner.spec.options().settings.startup_timeout
         tried: list[Transport] = []
 
         async def open_transport(*, old_sse: bool) -> Transport:

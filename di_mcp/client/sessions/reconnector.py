@@ -8,13 +8,14 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from di_mcp.client.caller import Caller
-from di_mcp.client.info import ConnectionInfo
+from di_mcp.client.handlers import ConnectionInfo
 from di_mcp.client.protocol.owner import SessionOwner
 from di_mcp.client.protocol.session import Session
 from di_mcp.client.sessions.capacity import Capacity
 from di_mcp.client.sessions.changes import ChangeStream
 from di_mcp.client.sessions.factory import SessionFactory
-from di_mcp.client.sessions.survival import old_or_new
+from di_mcp.client.sessions.session_check import old_or_new
+from di_mcp.config import ClientSettings
 from di_mcp.errors import (
     AuthError,
     ClientClosedError,
@@ -23,13 +24,18 @@ from di_mcp.errors import (
     MCPError,
     UnreachableError,
 )
-from di_mcp.runtime import Backoff, SingleFlight, TaskSet
-from di_mcp.runtime.backoff import HEALTHY_LIFETIME
+from di_mcp.runtime import Backoff, Pause, SingleFlight, TaskSet
+from di_mcp.runtime.tasks import HEALTHY_LIFETIME
 
 logger = logging.getLogger("di_mcp.client")
 
 # A server that connects and then dies, with nothing answered, is given this many chances in a row.
 _MAX_EARLY_DEATHS = 3
+
+
+def longest_connect(settings: ClientSettings) -> float:
+    """Return the sum of the deadlines of connecting: for room, for the server and for its change stream."""
+    return 2 * settings.startup_timeout + 2
 
 
 class State(enum.Enum):
@@ -43,7 +49,9 @@ class State(enum.Enum):
 
 
 class Reconnector:
-    """Lives on the I/O loop. Its attributes may be read from any thread.
+    """Holds one caller's session, and opens another when that is lost.
+
+    It lives on the I/O loop. Its attributes may be read from any thread.
 
     Attributes:
         session: The current one, if there is one.
@@ -52,6 +60,7 @@ class Reconnector:
         connected_at: When the latest session was ready.
         is_resting: It was disconnected for being idle.
         early_deaths: The sessions in a row that died young. Whoever gets an answer sets it to 0.
+        until_connected: The pauses of lookups' deadlines, which end as soon as there is a session.
     """
 
     def __init__(
@@ -90,6 +99,7 @@ class Reconnector:
         self._healing_backoff = Backoff()
         self.connected_at = 0.0
         self.early_deaths = 0
+        self.until_connected: set[Pause] = set()
 
     @property
     def state(self) -> State:
@@ -128,9 +138,9 @@ class Reconnector:
         return await self._opening.result()
 
     async def checked(self, *, in_background: bool = False) -> Session:
-        """Like `connect`, but a session in doubt is first replaced if the server has lost it."""
+        """Like `connect`, but a session that needs a check is first replaced if the server has lost it."""
         session = await self.connect(in_background=in_background)
-        if not session.is_in_doubt:
+        if not session.needs_check:
             return session
         self._checking.start(partial(self._check, session))
         await self._checking.result()
@@ -144,7 +154,7 @@ class Reconnector:
         if self._following is not None:
             self._following.cancel()
         if isinstance(error, UnreachableError) and session.http is not None and session.http.session_id:
-            self._parked, session.is_in_doubt = session, True
+            self._parked, session.needs_check = session, True
         else:
             self._discard(session)
         died_early = time.monotonic() - self.connected_at < HEALTHY_LIFETIME
@@ -204,7 +214,7 @@ class Reconnector:
             self._owner.events.disconnected.send(self.client, error=None)
 
     async def _wait_for_room(self) -> None:
-        seconds = self._owner.options().settings.startup_timeout
+        seconds = self._owner.spec.options().settings.startup_timeout
         for capacity in self._capacities:
             self._join(capacity)  # In turn, so that waiting at a narrow bound takes nothing from a wider.
             if capacity not in self._acquired:
@@ -233,6 +243,8 @@ class Reconnector:
         session.transport.on_lost = on_lost
         had_failed, self.failure, self.session, self.info = self.failure, None, session, session.info
         self.connected_at = time.monotonic()
+        while self.until_connected:
+            self.until_connected.pop().end()
         logger.info("Client %r connected with protocol %s", self.client, session.version)
         if had_failed or self.is_resting:
             self.is_resting = False
@@ -248,10 +260,10 @@ class Reconnector:
         parked = self._parked
         if parked is None:
             return await self._open_new()
-        session = await old_or_new(parked, self._open_new, self._discard) if parked.is_in_doubt else parked
+        session = await old_or_new(parked, self._open_new, self._discard) if parked.needs_check else parked
         if session is not parked:
             self._discard(parked)
-        self._parked, session.is_in_doubt = None, False
+        self._parked, session.needs_check = None, False
         return session
 
     async def _check(self, session: Session) -> None:
@@ -261,7 +273,7 @@ class Reconnector:
             if isinstance(error, AuthError) and error.status is None:
                 raise  # The request would ask for the same credentials again.
             survivor = session  # The request itself will tell what is wrong.
-        session.is_in_doubt = False
+        session.needs_check = False
         if survivor is session:
             return
         if session is not self.session:

@@ -1,16 +1,19 @@
 """The transport factories for real servers."""
 
+import sys
+from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from di_mcp.auth import build_auth, close_auth
 from di_mcp.auth.access import guard_for
 from di_mcp.client.caller import Caller
-from di_mcp.client.sessions.presets import command_line
 from di_mcp.client.spec import ConnectionSpec, TransportFactory
-from di_mcp.errors import ConfigError
+from di_mcp.config import ClientSettings
+from di_mcp.errors import ConfigError, ConnectError
 from di_mcp.runtime import in_empty_context
 from di_mcp.transports.base import Transport
-from di_mcp.transports.stdio.launch import child_environment, plan_launch
+from di_mcp.transports.stdio.launch import child_environment, find_program, plan_launch
 from di_mcp.transports.stdio.transport import StdioTransport
 
 if TYPE_CHECKING:
@@ -81,7 +84,7 @@ class HTTPTransports:
             headers=caller.headers,
             auth=self._auths[user],
             guard=self._guard,
-            connect_timeout=min(_CONNECT_TIMEOUT, settings.startup_timeout),
+            connect_timeout=lambda: min(_CONNECT_TIMEOUT, spec.options().settings.startup_timeout),
         )
         return (OldSSETransport if old_sse else StreamableTransport)(endpoint, settings.max_message_size)
 
@@ -97,3 +100,31 @@ class HTTPTransports:
         if not self._callers and self._http is not None:
             http, self._http, self._auths = self._http, None, {}
             await http.aclose()
+
+
+def command_line(client: str, settings: ClientSettings, env: Mapping[str, str]) -> list[str]:
+    if settings.preset is not None:
+        return _preset(client, settings, env)
+    assert settings.command is not None
+    if settings.command == "di-mcp":  # Also when its virtual environment is not activated.
+        return [sys.executable, "-P", "-m", "di_mcp", *settings.args]
+    return [settings.command, *settings.args]
+
+
+def _preset(client: str, settings: ClientSettings, env: Mapping[str, str]) -> list[str]:
+    folder = ((settings.cwd or Path()) / (settings.path or Path())).resolve()
+    if not folder.is_dir():
+        raise ConnectError(
+            f"the folder {folder} does not exist.", client=client, fix="Create it, or correct `path`."
+        )
+    if settings.preset == "filesystem":
+        return ["npx", "-y", "@modelcontextprotocol/server-filesystem", str(folder)]
+    if find_program("mcp-server-git", env, None):
+        return ["mcp-server-git", "--repository", str(folder)]
+    if find_program("uvx", env, None):
+        return ["uvx", "mcp-server-git", "--repository", str(folder)]
+    raise ConnectError(
+        "the git preset needs mcp-server-git or uvx, and neither is on PATH.",
+        client=client,
+        fix="pip install mcp-server-git, or pip install uv.",
+    )

@@ -19,9 +19,9 @@ logger = logging.getLogger("di_mcp.client")
 async def list_skills(connection: Connection) -> list[Skill]:
     await _require_extension(connection)
     skills = []
-    for entry in (await list_all(connection.server, "skills/list")).items:
+    for entry in (await list_all(connection.reconnector, "skills/list")).items:
         try:
-            skills.append(_parse(entry, connection.server.client))
+            skills.append(_parse(entry, connection.reconnector.client))
         except SkillError as error:
             logger.warning("Skipped a skill. %s", error)
     return skills
@@ -29,7 +29,9 @@ async def list_skills(connection: Connection) -> list[Skill]:
 
 async def get_skill(uri: str, connection: Connection) -> Skill:
     await _require_extension(connection)
-    skill = _parse((await connection.read("skills/get", {"uri": uri})).get("skill"), connection.server.client)
+    skill = _parse(
+        (await connection.read("skills/get", {"uri": uri})).get("skill"), connection.reconnector.client
+    )
     if skill.uri != uri:
         raise SkillError(
             f"the server sent the skill {excerpt(skill.uri)} in place of {excerpt(uri)}.",
@@ -45,7 +47,7 @@ async def read_file(uri: str, connection: Connection) -> Message:
 
 
 async def _require_extension(connection: Connection) -> None:
-    session = await connection.server.connect()
+    session = await connection.reconnector.connect()
     if SKILLS not in (session.info.capabilities.extensions or {}):
         raise SkillError(
             f"the server offers no skills: it does not declare the extension {SKILLS} "

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any, Literal, get_args
 
-from di_mcp.client.progress import ProgressCallback
+from di_mcp.client.handle import ProgressCallback
 from di_mcp.context import CallContext
 from di_mcp.errors import UsageError, did_you_mean, list_names
 from di_mcp.integrations.adapter import ProviderAdapter, check_images_option

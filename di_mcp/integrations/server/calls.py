@@ -11,8 +11,10 @@ from di_mcp.integrations.server.failures import text_for_host
 from di_mcp.integrations.server.hosts import Host, RunningCalls
 from di_mcp.integrations.server.masks import DefinitionMask, Mask
 from di_mcp.integrations.server.wire import call_result, failed_result
+from di_mcp.tools.call import Call
+from di_mcp.tools.exposure import ExposedTool
 from di_mcp.tools.handle import ProviderHandle
-from di_mcp.tools.search.meta_tools import SEARCH
+from di_mcp.tools.index import Wanted
 
 
 async def run_call(
@@ -24,26 +26,22 @@ async def run_call(
 ) -> types.CallToolResult:
     """Nothing of the host's request is passed on but the name and the arguments."""
     try:
-        callback, arguments = await handle.resolve(params.name, params.arguments, context)
-        if handle.index().search and params.name == SEARCH:
-            mask: Mask = DefinitionMask(await handle.index().sources(context), context)
-        else:
-            tool = await handle.find(callback.name, context)
-            mask = Mask([tool.source], context)
-            if callback.needs_approval:
-                shown = DefinitionMask([tool.source], context).data(tool.shown(arguments))
-                await get_approval(host, callback.name, shown)
         try:
-            with running.call(host, callback.client_name):
-                result = await callback.call(
-                    arguments,
-                    context=context,
-                    on_progress=partial(_report_progress, host, mask),
-                    approved=callback.needs_approval,
-                )
+            with Call(handle, Wanted(params.name, None), params.arguments, context) as call:
+                tool = await call.find()
+                if isinstance(tool, ExposedTool):
+                    mask = Mask([tool.source], context)
+                    if tool.needs_approval:
+                        shown = DefinitionMask([tool.source], context).data(tool.shown(call.arguments))
+                        await get_approval(host, tool.name, shown)
+                        call.approved = True
+                else:
+                    mask = DefinitionMask(await handle.index().sources(context), context)
+                with running.call(host, tool.client_name):
+                    result = await call.run(partial(_report_progress, host, mask))
         except ToolError as error:
             result = error.result
-        promised = callback.tool.output_schema if callback.name == params.name else None
+        promised = tool.tool.output_schema if tool.name == params.name else None
         return call_result(result, promised, mask, host.request.protocol_version)
     except Exception as error:
         return failed_result(text_for_host(error))

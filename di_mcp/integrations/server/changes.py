@@ -12,7 +12,7 @@ from di_mcp.client.caller import context_text
 from di_mcp.context import CallContext
 from di_mcp.errors import MCPError
 from di_mcp.tools.handle import ProviderHandle
-from di_mcp.tools.sources.base import ToolSource
+from di_mcp.tools.sources import ToolSource
 
 MAX_LISTENERS = 10_000
 # Changes come in bursts, and a host lists again for each that it is told of.

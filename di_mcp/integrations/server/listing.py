@@ -33,7 +33,7 @@ async def instructions_for(handle: ProviderHandle, context: CallContext) -> str:
     """Return those of the servers that answer in time. A failure is left for the listing to report."""
     by_client = {}
     try:
-        async with asyncio.timeout(_INSTRUCTIONS_TIMEOUT), aclosing(handle.discover(context)) as arrivals:
+        async with asyncio.timeout(_INSTRUCTIONS_TIMEOUT), aclosing(handle.stream(context)) as arrivals:
             async for source, exposed, _ in arrivals:
                 if exposed.tools and (text := exposed.tools[0].info.instructions):
                     by_client[source.name] = DefinitionMask([source], context).data(text)

@@ -6,7 +6,7 @@ from typing import Any
 
 from di_mcp.context import CallContext
 from di_mcp.redaction import redact, redact_data
-from di_mcp.tools.sources.base import ToolSource
+from di_mcp.tools.sources import ToolSource
 
 
 @dataclass(frozen=True)

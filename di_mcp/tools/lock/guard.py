@@ -5,7 +5,7 @@ import logging
 from mcp_types import Tool
 
 from di_mcp.client import ConnectionInfo
-from di_mcp.client.operations.tools import Listing
+from di_mcp.client.operations.listing import Listing
 from di_mcp.config import LockSettings
 from di_mcp.errors import ConfigError, LockError, list_names
 from di_mcp.tools.lock.file import LockFile, Pins, as_tool, entry_for, read_lock, same_definition

@@ -10,6 +10,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from di_mcp.extras import check_function
 from di_mcp.redaction import excerpt
 from di_mcp.runtime import Backoff, Channel, call_user, call_user_off_loop
 from di_mcp.runtime.fork import after_fork
@@ -29,6 +30,7 @@ class Embeddings:
     _pending: dict[str, Channel[None]]
 
     def __init__(self, embedder: Embedder) -> None:
+        check_function("embedder", embedder, "texts")
         self.embedder = embedder
         self._vectors: OrderedDict[str, array[float]] = OrderedDict()
         self._backoff = Backoff()

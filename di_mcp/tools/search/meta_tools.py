@@ -1,42 +1,18 @@
 """The two tools that a toolset with `search` offers in place of all the others."""
 
 import json
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import mcp_types as types
 
 from di_mcp.client.arguments import Arguments, parse_arguments
-from di_mcp.client.progress import ProgressCallback
-from di_mcp.context import CallContext, current_context
 from di_mcp.errors import ToolArgumentsError
 from di_mcp.tool_result import ToolResult
-from di_mcp.tools.callback import Invocable, ToolCallback
-from di_mcp.tools.exposed_tool import ExposedTool
+from di_mcp.tools.exposure import ToolDefinition
 
 SEARCH, CALL = "search_tools", "call_tool"
 CLIENT = "search"
-
-
-class MetaTools:
-    """No policy sees these two. Each sees the tool that `call_tool` runs.
-
-    Args:
-        find: Gives the tool of an exposed name.
-    """
-
-    def __init__(
-        self,
-        search: Callable[[str, CallContext, float | None], Awaitable[Sequence[ToolCallback]]],
-        find: Callable[[str, CallContext, float | None], Awaitable[ExposedTool]],
-    ) -> None:
-        self.by_name: dict[str, Invocable] = {SEARCH: _Search(search), CALL: _Call(find)}
-        self.callbacks = {
-            tool.name: ToolCallback(tool.name, CLIENT, tool, self._find) for tool in _definitions()
-        }
-
-    async def _find(self, name: str, context: CallContext, timeout: float | None, client: str) -> Invocable:
-        return self.by_name[name]
 
 
 def inner_call(arguments: Arguments) -> tuple[str, Arguments]:
@@ -47,58 +23,25 @@ def inner_call(arguments: Arguments) -> tuple[str, Arguments]:
     return given["name"], given.get("arguments")
 
 
-class _Search:
-    def __init__(
-        self, search: Callable[[str, CallContext, float | None], Awaitable[Sequence[ToolCallback]]]
-    ) -> None:
-        self._search = search
-
-    async def invoke(
-        self,
-        arguments: Arguments,
-        context: CallContext | None,
-        meta: Mapping[str, Any] | None,
-        timeout: float | None,
-        on_progress: ProgressCallback | None,
-        *,
-        approved: bool,
-    ) -> ToolResult:
-        query = parse_arguments(arguments, SEARCH, CLIENT).get("query")
-        if not (isinstance(query, str) and query.strip()):
-            raise _malformed(SEARCH, '{"query": "what you want to do"}')
-        found = [
-            {"name": tool.name, "description": tool.description, "input_schema": tool.input_schema}
-            | ({"needs_approval": True} if tool.needs_approval else {})
-            for tool in await self._search(query, current_context(context), timeout)
-        ]
-        text = (
-            json.dumps(found, ensure_ascii=False, separators=(",", ":"))
-            if found
-            else "No tool matches. Try other words."
-        )
-        return ToolResult(
-            content=[types.TextContent(text=text)],
-            structured_content={"tools": json.loads(text) if found else []},
-        )
+def query_in(arguments: Mapping[str, Any]) -> str:
+    """Return the query that a call of `search_tools` holds."""
+    query = arguments.get("query")
+    if not (isinstance(query, str) and query.strip()):
+        raise _malformed(SEARCH, '{"query": "what you want to do"}')
+    return query
 
 
-class _Call:
-    def __init__(self, find: Callable[[str, CallContext, float | None], Awaitable[ExposedTool]]) -> None:
-        self._find = find
-
-    async def invoke(
-        self,
-        arguments: Arguments,
-        context: CallContext | None,
-        meta: Mapping[str, Any] | None,
-        timeout: float | None,
-        on_progress: ProgressCallback | None,
-        *,
-        approved: bool,
-    ) -> ToolResult:
-        name, inner = inner_call(arguments)
-        tool = await self._find(name, current_context(context), timeout)
-        return await tool.invoke(inner, context, meta, timeout, on_progress, approved=approved)
+def search_result(tools: Sequence[ToolDefinition]) -> ToolResult:
+    found = [
+        {"name": tool.name, "description": tool.description, "input_schema": tool.input_schema}
+        | ({"needs_approval": True} if tool.needs_approval else {})
+        for tool in tools
+    ]
+    text = json.dumps(found, ensure_ascii=False, separators=(",", ":"))
+    return ToolResult(
+        content=[types.TextContent(text=text if found else "No tool matches. Try other words.")],
+        structured_content={"tools": json.loads(text)},  # A copy, since the schemas are shared.
+    )
 
 
 def _definitions() -> list[types.Tool]:
@@ -139,3 +82,6 @@ def _malformed(tool: str, example: str) -> ToolArgumentsError:
     return ToolArgumentsError(
         f"The arguments of {tool!r} do not fit its schema.", fix=f"Write them as {example}."
     )
+
+
+META_TOOLS = {tool.name: ToolDefinition(tool.name, CLIENT, tool) for tool in _definitions()}

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from di_mcp.errors import UsageError
-from di_mcp.tools.callback import ToolCallback
+from di_mcp.tools.exposure import ExposedTool
 from di_mcp.tools.search.meaning import Embeddings
 
 if TYPE_CHECKING:
@@ -19,33 +19,34 @@ _INDEXES_KEPT = 16
 
 
 class Ranking:
-    def __init__(self, embeddings: Embeddings | None) -> None:
-        self._embeddings = embeddings
+    """Ranks a caller's tools by their words and, with an embedder, by their meaning."""
+
+    def __init__(self) -> None:
         self._index_of = functools.lru_cache(_INDEXES_KEPT)(_word_index)
 
-    async def best(self, query: str, tools: Sequence[ToolCallback], limit: int) -> list[ToolCallback]:
+    async def best(
+        self, query: str, tools: Sequence[ExposedTool], limit: int, embeddings: Embeddings | None
+    ) -> list[ExposedTool]:
         if not (isinstance(query, str) and isinstance(limit, int) and limit > 0):
             raise UsageError("A search needs text, and a limit of 1 or more.")
         query = query[:_LONGEST_TEXT].strip()
         if not (query and tools):
             return []
         scores = self._index_of(tuple(tools)).scores(query)
-        if self._embeddings and (
-            cosines := await self._embeddings.similarities(query, [*map(_text_of, tools)])
-        ):
+        if embeddings and (cosines := await embeddings.similarities(query, [*map(_text_of, tools)])):
             scores = _blended(scores, cosines)
         ranked = [tools[at] for at in heapq.nlargest(limit, scores, key=scores.__getitem__)]
         named = [tool for tool in tools if tool.name == query] if " " not in query else []
         return list(dict.fromkeys(named + ranked))[:limit]
 
 
-def _word_index(tools: Sequence[ToolCallback]) -> "WordIndex":
+def _word_index(tools: Sequence[ExposedTool]) -> "WordIndex":
     from di_mcp.tools.search.bm25 import WordIndex
 
     return WordIndex(tools)
 
 
-def _text_of(tool: ToolCallback) -> str:
+def _text_of(tool: ExposedTool) -> str:
     return f"{tool.original_name.replace('_', ' ')}: {tool.description}"[:_LONGEST_TEXT]
 
 

@@ -19,11 +19,9 @@ from di_mcp.config.tenant_client import read_definition, tenant_client_settings
 from di_mcp.context import AmbientContext
 from di_mcp.errors import ConfigError, MCPError
 from di_mcp.redaction import SecretScope
-from di_mcp.runtime import Backoff, SingleFlight, TaskSet, call_user_off_loop, call_user_repeatably
-from di_mcp.runtime.loop_local import LoopLocal
-from di_mcp.tools.policies.names import NamePrefixGenerator, prefixed_name
-from di_mcp.tools.sources.base import SourceGroup
-from di_mcp.tools.sources.server import ServerSource
+from di_mcp.runtime import Backoff, LoopLocal, SingleFlight, TaskSet, call_user_off_loop, call_user_repeatably
+from di_mcp.tools.policies import NamePrefixGenerator, prefixed_name
+from di_mcp.tools.sources import ServerSource, SourceGroup
 
 logger = logging.getLogger("di_mcp.tools")
 
@@ -136,7 +134,7 @@ class CachedTenant:
         self._answered_at_change, self._expires = change, time.monotonic() + lifetime
 
     def _build(self, answer: _Answer, tenancy: Tenancy) -> None:
-        factory = replace(tenancy.factory, reference=self, tenant=self._tenant, of_tenants=self._capacities)
+        factory = replace(tenancy.factory, owner=self, tenant=self._tenant, of_tenants=self._capacities)
         old, entries, failures = self.current, dict[str, ClientEntry](), dict[str, MCPError]()
         for name, own in answer.items():
             try:

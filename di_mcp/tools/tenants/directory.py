@@ -10,9 +10,8 @@ from di_mcp.client.sessions.capacity import Capacity
 from di_mcp.config import TenantsSettings
 from di_mcp.context import CallContext
 from di_mcp.events import MCPEvents
-from di_mcp.runtime import Runtime, TaskSet
+from di_mcp.runtime import LoopLocal, Runtime, TaskSet
 from di_mcp.runtime.fork import after_fork
-from di_mcp.runtime.loop_local import LoopLocal
 from di_mcp.tools.tenants.clients import NO_CLIENTS, CachedTenant, Tenancy, TenantClients
 
 MAX_TENANTS = 3_000

@@ -11,6 +11,7 @@ import httpx
 
 from di_mcp.addresses import CHECK_ADDRESS, AddressGuard, AddressRefusedError
 from di_mcp.errors import (
+    OUTCOME_UNKNOWN,
     AuthError,
     ConfigError,
     HTTPStatusError,
@@ -19,10 +20,11 @@ from di_mcp.errors import (
     ProtocolError,
     UnreachableError,
     UsageError,
+    before_sending,
 )
 from di_mcp.redaction import MASK, Secrets, excerpt, redact
 from di_mcp.runtime import descriptors, on_io_thread
-from di_mcp.transports.base import OUTCOME_UNKNOWN, RETRY_ADVICE
+from di_mcp.transports.base import RETRY_ADVICE
 from di_mcp.transports.http.body import close, media_type
 
 MAX_REDIRECTS = 5
@@ -49,7 +51,7 @@ class Endpoint:
         headers: Callable[[], tuple[tuple[str, str], ...]],
         auth: httpx.Auth | None,
         guard: AddressGuard,
-        connect_timeout: float,
+        connect_timeout: Callable[[], float],
     ) -> None:
         self.client = client
         self.url = httpx.URL(url).copy_merge_params(http.params) if http.params else httpx.URL(url)
@@ -60,11 +62,8 @@ class Endpoint:
         self._auth = auth or httpx.USE_CLIENT_DEFAULT
         self._cookies = httpx.Cookies(http.cookies if _has_only_own_cookies(http) else None)
         self._has_cookies = bool(self._cookies)
-        # A stream may be quiet for hours. Each request has a deadline of its own, further up.
-        self._extensions: dict[str, object] = {
-            "timeout": {"connect": connect_timeout, "read": None, "write": None, "pool": None},
-            CHECK_ADDRESS: guard.check_server,
-        }
+        self._connect_timeout = connect_timeout
+        self._check_address = guard.check_server
         self._unchecked = None if guard.trusts_server else guard
         self._callers_headers = headers
         self._sent_credentials: OrderedDict[str, Secrets] | None = (
@@ -96,10 +95,8 @@ class Endpoint:
             url = self.same_origin(
                 url, response.headers["location"], f"redirects (HTTP {response.status_code})"
             )
-        raise ProtocolError(
-            f"{shown(self.url)} redirects more than {MAX_REDIRECTS} times.",
-            client=self.client,
-            fix="Correct `url`.",
+        raise self._not_followed(
+            f"{shown(self.url)} redirects more than {MAX_REDIRECTS} times.", "Correct `url`."
         )
 
     def same_origin(self, base: httpx.URL, reference: str, verb: str) -> httpx.URL:
@@ -107,12 +104,11 @@ class Endpoint:
         try:
             target = base.join(reference)
         except httpx.InvalidURL:
-            raise ProtocolError(f"{shown(base)} {verb} to an invalid URL.", client=self.client) from None
+            raise self._not_followed(f"{shown(base)} {verb} to an invalid URL.", "Correct `url`.") from None
         if (target.scheme, target.host, target.port) != (base.scheme, base.host, base.port):
-            raise ProtocolError(
+            raise self._not_followed(
                 f"{shown(base)} {verb} to {shown(target)}, which is another origin. Nothing was sent there.",
-                client=self.client,
-                fix="If you trust that address, make it the client's `url`.",
+                "If you trust that address, make it the client's `url`.",
             )
         return target
 
@@ -149,9 +145,14 @@ class Endpoint:
         fix = "Check that `url` is the server's MCP endpoint."
         if status < 300:
             return ProtocolError(reason, client=self.client, fix=fix)
-        if status == 429 or status >= 500:
+        if status == 429:
+            fix = "Try again later."
+        elif status >= 500:
             fix = "See the server's log, or try again later. The request may have run."
         return HTTPStatusError(reason, status=status, client=self.client, fix=fix)
+
+    def _not_followed(self, reason: str, fix: str) -> MCPError:
+        return before_sending(ProtocolError(reason, client=self.client, fix=fix))
 
     async def _check_name(self, guard: AddressGuard) -> None:
         try:
@@ -194,7 +195,11 @@ class Endpoint:
             url,
             headers=self._encoded_headers(self._callers_headers(), tuple(headers.items())),
             stream=httpx.ByteStream(body or b""),
-            extensions=self._extensions,
+            extensions={
+                # A stream may be quiet for hours. Each request has a deadline of its own, further up.
+                "timeout": {"connect": self._connect_timeout(), "read": None, "write": None, "pool": None},
+                CHECK_ADDRESS: self._check_address,
+            },
         )
         request.read()
         request.headers.encoding = "utf-8"

@@ -6,6 +6,7 @@ import logging
 import httpx
 
 from di_mcp.errors import (
+    OUTCOME_UNKNOWN,
     ConnectError,
     ConnectionGoneError,
     HTTPStatusError,
@@ -17,7 +18,7 @@ from di_mcp.errors import (
 )
 from di_mcp.redaction import excerpt
 from di_mcp.transports import wire
-from di_mcp.transports.base import OUTCOME_UNKNOWN, RETRY_ADVICE, Headers, Refusal
+from di_mcp.transports.base import RETRY_ADVICE, Headers, Refusal
 from di_mcp.transports.http.base import EVENT_STREAM, HTTPTransport
 from di_mcp.transports.http.body import close, media_type
 from di_mcp.transports.http.endpoint import Endpoint, shown

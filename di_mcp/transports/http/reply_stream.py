@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import Callable
 
-from di_mcp.errors import MCPError, OldSSEServerError, OutcomeUnknownError
+from di_mcp.errors import OUTCOME_UNKNOWN, MCPError, OldSSEServerError, OutcomeUnknownError
 from di_mcp.redaction import excerpt
 from di_mcp.transports import wire
-from di_mcp.transports.base import OUTCOME_UNKNOWN, RETRY_ADVICE
+from di_mcp.transports.base import RETRY_ADVICE
 from di_mcp.transports.http.sse import Event
 from di_mcp.transports.wire import Message
 

@@ -8,10 +8,10 @@ from functools import partial
 
 import httpx
 
-from di_mcp.errors import ConnectError, HTTPStatusError, MCPError, OutcomeUnknownError
+from di_mcp.errors import OUTCOME_UNKNOWN, ConnectError, HTTPStatusError, MCPError, OutcomeUnknownError
 from di_mcp.redaction import Secrets
 from di_mcp.transports import wire
-from di_mcp.transports.base import OUTCOME_UNKNOWN, Headers, Refusal
+from di_mcp.transports.base import Headers, Refusal
 from di_mcp.transports.http.base import DRAIN_TIMEOUT, EVENT_STREAM, HTTPTransport
 from di_mcp.transports.http.body import close, media_type
 from di_mcp.transports.http.endpoint import Endpoint

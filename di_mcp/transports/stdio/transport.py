@@ -7,11 +7,18 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from di_mcp.errors import ConnectError, ConnectionGoneError, LimitError, OutcomeUnknownError
+from di_mcp.errors import (
+    OUTCOME_UNKNOWN,
+    ConnectError,
+    ConnectionGoneError,
+    LimitError,
+    OutcomeUnknownError,
+    before_sending,
+)
 from di_mcp.redaction import excerpt
 from di_mcp.runtime import descriptors
 from di_mcp.transports import wire
-from di_mcp.transports.base import NO_WORK, OUTCOME_UNKNOWN, RETRY_ADVICE, Headers, Transport
+from di_mcp.transports.base import NO_WORK, RETRY_ADVICE, Headers, Transport
 from di_mcp.transports.floods import LogAllowance, LoopShare
 from di_mcp.transports.stdio.child import Child, wait_until
 from di_mcp.transports.stdio.framing import LineFramer, Oversized
@@ -111,11 +118,9 @@ class StdioTransport(Transport):
         line = self._encode(message) + b"\n"
         assert self._child is not None
         if self._child.backlog > MAX_BACKLOG:
-            raise LimitError(
-                f"the server has stopped reading, and {MAX_BACKLOG} bytes are waiting for it.",
-                client=self.client,
-                fix="Restart it with close() and start().",
-            )
+            reason = f"the server has stopped reading, and {MAX_BACKLOG} bytes are waiting for it."
+            fix = "Restart it with close() and start()."
+            raise before_sending(LimitError(reason, client=self.client, fix=fix))
         self._child.write(line, may_wait=len(self._offsets) > len(self._idle_requests))
         self._bytes_sent += len(line)
 

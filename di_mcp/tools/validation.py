@@ -2,19 +2,19 @@
 
 import itertools
 import re
-from collections.abc import Callable, Container
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Container
+from contextlib import suppress
 from typing import Any
 
 from mcp_types import TextContent
 
 from di_mcp.client.arguments import as_json
-from di_mcp.context import CallContext
 from di_mcp.errors import ProtocolError, ToolArgumentsError
 from di_mcp.extras import needs_extra
 from di_mcp.redaction import excerpt
 from di_mcp.tool_result import ToolResult
-from di_mcp.tools.policies.interceptors import CallNext, ToolCall
+from di_mcp.tools.interceptors import CallNext, ToolCall
+from di_mcp.tools.sources import ToolSource
 
 with needs_extra("validate", "`tools.validate`"):
     import jsonschema
@@ -29,11 +29,9 @@ _NO_NETWORK: referencing.Registry[Any] = referencing.Registry()
 class SchemaValidation:
     """Checks one tool's arguments before a call, and its structured result after."""
 
-    def __init__(
-        self, hidden: Container[str], masking: Callable[[CallContext], AbstractContextManager[object]]
-    ) -> None:
+    def __init__(self, hidden: Container[str], source: ToolSource) -> None:
         self._hidden = hidden
-        self._masking = masking
+        self._source = source
         self._validators: dict[str, jsonschema.protocols.Validator] = {}
 
     async def __call__(self, call: ToolCall, call_next: CallNext) -> ToolResult:
@@ -65,7 +63,7 @@ class SchemaValidation:
             if side not in self._validators:
                 self._validators[side] = _validator(schema)
             # A pattern that only JavaScript can read ends the check, and the rest is left to the server.
-            with suppress(re.error), self._masking(call.context):
+            with suppress(re.error), self._source.masking(call.context):
                 for problem in itertools.islice(self._validators[side].iter_errors(value), _MOST_PROBLEMS):
                     problems.append(f"- {problem.json_path}: {excerpt(problem.message)}")
             return "\n".join(problems)

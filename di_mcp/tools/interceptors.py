@@ -1,16 +1,21 @@
-"""Code that wraps every call of a provider."""
+"""The application's code around every call of a provider."""
 
-from collections.abc import Awaitable, Callable
+import inspect
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import mcp_types as types
 from pydantic_core import to_json
 
-from di_mcp.errors import ConfigError, ToolRefusedError
-from di_mcp.runtime import call_user_off_loop
+from di_mcp.context import AmbientContext
+from di_mcp.errors import ConfigError, ToolRefusedError, UsageError
+from di_mcp.events import MCPEvents
+from di_mcp.extras import check_function
+from di_mcp.runtime import call_user, call_user_off_loop
 from di_mcp.tool_result import ToolResult
-from di_mcp.tools.policies.filters import is_read_only
+from di_mcp.tools.policies import MetaConverter, is_read_only
 
 
 @dataclass(slots=True, kw_only=True)
@@ -112,3 +117,38 @@ def _cut(result: ToolResult, limit: int) -> ToolResult:
     summary = ", ".join(lost[:5]) + (f" and {len(lost) - 5} more parts" if len(lost) > 5 else "")
     kept.append(types.TextContent(text=f"[truncated to {limit} characters; cut: {summary}]"))
     return result.model_copy(update={"content": kept, "unknown_content": unknown, "structured_content": data})
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """What a provider applies to each call, and where it reports the call's end."""
+
+    interceptors: Sequence[Interceptor]
+    meta_converter: MetaConverter
+    events: MCPEvents
+
+    def __post_init__(self) -> None:
+        check_function("meta_converter", self.meta_converter, "info", "tool", "context")
+        for interceptor in self.interceptors:
+            check_function("Each of interceptors", interceptor, "call", "call_next")
+
+    async def intercept(self, call: ToolCall, validation: Interceptor | None, send: CallNext) -> ToolResult:
+        """Validation is innermost, so that it sees the arguments that are really sent."""
+        step = send if validation is None else partial(_pass_through, validation, send)
+        for interceptor in reversed(self.interceptors):
+            step = partial(_pass_through, interceptor, step)
+        result: ToolResult = await (call_user(step, call) if self.interceptors else step(call))
+        return result
+
+
+async def _pass_through(interceptor: Interceptor, call_next: CallNext, call: ToolCall) -> ToolResult:
+    with AmbientContext(call.context):
+        outcome: Any = interceptor(call, call_next)
+        result = await outcome if inspect.isawaitable(outcome) else outcome
+    if not isinstance(result, ToolResult):
+        raise UsageError(
+            f"the interceptor {interceptor!r} returned {type(result).__name__}, not a ToolResult.",
+            client=call.client_name,
+            fix="End it with `return await call_next(call)`.",
+        )
+    return result

@@ -23,11 +23,11 @@ _TOO_MANY_REQUESTS = 429
 _WORDS_OF_LOSS = ("session", "initializ", "invalid request parameters")
 
 
-def doubt(session: Session, error: BaseException) -> None:
+def mark_for_check(session: Session, error: BaseException) -> None:
     """Have the session checked before its next request, if this failure may mean that it is lost."""
     if session.owner.spec.settings.url and may_be_lost(error):
         # A wrong argument is common and should cost no check, so such an answer is believed once.
-        session.is_in_doubt |= session.was_refused or not _blames_request(session, error)
+        session.needs_check |= session.was_refused or not _blames_request(session, error)
         session.was_refused = True
 
 
@@ -80,7 +80,9 @@ async def _does_better(new: Session, old: Session, refused: list[str]) -> bool:
 
 async def _answers(session: Session, method: str) -> bool:
     try:
-        await asyncio.wait_for(session.request(method, {}), session.owner.options().settings.startup_timeout)
+        await asyncio.wait_for(
+            session.request(method, {}), session.owner.spec.options().settings.startup_timeout
+        )
     except (ConnectionGoneError, UnreachableError):
         raise
     except TimeoutError:

@@ -1,13 +1,12 @@
 """The two tools behind `tools.resources`, for models that only know tools."""
 
 import json
-from collections.abc import Mapping
 from typing import Any
 
 import mcp_types as types
 
 from di_mcp.client import MCPClient
-from di_mcp.client.progress import ProgressCallback
+from di_mcp.client.handle import ClientHandle
 from di_mcp.errors import ToolArgumentsError
 from di_mcp.tool_result import ToolResult
 
@@ -36,13 +35,9 @@ def resource_tools(client: str) -> list[types.Tool]:
 
 
 async def call_resource_tool(
-    client: MCPClient,
-    name: str,
-    arguments: dict[str, Any],
-    meta: Mapping[str, Any] | None,
-    timeout: float | None,
-    on_progress: ProgressCallback | None,
+    handle: ClientHandle, name: str, arguments: dict[str, Any], timeout: float | None
 ) -> ToolResult:
+    client = MCPClient(_handle=handle)
     uri, offset = arguments.get("uri"), arguments.get("offset") or 0
     if name == "read_resource" and isinstance(uri, str):
         read = await client.read_resource(uri, timeout=timeout)

@@ -1,1 +1,0 @@
-"""Where tools come from: a client, through its cache, or plain functions."""
