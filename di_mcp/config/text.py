@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 MISPLACED_CONTEXT = "${context:...} works only in a header's value, in auth.bearer and in env."
@@ -66,13 +66,19 @@ def reads_as_json(text: str) -> bool:
     return _JSON_SCALAR.fullmatch(text) is not None and json.dumps(json.loads(text)) == text
 
 
+def children(value: Any) -> Iterable[Any]:
+    """Return the values directly inside a list or a mapping, and none for any other value."""
+    if isinstance(value, dict):
+        return value.values()
+    return value if isinstance(value, list | tuple) else ()
+
+
 def strings_in(value: Any) -> Iterator[str]:
     """Yield every string in nested lists and mappings."""
     if isinstance(value, str):
         yield value
-    elif isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from strings_in(item)
+    for item in children(value):
+        yield from strings_in(item)
 
 
 def substitutions_in(value: Any) -> dict[str, str]:

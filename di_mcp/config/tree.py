@@ -8,10 +8,13 @@ from typing import Any, NamedTuple
 
 from di_mcp.config.problems import InvalidError, config_error
 from di_mcp.config.shapes import Shape
+from di_mcp.config.size_limits import (
+    Expansion,
+    check_depth,
+)
+from di_mcp.config.text import children
 
-DEEPEST = 64
-TOO_DEEP = f"is nested more than {DEEPEST} levels deep."
-_LONGEST_KEY = 1024  # each problem with a key repeats all the keys above it
+_LONG_KEY = 1024  # shorter keys are not worth counting
 
 
 @dataclass(eq=False, repr=False)
@@ -77,9 +80,9 @@ class Table(dict[str, Any]):
 
     def add(self, key: str, value: Any, origin: Origin) -> None:
         """Put a key that a file has not given before."""
-        if len(key) > _LONGEST_KEY:
-            cause = f"a key is longer than {_LONGEST_KEY:,} characters."
-            raise InvalidError(cause, fix="Shorten it.", line=origin.line)
+        if len(key) > _LONG_KEY:  # each problem or warning repeats the keys above it
+            names = Expansion("a long key, counted for each value under it, makes", "Shorten it.")
+            names.add(characters=len(key) * _count_values(value), line=origin.line)
         if key in self:
             first = self.origins[key].line
             raise InvalidError(
@@ -113,6 +116,10 @@ class Table(dict[str, Any]):
         return max([self.origins[key].source.rank, *map(below.rank, below)])
 
 
+def _count_values(value: Any) -> int:
+    return 1 + sum(map(_count_values, children(value)))
+
+
 class Layer(NamedTuple):
     """The keys of one file, or of one source that is not a file."""
 
@@ -130,8 +137,7 @@ def as_layer(values: Mapping[str, Any], source: Source, root: Shape) -> Layer:
 
 
 def _as_tree(value: Any, origin: Origin, shape: Shape, depth: int) -> Any:
-    if depth > DEEPEST:
-        raise InvalidError(TOO_DEEP)
+    check_depth(depth)
     if hasattr(type(value), "__given_keys__"):  # a settings object
         value = value.__given_keys__()
     if not isinstance(value, Mapping) or shape.kind not in {"model", "map", "json"}:

@@ -25,7 +25,8 @@ VALUES, CHARACTERS, DEEP = (
     "more than 16,000,000 characters",
     "nested more than 64",
 )
-LONG_PATH, LONG_KEY = "a path of more than 32,767 characters", "a key is longer than 1,024 characters"
+STEPS_UP = f"`..` parts are {DEEP}"
+LONG_KEY = f"a long key, counted for each value under it, makes {CHARACTERS}"
 
 
 def clients(count, keys="command: x"):
@@ -116,34 +117,24 @@ CASES = {
         lambda: nested(f"{SPRING}.command=${{p40}}\np0=\n", "p{new}=${{p{old}}}${{p{old}}}\n", 40),
         f"variables expand to {VALUES}",
     ),
-    "a long continued property": (
-        "application.properties",
-        lambda: "a=" + "b\\\n" * 10**6,
-        "more than 200 lines",
-    ),
     "long names of properties": (
         "application.yml",
         lambda: "spring: " + f"{{{LONGEST_KEY}: " * 4 + MANY_KEYS + "}" * 4,
         f"its properties make {CHARACTERS}",
     ),
     "a deep property": ("application.properties", lambda: f"{SPRING}.args{'.a' * 10**5}=1", DEEP),
-    "a long command": (
-        "mcp.yaml",
-        lambda: clients(1, f"command: x {LONG * 40}"),
-        "clients.c0.command: is longer than 32,767 characters",
-    ),
-    "a long path": ("mcp.yaml", lambda: clients(1, f"command: x, cwd: {'a/../' * 200_000}"), LONG_PATH),
-    "a long import": ("mcp.yaml", lambda: f"import: {'a/../' * 200_000}", LONG_PATH),
-    "a long path in a variable": (".env", lambda: f"DI_MCP_CONFIG={'a/../' * 200_000}", LONG_PATH),
+    "a long path": ("mcp.yaml", lambda: clients(1, f"command: x, cwd: {'a/../' * 200_000}"), STEPS_UP),
+    "a long import": ("mcp.yaml", lambda: f"import: {'a/../' * 200_000}", STEPS_UP),
+    "a long path in a variable": (".env", lambda: f"DI_MCP_CONFIG={'a/../' * 200_000}", STEPS_UP),
     "many steps up": (
         "mcp.yaml",
         lambda: clients(1, f"command: x, cwd: {'a/../' * 65}"),
-        "more than 64 `..`",
+        STEPS_UP,
     ),
     "a step up from a long name": ("mcp.yaml", lambda: f"import: {'a' * 5000}/../b.yaml", "no such file"),
     "a long name": ("mcp.json", lambda: with_bad_keys("clients", LONG * 10, 5000), LONG_KEY),
     "a host's long name": ("mcp.json", lambda: with_bad_keys("mcpServers", LONG * 10, 5000), LONG_KEY),
-    "a long name in toml": ("mcp.toml", lambda: f"[clients.{LONG * 10}]", LONG_KEY),
+    "a long name in toml": ("mcp.toml", lambda: f"[clients.{LONG * 10}]", "needs one of command, url"),
     "many bad keys": ("mcp.json", lambda: with_bad_keys("clients", LONGEST_KEY, 50_000), "and 49950 more"),
     "deep yaml": ("mcp.yaml", lambda: "a: " + "[" * 10**6, DEEP),
     "deep aliases": ("mcp.yaml", lambda: nested("x-0: &0 []\n", "x-{new}: &{new} [*{old}]\n", 10**5), DEEP),
@@ -154,7 +145,11 @@ CASES = {
         lambda: nested(f"[{'a.' * 60}a]\n", f"k{{new}}{'.a' * 60} = 1\n", 30_000),
         DEEP,
     ),
-    "many toml keys": ("mcp.toml", lambda: nested("", f"k{{new}}{'.a' * 60} = 1\n", 30_000), "200,000 keys"),
+    "many toml keys": (
+        "mcp.toml",
+        lambda: nested("", f"k{{new}}{'.a' * 60} = 1\n", 30_000),
+        f"its keys make {VALUES}",
+    ),
     "deep json in a variable": (".env", lambda: "DI_MCP_CLIENTS=" + '{"a":' * 10**5, DEEP),
     "a deep variable": (".env", lambda: f"DI_MCP_DEFAULTS__META__STATIC{'__A' * 10**5}=1", DEEP),
 }
@@ -184,10 +179,29 @@ def test_a_huge_file_is_not_read(write, name, config):
     assert "larger than 5 MiB" in run_capped(LOAD)
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "length"),
+    [
+        ("application.properties", lambda: f"{SPRING}.command=x\n{SPRING}.args=" + "b\\\n" * 10**6, 10**6),
+        ("mcp.yaml", lambda: clients(1, f"command: x {LONG * 40}"), 4 * 10**6),
+    ],
+    ids=["a long continued property", "a long command"],
+)
+def test_a_long_value_loads_quickly(write, name, text, length):
+    code = """
+        import sys
+        from di_mcp import MCPSettings
+
+        [client] = MCPSettings.load(sys.argv[1]).clients.values()
+        print(*map(len, client.args))
+    """
+    assert run_capped(code, write(text().encode(), name).name).split() == [str(length)]
+
+
 def test_imports_end(write):
     for n in range(200):
         write(f"import: [{n + 1}.yaml, {n + 1}.yaml]", f"{n}.yaml")
-    assert "imports are nested more than 64 deep" in run_capped(LOAD, "0.yaml")
+    assert "imports are nested more than 64 levels deep" in run_capped(LOAD, "0.yaml")
     write("import: 0.yaml", "40.yaml")
     assert "the imports form a cycle" in run_capped(LOAD, "0.yaml")
 

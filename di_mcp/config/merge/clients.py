@@ -7,7 +7,6 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from di_mcp.config.budget import Budget, OverBudgetError
 from di_mcp.config.merge.host_filters import keep_default_filters
 from di_mcp.config.merge.switching import effective_client, server_kind
 from di_mcp.config.merge.values import ValueResolver
@@ -15,6 +14,7 @@ from di_mcp.config.models.client import NO_SERVER, SERVER_KEYS, ClientDefaults
 from di_mcp.config.models.command_line import split_command
 from di_mcp.config.problems import Hints, InvalidError, KeyPath, config_error, logger
 from di_mcp.config.shapes import Shape
+from di_mcp.config.size_limits import Expansion, ExpansionError
 from di_mcp.config.sources.environment import ClientRepair
 from di_mcp.config.sources.paths import absolute
 from di_mcp.config.sources.variables import is_foreign
@@ -22,7 +22,6 @@ from di_mcp.config.text import Expanded, substitutions_in
 from di_mcp.config.tree import Computed, Origin, Source, Table
 from di_mcp.redaction import printable
 
-_MOST_COPIED_DEFAULTS = 200_000
 # Nothing, or words such as <your-server> and YOUR_URL_HERE.
 _PLACEHOLDERS = {"url": re.compile(r"[^.:/${]*"), "command": re.compile(r"\s*(<[^<>]*>)?\s*")}
 _FALSE = {"false", "f", "no", "n", "off", "0"}
@@ -112,10 +111,9 @@ def _lacks_server(client: Table, shape: Shape) -> bool:
 
 def _check_size(defaults: Table, clients: int, origin: Origin) -> None:
     fix = "Move what only some clients need out of defaults."
-    budget = Budget(f"copied into {clients:,} clients, they make", _MOST_COPIED_DEFAULTS, fix)
     try:
-        budget.spend_on(defaults, times=clients)
-    except OverBudgetError as error:
+        Expansion(f"copied into {clients:,} clients, they make", fix).add_copies(defaults, times=clients)
+    except ExpansionError as error:
         raise config_error([error.at(origin, ("defaults",))]) from None
 
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from di_mcp.config.budget import OverBudgetError
 from di_mcp.config.problems import InvalidError, KeyPath, Problem, UnusableError, config_error, logger
 from di_mcp.config.shapes import SCALAR, Shape
+from di_mcp.config.size_limits import ExpansionError
 from di_mcp.config.sources.formats import windows_paths
 from di_mcp.config.sources.paths import absolute
 from di_mcp.config.sources.variables import Variables
@@ -76,7 +76,7 @@ class ValueResolver:
                 if value == "" or "\0" in str(value):
                     raise InvalidError("is blank, or not a path.")
                 return absolute(value, origin.source.folder)
-        except OverBudgetError as error:
+        except ExpansionError as error:
             raise config_error([error.at(origin, path)]) from None
         except InvalidError as error:
             self.report(str(error), path, error.fix, skips_client=isinstance(error, UnusableError))

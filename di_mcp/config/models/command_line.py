@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -11,7 +10,9 @@ from di_mcp.config.text import Expanded, substitutions_in
 
 # Cursor takes a whole line as `command`, and on Windows that starts with an unquoted C:\Program Files.
 _WINDOWS_PROGRAM = re.compile(r"([A-Za-z]:[\\/].*?\.(?:exe|cmd|bat|com))(?:\s+(.*))?", re.IGNORECASE)
-_LONGEST_LINE = 32_767  # the most that Windows runs; shlex needs the square of a word's length
+# Unlike in a shell, a backslash is no escape: it belongs to a Windows path.
+_QUOTED = re.compile(r"""("[^"]*"|'[^']*')""")
+_WORD = re.compile(rf"""(?:[^ \t\r\n"']+|{_QUOTED.pattern})++""")
 
 
 def split_command(command: str, folder: str | Path | None) -> list[str]:
@@ -23,9 +24,6 @@ def split_command(command: str, folder: str | Path | None) -> list[str]:
     inserted, line = substitutions_in(command), command.strip()
     if "\0" in line:
         raise InvalidError("holds a NUL character.", key="command")
-    if len(line) > _LONGEST_LINE:
-        cause = f"is longer than {_LONGEST_LINE:,} characters."
-        raise InvalidError(cause, key="command", fix="Put the arguments in args.")
     if len(line.split()) < 2 or os.access(Path(folder or "", line), os.F_OK):
         words = [line]
     else:
@@ -56,12 +54,8 @@ def _split(command: str) -> list[str]:
 
 
 def _words(text: str) -> list[str]:
-    lexer = shlex.shlex(text, posix=True)
-    lexer.whitespace_split = True
-    lexer.commenters = lexer.escape = ""  # a backslash belongs to a Windows path
-    try:
-        return list(lexer)
-    except ValueError:
+    if re.search("[\"']", _QUOTED.sub("", text)):
         raise InvalidError(
             "has a quote that is never closed.", key="command", fix="Put the arguments in args."
-        ) from None
+        )
+    return [_QUOTED.sub(lambda quoted: quoted[0][1:-1], word[0]) for word in _WORD.finditer(text)]

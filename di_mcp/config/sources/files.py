@@ -6,11 +6,12 @@ from pathlib import Path
 
 from di_mcp.config.problems import InvalidError, Problem, config_error
 from di_mcp.config.shapes import Shape
+from di_mcp.config.size_limits import check_depth
 from di_mcp.config.sources.discovery import PYPROJECT
 from di_mcp.config.sources.formats import read_documents
 from di_mcp.config.sources.paths import absolute
 from di_mcp.config.sources.variables import OWN_SYNTAX, Variables
-from di_mcp.config.tree import DEEPEST, Layer, Origin, Source, Table
+from di_mcp.config.tree import Layer, Origin, Source, Table
 
 
 class FileReader:
@@ -71,8 +72,7 @@ class FileReader:
         if os.path.realpath(path) in map(os.path.realpath, chain):
             cycle = " -> ".join(map(str, [*chain, path]))
             raise InvalidError(f"the imports form a cycle: {cycle}.", fix="Remove one of them.")
-        if len(chain) > DEEPEST:
-            raise InvalidError(f"imports are nested more than {DEEPEST} deep.")
+        check_depth(len(chain), "imports are")
         return path
 
     def _translate(self, documents: list[Table], path: Path, source: Source) -> Table:

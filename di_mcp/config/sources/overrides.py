@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from di_mcp.config.problems import InvalidError, KeyPath, Problem
 from di_mcp.config.shapes import Shape
+from di_mcp.config.size_limits import check_depth
 from di_mcp.config.text import Expanded, Unquoted, reads_as_json, with_context_keys
-from di_mcp.config.tree import DEEPEST, TOO_DEEP, Origin, Table, merge
+from di_mcp.config.tree import Origin, Table, merge
 from di_mcp.errors import did_you_mean, list_names
 
 # Variables that steer loading or a command, and so are not keys.
@@ -97,8 +98,7 @@ class OverrideReader:
                 self._declare(value, (*path, key), shape.child(key))
 
     def _path(self, words: list[str]) -> tuple[str, ...]:
-        if len(words) > DEEPEST:
-            raise InvalidError(TOO_DEEP)
+        check_depth(len(words))
         path: tuple[str, ...] = ()
         shape, used = self._root, 0
         while used < len(words):

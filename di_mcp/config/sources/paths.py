@@ -4,18 +4,13 @@ import os
 from pathlib import Path, PureWindowsPath
 
 from di_mcp.config.problems import InvalidError
-
-_LONGEST = 32_767  # no system takes more
-_MOST_STEPS_UP = 64  # each is a question to the file system
+from di_mcp.config.size_limits import check_depth
 
 
 def absolute(text: str | Path, folder: Path | None) -> Path:
     """Return a path as seen from `folder`, with `~` expanded and symlinks kept."""
-    if len(str(text)) > _LONGEST:
-        raise InvalidError(f"is a path of more than {_LONGEST:,} characters.", fix="Shorten it.")
     path = Path(text)
-    if path.parts.count("..") > _MOST_STEPS_UP:
-        raise InvalidError(f"is a path with more than {_MOST_STEPS_UP} `..` parts.", fix="Shorten it.")
+    check_depth(path.parts.count(".."), "is a path whose `..` parts are")
     if path.parts[:1] == ("~",):
         return path.expanduser()
     if folder is None or PureWindowsPath(text).is_absolute():

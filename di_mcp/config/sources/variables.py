@@ -4,15 +4,14 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from di_mcp.config.budget import Budget
 from di_mcp.config.problems import Hints, InvalidError, UnusableError
+from di_mcp.config.size_limits import Expansion, check_depth
 from di_mcp.config.sources.formats.encoding import read_text
 from di_mcp.config.sources.paths import absolute, exists
 from di_mcp.config.text import MISPLACED_CONTEXT, Expanded
-from di_mcp.config.tree import DEEPEST, Origin, Source
+from di_mcp.config.tree import Origin, Source
 
 DEFAULT_PREFIX = "DI_MCP_"
-_MOST_REFERENCES = 200_000
 
 # A syntax is a pattern with the group `name`, and perhaps `kind`, `default`, `escaped` and `hosts_own`.
 DEFAULT_GROUP = r"(?P<default>(?:[^{}]|\{[^{}]*\})*+)"
@@ -35,7 +34,7 @@ class Variables:
         self._values = values
         self._secrets = secrets
         self._prefix = prefix or DEFAULT_PREFIX
-        self._budget = Budget("the variables expand to", _MOST_REFERENCES, "Use fewer or shorter variables.")
+        self._expansion = Expansion("the variables expand to", "Use fewer or shorter variables.")
         self._texts: dict[Path, str] = {}
         self._hints = Hints()
         self._depth = 0
@@ -52,7 +51,7 @@ class Variables:
             groups = found.groupdict()
             if groups.get("kind") != "context":
                 value = groups.get("escaped") or self._value(groups, origin, substituted)
-                self._budget.spend_on(value)
+                self._expansion.add(1, len(value))
                 parts[-1].append(value)
             elif not takes_context:
                 raise InvalidError(MISPLACED_CONTEXT)
@@ -93,8 +92,7 @@ class Variables:
         return fallback
 
     def _expand_inner(self, text: str, origin: Origin) -> str:
-        if self._depth >= DEEPEST:
-            raise InvalidError("holds variables that refer to one another without end.")
+        check_depth(self._depth + 1, "holds variables that refer to one another without end, or are")
         self._depth += 1
         try:
             return self.expand(text, origin)

@@ -5,13 +5,12 @@ from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from di_mcp.config.budget import Budget
+from di_mcp.config.size_limits import Expansion
 from di_mcp.config.sources.dialects import filters
 from di_mcp.config.sources.dialects.host_file import HostFile, warn
 from di_mcp.config.text import Expanded
 from di_mcp.config.tree import Origin, Table
 
-_MOST_COMPARISONS = 200_000
 _EFFECTS = dict.fromkeys(("allow", "true"), "allow") | dict.fromkeys(("ask", "ask_user", "confirm"), "ask")
 _WARNINGS = {
     "sometimes": "denies only some calls. di-mcp cannot tell which, so it hides the tool.",
@@ -50,7 +49,7 @@ class RuleApplier:
     def __init__(self, file: HostFile) -> None:
         self._file = file
         self._clients = file.clients
-        self._budget = Budget("its rules, tried on each server, make", _MOST_COMPARISONS, "Split the file.")
+        self._comparisons = Expansion("its rules, tried on each server, make", "Split the file.")
 
     def rules_in(self, table: Table, key: str, effect: str) -> list[Rule]:
         """Return a rule for each name in the list under `key`."""
@@ -100,7 +99,7 @@ class RuleApplier:
 
     def count_comparisons(self, compared: Any) -> None:
         """Count what is about to be compared with every server."""
-        self._budget.spend_on(compared, times=len(self._clients))
+        self._comparisons.add_copies(compared, times=len(self._clients))
 
     def _expanded(self, rules: list[Rule]) -> list[Rule]:
         rules = [rule._replace(pattern=self._file.expand(rule.pattern)) for rule in rules]
@@ -147,7 +146,7 @@ class RuleApplier:
             filters.require_approval(self._clients.table(name), globs, rules[-1].origin)
 
     def _wider(self, glob: str, others: list[str]) -> str | None:
-        self._budget.spend_on(others)
+        self._comparisons.add_copies(others)
         return next((other for other in others if fnmatchcase(glob, other)), None)
 
 

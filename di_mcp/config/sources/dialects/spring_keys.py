@@ -4,12 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from di_mcp.config.budget import Budget
-from di_mcp.config.problems import InvalidError
+from di_mcp.config.size_limits import Expansion, check_depth
 from di_mcp.config.sources.dialects.host_file import listed
-from di_mcp.config.tree import DEEPEST, TOO_DEEP, Origin, Table
+from di_mcp.config.tree import Origin, Table
 
-_MOST_PROPERTIES = 200_000
 _PART = re.compile(r"\[([^\[\]]*)\]|([^.\[]+)")
 _HOLD_NAMES = {"connections", "env", "headers"}
 _JOINED = {key.replace("-", ""): key for key in ("streamable-http", "sse-endpoint", "request-timeout")} | {
@@ -39,11 +37,11 @@ def profiles_of(document: Table) -> list[str]:
 
 def flat_properties(documents: list[Table]) -> dict[str, str]:
     """Return each value under its whole dotted name, by which `${...}` refers to it."""
-    budget = Budget("its properties make", _MOST_PROPERTIES, "Move the MCP keys to a file of their own.")
+    names = Expansion("its properties make", "Move the MCP keys to a file of their own.")
     properties = {}
     for document in documents:
         for name, value in _leaves(document, ""):
-            budget.spend_on(name)
+            names.add(1, len(name))
             properties[name] = ",".join(map(str, listed(value)))
     return properties
 
@@ -78,8 +76,7 @@ def _parts(key: str, path: tuple[str, ...], origin: Origin) -> list[str]:
         return [key.strip("[]")]
     parts: list[str] = []
     for found in _PART.finditer(key):
-        if len(path) + len(parts) >= DEEPEST:
-            raise InvalidError(TOO_DEEP, line=origin.line)
+        check_depth(len(path) + len(parts) + 1, line=origin.line)
         here, part = (*path, *parts), found[2] or found[1]
         if not _holds_names(here):
             parts.append(_kebab(part))

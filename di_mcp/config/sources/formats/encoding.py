@@ -5,24 +5,19 @@ import json
 from pathlib import Path
 
 from di_mcp.config.problems import InvalidError
-
-_LARGEST_MIB = 5
-_LARGEST = _LARGEST_MIB * 2**20
+from di_mcp.config.size_limits import MAX_FILE_SIZE, check_file_size
 
 
 def read_text(path: Path) -> str:
     """Return a file's text, from UTF-8, UTF-16 or UTF-32, with no BOM and with plain line ends."""
     try:
         with path.open("rb") as file:
-            data = file.read(_LARGEST + 1)
+            data = file.read(MAX_FILE_SIZE + 1)
     except FileNotFoundError:
         raise InvalidError("no such file.", fix="Create it, or correct the path.") from None
     except (OSError, ValueError) as error:
         raise InvalidError(f"cannot be read: {getattr(error, 'strerror', None) or 'not a path'}.") from None
-    if len(data) > _LARGEST:
-        raise InvalidError(
-            f"is larger than {_LARGEST_MIB} MiB.", fix="Check that this is the right file, or split it."
-        )
+    check_file_size(len(data))
     try:
         # Windows PowerShell saves UTF-16, and Notepad a BOM, which a tool that saves it again may double.
         return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read().lstrip("\ufeff")

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from di_mcp.config.problems import InvalidError
+from di_mcp.config.size_limits import check_depth
 from di_mcp.config.sources.formats import windows_paths
 from di_mcp.config.text import Unquoted
-from di_mcp.config.tree import DEEPEST, TOO_DEEP, Origin, Source, Table
+from di_mcp.config.tree import Origin, Source, Table
 
 # An unclosed string or comment runs to the end, so that it is scanned only once.
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
@@ -55,10 +56,12 @@ def _scan(text: str) -> tuple[str, list[int]]:
         nonlocal depth, line, counted
         line += text.count("\n", counted, found.start())
         counted = found.start()
-        depth += (found.lastgroup == "open") - (found.lastgroup == "close")
-        if depth > DEEPEST:
-            raise InvalidError(TOO_DEEP, line=line)
-        if found["key"]:
+        if found["open"]:
+            depth += 1
+            check_depth(depth, line=line)
+        elif found["close"]:
+            depth -= 1
+        elif found["key"]:
             key_lines.append(line)
         return " " if found["comma"] else found[0]
 

@@ -8,17 +8,17 @@ from di_mcp.config.problems import InvalidError, logger
 from di_mcp.config.sources.formats import windows_paths
 from di_mcp.config.tree import Origin, Source, Table
 
-_LONGEST_VALUE = 200  # in lines; the library searches a value anew for each of them
-_CONTINUED_LINES = re.compile(r"(?m)^(?:[^\n]*+(?<=\\)\n)++")
+# Lines that end in an unescaped backslash, and the line after them. A comment is never continued.
+_CONTINUED_LINES = re.compile(r"(?m)^(?![ \t\f]*(?:[#!]|\\\n))(?:(?:[^\\\n]|\\.)*+\\\n)++.*")
 _DRIVE = re.compile(r"(?<=[=, ])[A-Za-z]:\\[^,\n]*[^,\n\\]")
 _NEXT_DOCUMENT = {"#---", "!---"}
 
 
 def parse_properties(text: str, source: Source) -> list[Table]:
-    _check_continuations(text)
+    text = _CONTINUED_LINES.sub(_join_lines, _DRIVE.sub(_keep_backslashes, text))
     documents, line = [Table()], 1
     try:
-        for element in javaproperties.parse(_DRIVE.sub(_keep_backslashes, text)):
+        for element in javaproperties.parse(text):
             if isinstance(element, javaproperties.KeyValue):
                 _put(documents[-1], element.key, element.value, Origin(source, line))
             elif element.source.rstrip() in _NEXT_DOCUMENT:
@@ -41,11 +41,9 @@ def _put(document: Table, key: str, text: str, origin: Origin) -> None:
     document.put(key, value, origin)
 
 
-def _check_continuations(text: str) -> None:
-    for found in _CONTINUED_LINES.finditer(text):
-        if found[0].count("\n") >= _LONGEST_VALUE:
-            cause = f"a value goes on for more than {_LONGEST_VALUE} lines."
-            raise InvalidError(cause, fix="Join some of them.", line=text.count("\n", 0, found.start()) + 1)
+def _join_lines(found: re.Match[str]) -> str:
+    """Join continued lines, which takes the library quadratic time. Blank lines keep the line numbers."""
+    return re.sub(r"\\\n[ \t\f]*", "", found[0]) + "\n" * found[0].count("\n")
 
 
 def _keep_backslashes(found: re.Match[str]) -> str:

@@ -6,13 +6,13 @@ import tomllib
 from typing import Any
 
 from di_mcp.config.problems import InvalidError
+from di_mcp.config.size_limits import Expansion, TooDeepError, check_depth
 from di_mcp.config.text import Unquoted
-from di_mcp.config.tree import DEEPEST, TOO_DEEP, Origin, Source, Table
+from di_mcp.config.tree import Origin, Source, Table
 
 _PART = re.compile(r""""[^"\n]*+"|'[^'\n]*+'|[\w-]++""")
 _KEY = re.compile(rf"\s*+(?P<header>\[+)?\s*+(?P<key>(?:(?:{_PART.pattern})\s*+\.?\s*+)++)(?(header)\]|=)")
 _AT_LINE = re.compile(r"at line (\d+), ")
-_MOST_KEYS = 200_000  # tomllib needs about a kilobyte for each part of a dotted key
 _Lines = dict[tuple[str, ...], int]
 
 
@@ -21,15 +21,18 @@ def parse_toml(text: str, source: Source) -> Any:
     try:
         return _with_origins(tomllib.loads(text, parse_float=_as_typed), (), Origin(source), lines)
     except RecursionError:
-        cause, line = TOO_DEEP, 0
+        failure: InvalidError = TooDeepError()
     except InvalidError:
         raise
     except ValueError as error:
         message = str(error).replace("Cannot overwrite a value", "A key is given twice")
         found = _AT_LINE.search(message)
-        cause = f"TOML syntax error: {_AT_LINE.sub('', message)}."
-        line = int(found[1]) if found else 0
-    raise InvalidError(cause, fix="Quote text, in 'single quotes' if it holds a backslash.", line=line)
+        failure = InvalidError(
+            f"TOML syntax error: {_AT_LINE.sub('', message)}.",
+            fix="Quote text, in 'single quotes' if it holds a backslash.",
+            line=int(found[1]) if found else 0,
+        )
+    raise failure  # out here, because tomllib's error holds the whole file
 
 
 def _as_typed(number: str) -> str:
@@ -40,6 +43,7 @@ def _as_typed(number: str) -> str:
 def _key_lines(text: str) -> _Lines:
     lines: _Lines = {}
     section: tuple[str, ...] = ()
+    keys = Expansion("its keys make", "Split it.")  # tomllib needs a kilobyte for each part of a dotted key
     for number, line in enumerate(text.split("\n"), 1):
         if found := _KEY.match(line):
             path = tuple(part.strip("\"'") for part in _PART.findall(found["key"]))
@@ -47,18 +51,16 @@ def _key_lines(text: str) -> _Lines:
                 section = path
             else:
                 path = section + path
-            if len(path) > DEEPEST:
-                raise InvalidError(TOO_DEEP, line=number)
+            check_depth(len(path), line=number)
+            known = len(lines)
             for length in range(len(path)):
                 lines.setdefault(path[: length + 1], number)
-            if len(lines) > _MOST_KEYS:
-                raise InvalidError(f"has more than {_MOST_KEYS:,} keys.", fix="Split it.", line=number)
+            keys.add(len(lines) - known, line=number)
     return lines
 
 
 def _with_origins(value: Any, path: tuple[str, ...], parent: Origin, lines: _Lines) -> Any:
-    if len(path) > DEEPEST:
-        raise InvalidError(TOO_DEEP, line=parent.line)
+    check_depth(len(path), line=parent.line)
     if isinstance(value, list):
         return [_with_origins(item, (*path, ""), parent, lines) for item in value]
     if not isinstance(value, dict):

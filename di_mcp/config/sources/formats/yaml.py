@@ -6,12 +6,15 @@ from typing import Any
 
 import yaml
 
-from di_mcp.config.budget import Budget, OverBudgetError
 from di_mcp.config.problems import InvalidError, logger
-from di_mcp.config.text import Unquoted, Verbatim, reads_as_json
-from di_mcp.config.tree import DEEPEST, TOO_DEEP, Origin, Source, Table
+from di_mcp.config.size_limits import (
+    Expansion,
+    TooDeepError,
+    check_depth,
+)
+from di_mcp.config.text import Unquoted, Verbatim, children, reads_as_json
+from di_mcp.config.tree import Origin, Source, Table
 
-_MOST_ALIASED_VALUES = 200_000
 _NULLS = {"", "~", "null", "Null", "NULL"}
 # YAML takes a no-break space for a letter, so one that stands for a space changes the structure.
 _NO_BREAK_LINE = re.compile(r"(?m)^[ -]*+([\w.-]++:? *+)?\u00a0")
@@ -32,7 +35,7 @@ def parse_yaml(text: str, source: Source) -> list[Any]:
     except yaml.YAMLError:
         line, cause = 0, "it holds a control character"
     if "maximum nesting" in cause:  # libyaml looks ahead, and may meet its own limit first
-        raise InvalidError(TOO_DEEP, line=line)
+        raise TooDeepError(line=line)
     if (found := _NO_BREAK_LINE.search(text)) and (first := text.count("\n", 0, found.end()) + 1) <= line:
         raise _no_break_space(first)
     raise InvalidError(f"YAML syntax error: {cause}.", fix=_SYNTAX_FIX, line=line)
@@ -43,11 +46,8 @@ class _Builder:
         self._events = events
         self._source = source
         self._key_line = 0
-        self._anchors: dict[str, tuple[Any, int]] = {}  # the value and its height
-        self._budget = Budget(
-            "its aliases expand to", _MOST_ALIASED_VALUES, "Put shared values under `defaults`."
-        )
-        self._deepest = 0
+        self._anchors: dict[str, Any] = {}
+        self._aliased = Expansion("its aliases expand to", "Put shared values under `defaults`.")
 
     def documents(self) -> list[Any]:
         starts = (event for event in self._events if isinstance(event, yaml.DocumentStartEvent))
@@ -56,13 +56,11 @@ class _Builder:
     def _value(self, event: Any, depth: int) -> Any:
         if isinstance(event, yaml.AliasEvent):
             return self._alias(event, depth)
-        if depth > DEEPEST:
-            raise InvalidError(TOO_DEEP, line=_line(event))
+        check_depth(depth, line=_line(event))
         if event.tag and event.tag.rpartition(":")[2] not in {"str", "int", "float", "bool", "map", "seq"}:
             raise InvalidError(
                 "YAML tags are not supported.", fix="Quote text that starts with !.", line=_line(event)
             )
-        deepest, self._deepest = self._deepest, depth
         value: Any
         if isinstance(event, yaml.ScalarEvent):
             self._check_spaces(event)
@@ -72,23 +70,16 @@ class _Builder:
         else:
             value = self._table(depth + 1)
         if event.anchor:
-            self._anchors[event.anchor] = value, self._deepest - depth
-        self._deepest = max(deepest, self._deepest)
+            self._anchors[event.anchor] = value
         return value
 
     def _alias(self, event: Any, depth: int) -> Any:
         if event.anchor not in self._anchors:
             fix = "Quote text that starts with *."
             raise InvalidError("an alias refers to no earlier anchor.", fix=fix, line=_line(event))
-        value, height = self._anchors[event.anchor]
-        self._deepest = max(self._deepest, depth + height)
-        if self._deepest > DEEPEST:
-            raise InvalidError(TOO_DEEP, line=_line(event))
-        try:
-            self._budget.spend_on(value)
-        except OverBudgetError as error:
-            error.line = _line(event)
-            raise
+        value = self._anchors[event.anchor]
+        self._aliased.add_copies(value, line=_line(event))
+        check_depth(depth + _height(value), line=_line(event))
         return value
 
     def _table(self, depth: int) -> Table:
@@ -135,6 +126,10 @@ def _scalar(event: Any) -> str | None:
     if text in _NULLS:
         return None
     return Unquoted(text) if reads_as_json(text) else text
+
+
+def _height(value: Any) -> int:
+    return max((1 + _height(item) for item in children(value)), default=0)
 
 
 def _no_break_space(line: int) -> InvalidError:
