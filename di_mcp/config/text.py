@@ -5,9 +5,12 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
+
 MISPLACED_CONTEXT = "${context:...} works only in a header's value, in auth.bearer and in env."
 _CONTEXT_REFERENCE = re.compile(r"\$(\$\{context:)|\$\{context:([^{}]+)\}")
 _JSON_SCALAR = re.compile(r"true|false|0|-?[1-9]\d{0,17}|-?(0|[1-9]\d*)\.\d+")
+_BOOLEAN = TypeAdapter(bool, config={"defer_build": True})
 
 
 class Unquoted(str):
@@ -64,6 +67,23 @@ def with_context_keys(text: str) -> Expanded:
 def reads_as_json(text: str) -> bool:
     """Tell whether `text` loses nothing as a number or boolean: `1.5`, but not `1.10` or `010`."""
     return _JSON_SCALAR.fullmatch(text) is not None and json.dumps(json.loads(text)) == text
+
+
+def is_on(value: Any) -> bool:
+    """Tell whether pydantic reads the value as true, as it does `true`, `yes`, `on` and `1`."""
+    return _as_boolean(value) is True
+
+
+def is_off(value: Any) -> bool:
+    """Tell whether pydantic reads the value as false. What is no boolean is neither on nor off."""
+    return _as_boolean(value) is False
+
+
+def _as_boolean(value: Any) -> bool | None:
+    try:
+        return _BOOLEAN.validate_python(value)
+    except ValidationError:
+        return None
 
 
 def children(value: Any) -> Iterable[Any]:

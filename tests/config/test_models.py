@@ -143,3 +143,19 @@ def test_policies_are_kept_as_given_and_never_imported():
     assert (settings.tool_filter, settings.local_tools) == ("not.installed:check", (len,))
     with pytest.raises(ConfigError, match="Did you mean 'allow_list'"):
         MCPSettings(meta_converter="allowlist")
+
+
+@pytest.mark.parametrize(
+    ("word", "is_on"),
+    [
+        *((word, True) for word in ("true", "Yes", "on", "y", "1")),
+        *((word, False) for word in ("false", "NO", "off", "n", "0")),
+    ],
+)
+def test_every_switch_takes_the_same_words(write, setenv, word, is_on):
+    auth = f"oauth: {word}" if is_on else f"oauth: {word}, bearer: token"
+    write(f"clients: {{a: {{url: '{URL}', lazy: {word}, auth: {{{auth}}}}}}}")
+    setenv(DI_MCP_TOOLSETS__T__SEARCH=word)
+    settings = MCPSettings.load()
+    client = settings.clients["a"]
+    assert [client.lazy, bool(client.auth.oauth), bool(settings.toolsets["t"].search)] == [is_on] * 3

@@ -18,13 +18,12 @@ from di_mcp.config.size_limits import Expansion, ExpansionError
 from di_mcp.config.sources.environment import ClientRepair
 from di_mcp.config.sources.paths import absolute
 from di_mcp.config.sources.variables import is_foreign
-from di_mcp.config.text import Expanded, substitutions_in
+from di_mcp.config.text import Expanded, is_off, substitutions_in
 from di_mcp.config.tree import Computed, Origin, Source, Table
 from di_mcp.redaction import printable
 
 # Nothing, or words such as <your-server> and YOUR_URL_HERE.
 _PLACEHOLDERS = {"url": re.compile(r"[^.:/${]*"), "command": re.compile(r"\s*(<[^<>]*>)?\s*")}
-_FALSE = {"false", "f", "no", "n", "off", "0"}
 
 
 class ClientResolver:
@@ -76,7 +75,7 @@ class ClientResolver:
         if kind and self._repair:
             problems[before:] = self._repair(values, kind, problems[before:])
         reasons = [problem for problem in problems[before:] if problem.skips_client]
-        if reasons and str(values.get("required", False)).lower() in _FALSE:
+        if reasons and is_off(values.get("required", False)):
             for reason in reasons:
                 logger.warning("%s", printable(f"{reason} The server is skipped. {reason.fix}"))
             del problems[before:]
@@ -101,7 +100,7 @@ class ClientResolver:
                 enabled = self._resolver.expand(enabled, client.origins["enabled"])
         except InvalidError:
             return False
-        return str(enabled).lower() in _FALSE
+        return is_off(enabled)
 
 
 def _lacks_server(client: Table, shape: Shape) -> bool:

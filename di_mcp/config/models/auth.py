@@ -19,11 +19,10 @@ from di_mcp.config.models.fields import (
     Secret,
     Text,
     Texts,
-    is_off,
-    is_on,
 )
 from di_mcp.config.models.masking import is_secret_name, mask_url, url_secrets
 from di_mcp.config.problems import InvalidError
+from di_mcp.config.text import is_off, is_on
 
 _CLIENT_IDS = ("client_id", "client_metadata_url")
 _CLIENT_PROOFS = ("client_secret", "private_key", "private_key_file")

@@ -97,15 +97,6 @@ def _as_text(value: Any) -> Any:
     return text
 
 
-def is_on(value: Any) -> bool:
-    """Tell whether a section is switched on by one word, which stands for all its defaults."""
-    return isinstance(value, str | bool) and str(value).lower() in {"true", "yes", "on"}
-
-
-def is_off(value: Any) -> bool:
-    return isinstance(value, str | bool) and str(value).lower() in {"false", "no", "off"}
-
-
 def as_json(value: Any) -> Any:
     if isinstance(value, Unquoted):
         return json.loads(value)

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 
 from di_mcp.config.problems import InvalidError
-from di_mcp.config.sources.dialects.host_file import HostFile, is_false, warn
+from di_mcp.config.sources.dialects.host_file import HostFile, warn
 from di_mcp.config.sources.dialects.rules import Rule, RuleApplier, effect_of, for_another_agent
+from di_mcp.config.text import is_off
 from di_mcp.config.tree import Table
 
 _ZED_PREFIX = "mcp:{}:"
@@ -45,7 +46,7 @@ def apply_vs_code(file: HostFile, applier: RuleApplier) -> None:
             warn(file.origin, f"{error} Its off switches are not applied.")
     for settings in documents:
         for key in ("chat.mcp.enabled", "chat.mcp.access"):
-            if is_false(settings.get(key)) or settings.get(key) == "none":
+            if is_off(settings.get(key)) or settings.get(key) == "none":
                 applier.disable(file.clients, settings.origins[key])
 
 
@@ -63,8 +64,8 @@ def _zed_permissions(permissions: Table) -> Iterator[Rule]:
 
 def _zed_profile(profiles: Table, name: str) -> Iterator[Rule]:
     profile = profiles.table(name)
-    if is_false(profile.get("enable_all_context_servers", name == "write")):
+    if is_off(profile.get("enable_all_context_servers", name == "write")):
         yield Rule("*", "deny", profiles.origins[name])
     for server in profile.table("context_servers"):
-        for tool, is_on in (tools := profile.table("context_servers", server, "tools")).items():
-            yield Rule(_ZED_PREFIX.format(server) + tool, effect_of(is_on), tools.origins[tool])
+        for tool, switch in (tools := profile.table("context_servers", server, "tools")).items():
+            yield Rule(_ZED_PREFIX.format(server) + tool, effect_of(switch), tools.origins[tool])

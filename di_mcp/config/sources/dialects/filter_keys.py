@@ -4,9 +4,8 @@ import re
 from typing import Any
 
 from di_mcp.config.sources.dialects import filters, hosts
-from di_mcp.config.sources.dialects.host_file import is_false
 from di_mcp.config.sources.dialects.server_entry import ServerEntry
-from di_mcp.config.text import Unquoted
+from di_mcp.config.text import Unquoted, is_off
 from di_mcp.config.tree import Origin, Table, Unsupported
 
 # Keys of an entry, in lower case and without _ and -.
@@ -32,7 +31,7 @@ def may_hide_tools(key: str, value: Any) -> bool:
     if "tool" not in name or "autoapprove" in name or not _FILTER_WORDS.search(name):
         return False
     if str(value).lower() in ("true", "false"):  # `toolsEnabled: true` and `hideTools: false` hide nothing
-        return is_false(value) == bool(_SWITCHES_ON.search(name))
+        return is_off(value) == bool(_SWITCHES_ON.search(name))
     return bool(value)
 
 
@@ -86,7 +85,7 @@ def read_approval_mode(entry: ServerEntry, mode: Any, origin: Origin, glob: str 
 
 def _read_tool_setting(entry: ServerEntry, name: str, setting: Any, origin: Origin) -> None:
     key = f"tools.{name}"
-    if is_false(setting.get("enabled") if isinstance(setting, Table) else setting):
+    if is_off(setting.get("enabled") if isinstance(setting, Table) else setting):
         filters.hide(entry.client, [name], origin)
     elif name in ("include", "exclude") and isinstance(setting, list | str) and is_filter(key, setting):
         read_filter(entry, key, setting, origin)

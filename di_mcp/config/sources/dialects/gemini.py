@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from di_mcp.config.sources.dialects import syntaxes
-from di_mcp.config.sources.dialects.host_file import HostFile, is_false, listed, tables_in, warn
+from di_mcp.config.sources.dialects.host_file import HostFile, listed, tables_in, warn
 from di_mcp.config.sources.dialects.rules import Rule, RuleApplier, effect_of
 from di_mcp.config.sources.paths import absolute
+from di_mcp.config.text import is_off
 from di_mcp.config.tree import Table
 
 
@@ -40,11 +41,11 @@ def _switch_servers(file: HostFile, applier: RuleApplier) -> None:
             others = Rule("*", "deny", table.origins[allowed])
             applier.switch_servers([others, *applier.rules_in(table, allowed, "allow")])
         applier.disable_listed(table, excluded)
-    if is_false((admin := document.table("admin", "mcp")).get("enabled")):
+    if is_off((admin := document.table("admin", "mcp")).get("enabled")):
         applier.disable(file.clients, admin.origins["enabled"])
     if file.path.parent.name == ".gemini":
         for states in file.read_other(file.path.with_name("mcp-server-enablement.json")):
-            off = [name for name in states if is_false(states.table(name).get("enabled"))]
+            off = [name for name in states if is_off(states.table(name).get("enabled"))]
             applier.switch_servers([Rule(name, "deny", states.origins[name]) for name in off])
 
 

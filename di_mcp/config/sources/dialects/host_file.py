@@ -81,10 +81,6 @@ def tables_in(value: Any) -> list[Table]:
     return [item for item in listed(value) if isinstance(item, Table)]
 
 
-def is_false(value: Any) -> bool:
-    return str(value).lower() in {"false", "no", "off", "0"}
-
-
 def warn(origin: Origin, message: str) -> None:
     logger.warning("%s", printable(f"{origin}: {message}"))
 

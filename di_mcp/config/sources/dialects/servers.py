@@ -6,10 +6,10 @@ from typing import Any
 
 from di_mcp.config.problems import InvalidError
 from di_mcp.config.sources.dialects import filter_keys, hosts, timeouts, unsupported
-from di_mcp.config.sources.dialects.host_file import HostFile, is_false, listed
+from di_mcp.config.sources.dialects.host_file import HostFile, listed
 from di_mcp.config.sources.dialects.server_entry import ServerEntry
 from di_mcp.config.sources.variables import OWN_SYNTAX
-from di_mcp.config.text import Guessed
+from di_mcp.config.text import Guessed, is_off
 from di_mcp.config.tree import Computed, Origin, Table
 
 # Their key, and ours. A dot leads into a nested table.
@@ -141,7 +141,7 @@ def _read_transport(entry: ServerEntry, value: Any, origin: Origin) -> None:
 
 
 def _read_disabled(entry: ServerEntry, value: Any, origin: Origin) -> None:
-    if not is_false(value):
+    if not is_off(value):
         entry.set("enabled", value=False, origin=origin)
 
 
@@ -150,7 +150,7 @@ def _read_scopes(entry: ServerEntry, value: Any, origin: Origin) -> None:
 
 
 def _read_oauth(entry: ServerEntry, value: Any, origin: Origin) -> None:
-    if not is_false(value):
+    if not is_off(value):
         entry.client.open("auth", origin).open("oauth", origin)
 
 
@@ -159,7 +159,7 @@ def _read_auth(entry: ServerEntry, value: Any, origin: Origin) -> None:
         _read_oauth(entry, value, origin)
     elif str(value).lower() == "true":
         entry.warn(origin, "auth names no credentials, and is ignored. Set `auth` in your own file.")
-    elif not is_false(value):
+    elif not is_off(value):
         entry.set("auth.bearer", value, origin)
 
 
@@ -219,7 +219,7 @@ def _unless_empty(text: str) -> str | None:
 def _flatten(table: Table, prefix: str) -> Iterator[tuple[str, Any, Origin]]:
     for key, value in table.items():
         if prefix + key in _NESTED and isinstance(value, Table) and value:
-            if not (key == "oauth" and is_false(value.get("enabled", True))):
+            if not (key == "oauth" and is_off(value.get("enabled", True))):
                 yield from _flatten(value, f"{prefix}{key}.")
         elif value != {} or key == "oauth":
             yield prefix + key, value, table.origins[key]

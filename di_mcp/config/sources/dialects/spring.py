@@ -7,10 +7,11 @@ from typing import Any
 
 from di_mcp.config.problems import InvalidError
 from di_mcp.config.sources.dialects import filters
-from di_mcp.config.sources.dialects.host_file import HostFile, is_false, warn
+from di_mcp.config.sources.dialects.host_file import HostFile, warn
 from di_mcp.config.sources.dialects.servers import translate_server
 from di_mcp.config.sources.dialects.spring_keys import client_section, flat_properties, profiles_of
 from di_mcp.config.sources.dialects.timeouts import with_unit
+from di_mcp.config.text import is_off
 from di_mcp.config.tree import Computed, Table
 
 # The section, its transport, and the key and default of its endpoint.
@@ -62,26 +63,26 @@ def _apply_switches(file: HostFile, section: Table) -> Table:
     """Apply the two off switches, and import the file of further servers unless the client is off."""
     enabled, callbacks = section, section.table("toolcallback")
     for profile in _active_profiles(file):
-        enabled = profile if _is_off(file, profile) else enabled
+        enabled = profile if _is_disabled(file, profile) else enabled
         callbacks = (
-            profile.table("toolcallback") if _is_off(file, profile.table("toolcallback")) else callbacks
+            profile.table("toolcallback") if _is_disabled(file, profile.table("toolcallback")) else callbacks
         )
     settings, stdio = Table(), section.table("stdio")
     imported: list[str] = []
-    if (name := stdio.get("servers-configuration")) and not _is_off(file, enabled):
+    if (name := stdio.get("servers-configuration")) and not _is_disabled(file, enabled):
         # The class path starts beside the file.
         path = file.path.parent / re.sub(r"^(classpath:/?|file:)", "", file.expand(name))
         settings.put("import", [path], stdio.origins["servers-configuration"])
         imported = [server for document in file.read_other(path) for server in document.table("mcpServers")]
     for client in file.clients.values() if "enabled" in enabled else ():
         client.put("enabled", enabled["enabled"], enabled.origins["enabled"])
-    for server in [*file.clients, *imported] if _is_off(file, callbacks) else ():
+    for server in [*file.clients, *imported] if _is_disabled(file, callbacks) else ():
         filters.keep_only(file.clients.open(server, file.origin), [], callbacks.origins["enabled"])
     return settings
 
 
-def _is_off(file: HostFile, table: Table) -> bool:
-    return is_false(file.expand(table.get("enabled")))
+def _is_disabled(file: HostFile, table: Table) -> bool:
+    return is_off(file.expand(table.get("enabled")))
 
 
 def _active_profiles(file: HostFile) -> Iterator[Table]:

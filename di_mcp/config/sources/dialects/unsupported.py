@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
-from di_mcp.config.sources.dialects.host_file import is_false
 from di_mcp.config.sources.dialects.server_entry import ServerEntry
 from di_mcp.config.sources.dialects.timeouts import CATALOG_NOT_APPLIED
+from di_mcp.config.text import is_off
 from di_mcp.config.tree import Origin, Unsupported
 
 _IGNORED = {
@@ -44,7 +44,7 @@ _WARNED = {
 def report_key(entry: ServerEntry, key: str, value: Any, origin: Origin, known: Iterable[str]) -> None:
     """`known` holds the keys that are read, of which this one may be a misspelling."""
     if key in _REFUSED:
-        if value and not is_false(value):
+        if value and not is_off(value):
             entry.client.put(key, Unsupported(_REFUSED[key]), origin)
     elif key in _OAUTH_KEYS:
         fix = f"If the login fails, set `auth.oauth.{_OAUTH_KEYS[key]}` in your own file."
