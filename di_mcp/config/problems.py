@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
-from di_mcp.config.shapes import shape_of
+from di_mcp.config.key_shapes import shape_of
 from di_mcp.errors import ConfigError, did_you_mean, list_names
 
 logger = logging.getLogger("di_mcp.config")

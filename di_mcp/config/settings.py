@@ -7,11 +7,10 @@ from typing import Annotated, Any, Self, Unpack
 from pydantic import BaseModel, Field, PrivateAttr, ValidationError
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
+from di_mcp.config.key_shapes import shape_of
 from di_mcp.config.keys import SettingsKeys
-from di_mcp.config.merge.collector import COLLECTED, Collector
-from di_mcp.config.merge.layers import merge_layers
+from di_mcp.config.merge.layers import COLLECTED, Collector, merge_layers
 from di_mcp.config.merge.resolver import Resolver
-from di_mcp.config.models.base import Settings
 from di_mcp.config.models.client import ClientDefaults, ClientSettings
 from di_mcp.config.models.fields import (
     IMPORT_STRING_SCHEMA,
@@ -24,12 +23,12 @@ from di_mcp.config.models.fields import (
     importable,
 )
 from di_mcp.config.models.sections import ClientInfoSettings, LockSettings, ToolsetSettings
+from di_mcp.config.models.settings_base import Settings
 from di_mcp.config.models.tenants import TenantsSettings
 from di_mcp.config.problems import KeyPath, config_error, problems_in
-from di_mcp.config.shapes import shape_of
 from di_mcp.config.sources.environment import Environment, LoadRequest, client_repair
+from di_mcp.config.sources.interpolation import DEFAULT_PREFIX, Variables
 from di_mcp.config.sources.standard import ConfigFilesSource, StandardSource
-from di_mcp.config.sources.variables import DEFAULT_PREFIX, Variables
 from di_mcp.config.tree import Origin, Source, Table, as_layer
 from di_mcp.errors import ConfigError
 

@@ -1,11 +1,14 @@
-"""Strings that remember how they were written, on their way from a source to a model."""
+"""Text on its way from a source to a model: how it was written, and which boolean or list it spells."""
 
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
+
+from di_mcp.config.problems import InvalidError
 
 MISPLACED_CONTEXT = "${context:...} works only in a header's value, in auth.bearer and in env."
 _CONTEXT_REFERENCE = re.compile(r"\$(\$\{context:)|\$\{context:([^{}]+)\}")
@@ -105,3 +108,22 @@ def substitutions_in(value: Any) -> dict[str, str]:
     """Return each value substituted anywhere in `value`, with the name of its variable or file."""
     texts = (text for text in strings_in(value) if isinstance(text, Expanded))
     return {inserted: name for text in texts for inserted, name in text.substituted.items() if inserted}
+
+
+def as_names(value: Any) -> Any:
+    """Read one text as the list that it spells. Taken for one glob, it would match nothing."""
+    if not isinstance(value, str):
+        return value
+    if not re.match(r'\s*\[\s*["\]]', value):
+        return [name.strip() for name in value.split(",") if name.strip()]
+    try:
+        return json.loads(value)
+    except (ValueError, RecursionError):
+        raise InvalidError("is not a valid JSON list.", fix='Write it as ["a", "b"], or as a,b.') from None
+
+
+def names_in(value: Any) -> list[Any]:
+    """Return the names in a value that is not validated yet, and none if it is no list."""
+    with suppress(InvalidError):  # the model will say what is wrong with it
+        value = as_names(value)
+    return list(value) if isinstance(value, list | tuple) else []

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from di_mcp.config.key_shapes import Shape
 from di_mcp.config.problems import InvalidError, config_error
-from di_mcp.config.shapes import Shape
 from di_mcp.config.size_limits import (
     Expansion,
     check_depth,

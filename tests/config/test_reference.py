@@ -9,7 +9,7 @@ import yaml
 from di_mcp.config import MCPSettings
 from di_mcp.config.report.explain import explain
 from di_mcp.config.report.schema import schema_text
-from di_mcp.config.sources.overrides import CONTROLS
+from di_mcp.config.sources.env_overrides import CONTROLS
 from tests.config.keys import all_keys
 
 ROOT = Path(__file__).parents[2]

@@ -1,15 +1,85 @@
-"""Merges the layers of all sources into one tree, with variables not yet expanded."""
+"""Collects the layers of all sources, and merges them into one tree with variables not yet expanded."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from di_mcp.config.merge.host_filters import warn_of_lifted_filters
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource
+
+from di_mcp.config.key_shapes import Shape
+from di_mcp.config.merge.precedence import warn_of_lifted_filters
 from di_mcp.config.models.sections import LOCK_NAME
 from di_mcp.config.problems import Problem, logger
-from di_mcp.config.shapes import Shape
-from di_mcp.config.sources.discovery import nothing_found
-from di_mcp.config.sources.environment import Environment
-from di_mcp.config.sources.overrides import Override, OverrideReader
-from di_mcp.config.tree import Layer, Origin, Source, Table, merge
+from di_mcp.config.sources import standard
+from di_mcp.config.sources.env_overrides import Override, OverrideReader, final_text
+from di_mcp.config.sources.environment import Environment, nothing_found
+from di_mcp.config.sources.standard import SourceValues, StandardSource
+from di_mcp.config.tree import Layer, Origin, Source, Table, as_layer, merge
+from di_mcp.errors import ConfigError
+
+COLLECTED = "_collected"
+
+
+class Collector(StandardSource):
+    """A source that follows each of the others, and takes what that one returned.
+
+    Attributes:
+        results: What each source returned, the weakest first.
+    """
+
+    def __init__(self, settings_cls: type[BaseSettings], environment: Environment) -> None:
+        super().__init__(settings_cls, environment)
+        self.results: list[SourceValues] = []
+        self._waiting: list[PydanticBaseSettingsSource] = []
+
+    def sources(self) -> tuple[PydanticBaseSettingsSource, ...]:
+        """Return the sources that the class chooses, with this one after each."""
+        cls, environment = self.settings_cls, self.environment
+        chosen = cls.settings_customise_sources(
+            cls,
+            init_settings=standard.ArgumentsSource(cls, environment),
+            env_settings=standard.EnvironmentSource(cls, environment),
+            dotenv_settings=standard.DotEnvSource(cls, environment),
+            file_secret_settings=standard.SecretsFolderSource(cls, environment),
+        )
+        self._waiting = list(chosen)
+        # The hook has no argument for the files, so a subclass that lists its arguments leaves them out.
+        if not any(isinstance(source, standard.ConfigFilesSource) for source in chosen):
+            self._waiting.append(standard.ConfigFilesSource(cls, environment))
+        return tuple(each for source in self._waiting for each in (source, self))
+
+    def __call__(self) -> dict[str, Any]:
+        name = _name_of(self._waiting[0])
+        values = self.settings_sources_data[name]
+        self.results.insert(0, values if isinstance(values, SourceValues) else self._adopt(values, name))
+        del self._waiting[0]
+        return {} if self._waiting else {COLLECTED: self}
+
+    def failure(self, error: Exception) -> ConfigError | None:
+        """Return the error to raise in place of `error`, if that came from a subclass's own source."""
+        if self._waiting:
+            source = self._waiting[0]
+            name = "" if isinstance(source, StandardSource) else _name_of(source)
+        else:  # before the first source or after the last; a stock one reads in its constructor
+            name = "" if self.results else f"{self.settings_cls.__name__}.settings_customise_sources"
+        if not name or isinstance(error, ConfigError):
+            return None
+        return ConfigError(
+            f"{name}: failed with {type(error).__name__}, whose text may hold a secret and is left out.",
+            fix="Call it by itself to see the error, or have it raise a ConfigError.",
+        )
+
+    def _adopt(self, values: dict[str, Any], name: str) -> SourceValues:
+        if not all(isinstance(key, str) for key in values):
+            raise ConfigError(f"{name}: a key is not text.", fix="Return top-level keys, such as clients.")
+        layer = as_layer(values, Source(name, self.environment.folder), self._root)
+        if "import" in layer.table:
+            raise ConfigError(f"{name}: import: this source cannot name files.", fix="Pass them to load().")
+        return SourceValues(final_text(layer.table, Origin(layer.source), self._root), [layer])
+
+
+def _name_of(source: object) -> str:
+    """Return the name under which pydantic-settings keeps a source's values."""
+    return getattr(source, "__name__", type(source).__name__)
 
 
 def merge_layers(

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from di_mcp.config.key_shapes import SCALAR, Shape
 from di_mcp.config.problems import InvalidError, KeyPath, Problem, UnusableError, config_error, logger
-from di_mcp.config.shapes import SCALAR, Shape
 from di_mcp.config.size_limits import ExpansionError
+from di_mcp.config.sources.filesystem import absolute
 from di_mcp.config.sources.formats import windows_paths
-from di_mcp.config.sources.paths import absolute
-from di_mcp.config.sources.variables import Variables
+from di_mcp.config.sources.interpolation import Variables
 from di_mcp.config.text import Expanded, Verbatim, substitutions_in
 from di_mcp.config.tree import Computed, Origin, Table, Unsupported
 

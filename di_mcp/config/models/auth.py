@@ -8,7 +8,6 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PlainValidator, WithJsonSchema
 
-from di_mcp.config.models.base import Settings
 from di_mcp.config.models.fields import (
     ContextKey,
     ContextKeys,
@@ -21,6 +20,7 @@ from di_mcp.config.models.fields import (
     Texts,
 )
 from di_mcp.config.models.masking import is_secret_name, mask_url, url_secrets
+from di_mcp.config.models.settings_base import Settings
 from di_mcp.config.problems import InvalidError
 from di_mcp.config.text import is_off, is_on
 

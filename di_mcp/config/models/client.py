@@ -11,7 +11,6 @@ from pydantic import Field, PrivateAttr
 
 from di_mcp.config.models import masking
 from di_mcp.config.models.auth import AuthSettings, OAuthSettings
-from di_mcp.config.models.base import Settings, secrets_in
 from di_mcp.config.models.command_line import split_command
 from di_mcp.config.models.fields import (
     ContextKeys,
@@ -27,6 +26,7 @@ from di_mcp.config.models.fields import (
     VariableName,
 )
 from di_mcp.config.models.sections import MetaSettings, TelemetrySettings, TLSSettings, ToolSettings
+from di_mcp.config.models.settings_base import Settings, secrets_in
 from di_mcp.config.problems import InvalidError
 from di_mcp.config.sources.formats.dotenv import read_dotenv
 from di_mcp.config.text import Expanded, substitutions_in

@@ -19,8 +19,7 @@ from pydantic import (
 )
 
 from di_mcp.config.problems import InvalidError
-from di_mcp.config.sources.formats.names import as_names
-from di_mcp.config.text import Expanded, Unquoted, with_context_keys
+from di_mcp.config.text import Expanded, Unquoted, as_names, with_context_keys
 from di_mcp.errors import did_you_mean
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}

@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from di_mcp.config.models.base import Settings
 from di_mcp.config.models.fields import Count, Json, Seconds, Secret, Text, Texts
+from di_mcp.config.models.settings_base import Settings
 from di_mcp.config.models.tool_overrides import ToolOverride
 from di_mcp.config.problems import InvalidError
 from di_mcp.config.text import is_off, is_on

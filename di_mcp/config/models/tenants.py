@@ -6,9 +6,9 @@ import re
 from pydantic import Field
 
 from di_mcp.config.models.auth import check_shared_across
-from di_mcp.config.models.base import Settings
 from di_mcp.config.models.client import SERVER_KEYS, ClientDefaults
 from di_mcp.config.models.fields import ContextKey, ContextKeys, Count, HttpUrl, Importable, Seconds, Texts
+from di_mcp.config.models.settings_base import Settings
 from di_mcp.config.problems import InvalidError
 
 DEFAULT_TENANT_KEY = "tenant_id"

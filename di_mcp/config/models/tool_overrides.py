@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from di_mcp.config.models.base import Settings
+from di_mcp.config.key_shapes import Shape
 from di_mcp.config.models.fields import Json, Template, Text, as_json
 from di_mcp.config.models.masking import is_credential
+from di_mcp.config.models.settings_base import Settings
 from di_mcp.config.problems import InvalidError
-from di_mcp.config.shapes import Shape
 from di_mcp.config.text import Unquoted
 
 _SHORTEST_CREDENTIAL = 12

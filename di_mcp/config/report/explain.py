@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from di_mcp.config.key_shapes import Shape, shape_of
 from di_mcp.config.problems import KeyPath
 from di_mcp.config.settings import MCPSettings
-from di_mcp.config.shapes import Shape, shape_of
-from di_mcp.config.sources.overrides import variable_for
+from di_mcp.config.sources.env_overrides import variable_for
 
 
 class Explanation(NamedTuple):

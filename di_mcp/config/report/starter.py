@@ -7,9 +7,9 @@ from pathlib import Path
 
 from di_mcp.config.problems import InvalidError
 from di_mcp.config.report.schema import schema_text
-from di_mcp.config.sources.dialects.hosts import PROJECT_FILES, SPRING, recognize
-from di_mcp.config.sources.dialects.spring_keys import client_section
-from di_mcp.config.sources.discovery import PYPROJECT
+from di_mcp.config.sources.dialects.known_hosts import PROJECT_FILES, SPRING, recognize
+from di_mcp.config.sources.dialects.spring import client_section
+from di_mcp.config.sources.environment import PYPROJECT
 from di_mcp.config.sources.formats import read_documents
 from di_mcp.config.tree import Source
 from di_mcp.errors import ConfigError

@@ -1,23 +1,26 @@
 """Finds what a load reads: the config files, the .env files, the secrets folder and the variables."""
 
 import os
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from di_mcp.config.problems import InvalidError, Problem, config_error
-from di_mcp.config.sources.discovery import find_config, find_profile
+from di_mcp.config.sources.filesystem import absolute, exists, read_text
 from di_mcp.config.sources.formats.dotenv import Assignment, read_dotenv
-from di_mcp.config.sources.paths import absolute
-from di_mcp.config.sources.variables import Variables
+from di_mcp.config.sources.interpolation import Variables
 from di_mcp.config.tree import Origin, Source
+from di_mcp.errors import ConfigError, list_names
 
 # Gets a client's values, the key that names its server, and the problems met in resolving them.
 # It may change the values, and returns the problems that remain.
 ClientRepair = Callable[[dict[str, Any], str, list[Problem]], list[Problem]]
 # A context variable, so that it can be set around a load that other code makes.
 client_repair: ContextVar[ClientRepair | None] = ContextVar("di_mcp_client_repair", default=None)
+_SUFFIXES = (".yaml", ".yml", ".toml", ".json")
+PYPROJECT = "pyproject.toml"
 
 
 class LoadRequest(NamedTuple):
@@ -67,12 +70,12 @@ class Environment:
     def _find_configs(self) -> list[Path]:
         names = self.request.paths or self.control("CONFIG").split(os.pathsep)
         paths = [self._absolute(name, "the config file") for name in names if name]
-        if not paths and (found := find_config(self.folder, self.files)):
+        if not paths and (found := _find_config(self.folder, self.files)):
             paths = [found]
         if paths:
             self._add_dotenv(paths[0].parent)
         if profile := self.request.profile or self.control("PROFILE"):
-            paths += find_profile(profile, paths, self.folder, self.files)
+            paths += _find_profile(profile, paths, self.folder, self.files)
         return paths
 
     def _list_secrets(self) -> dict[str, Path]:
@@ -101,3 +104,66 @@ class Environment:
     def _values(self) -> dict[str, str]:
         from_files = {entry.name: entry.value for entries in self.dotenv.values() for entry in entries}
         return from_files | self.process
+
+
+def _find_config(folder: Path, looked_at: list[Path]) -> Path | None:
+    """Return the project's config file, noting each place tried in `looked_at`."""
+    if found := _find(folder / "mcp", looked_at) or _find(folder / "config" / "mcp", looked_at):
+        return found
+    looked_at.append(folder / PYPROJECT)
+    try:
+        text = read_text(folder / PYPROJECT)
+    except InvalidError:
+        return None
+    return folder / PYPROJECT if re.search(r"""(?m)^[\s\[]*tool\s*\.\s*["']?di-mcp\b""", text) else None
+
+
+def _find_profile(profile: str, configs: Sequence[Path], folder: Path, looked_at: list[Path]) -> list[Path]:
+    """Return the profile's file beside each config file that has one: mcp.prod.yaml for mcp.yaml."""
+    if not re.fullmatch(r"[\w.-]+", profile):
+        raise ConfigError(f"{profile!r} is not a profile's name.", fix="Use letters, digits, - and _.")
+    stems = [path.with_name("mcp" if path.name == PYPROJECT else path.stem) for path in configs]
+    stems = stems or [folder / "mcp", folder / "config" / "mcp"]
+    found = [path for stem in stems if (path := _find(Path(f"{stem}.{profile}"), looked_at))]
+    if not found:
+        others = (
+            path
+            for stem in stems
+            for path in stem.parent.glob(f"{stem.name}.*.*")
+            if path.suffix in _SUFFIXES
+        )
+        known = sorted({path.suffixes[-2][1:] for path in others} - {"schema"})
+        suffix = configs[0].suffix if configs else ".yaml"
+        raise ConfigError(
+            f"The profile {profile!r} has no file. Profiles here: {list_names(known)}.",
+            fix=f"Create {stems[0]}.{profile}{suffix}, or choose another profile.",
+        )
+    return found
+
+
+def nothing_found(folder: Path, prefix: str | None) -> ConfigError:
+    variable = f", or set {prefix}CONFIG to its path" if prefix else ""
+    return ConfigError(
+        f"No config found. Looked for mcp.yaml, mcp.yml, mcp.toml and mcp.json in {folder} and "
+        f"{folder / 'config'}, and for [tool.di-mcp] in {folder / PYPROJECT}.",
+        fix=f"Run `di-mcp init` to write one{variable}.",
+    )
+
+
+def _find(stem: Path, looked_at: list[Path]) -> Path | None:
+    candidates = [Path(f"{stem}{suffix}") for suffix in _SUFFIXES]
+    looked_at += candidates
+    found = [path for path in candidates if _is_file(path)]
+    if len(found) > 1:
+        raise ConfigError(
+            f"{stem.parent} holds both {found[0].name} and {found[1].name}.",
+            fix="Keep one, or name the one to use with --config or DI_MCP_CONFIG.",
+        )
+    return found[0] if found else None
+
+
+def _is_file(path: Path) -> bool:
+    try:
+        return exists(path) and path.is_file()
+    except InvalidError as error:
+        raise config_error([error.at(path)]) from None

@@ -7,12 +7,12 @@ from typing import Any
 
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource
 
+from di_mcp.config.key_shapes import shape_of
 from di_mcp.config.problems import InvalidError, Problem, config_error
-from di_mcp.config.shapes import shape_of
+from di_mcp.config.sources.config_files import FileReader
+from di_mcp.config.sources.env_overrides import Override, OverrideReader, names_a_key
 from di_mcp.config.sources.environment import Environment
-from di_mcp.config.sources.files import FileReader
-from di_mcp.config.sources.overrides import Override, OverrideReader, names_a_key
-from di_mcp.config.sources.variables import read_secret
+from di_mcp.config.sources.interpolation import read_secret
 from di_mcp.config.tree import Layer, Origin, Source, Table, as_layer, merge
 
 

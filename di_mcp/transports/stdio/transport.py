@@ -24,8 +24,7 @@ from di_mcp.transports.stdio.child import Child, wait_until
 from di_mcp.transports.stdio.framing import LineFramer, Oversized
 from di_mcp.transports.stdio.freeze import FreezeCheck
 from di_mcp.transports.stdio.launch import Launch
-from di_mcp.transports.stdio.paced_pipe import PacedPipe
-from di_mcp.transports.stdio.stderr import StderrLog
+from di_mcp.transports.stdio.output import PacedPipe, StderrLog
 from di_mcp.transports.wire import EDGE, Message, RequestId
 
 if sys.platform == "win32":

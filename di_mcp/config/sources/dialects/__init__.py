@@ -4,16 +4,15 @@ import os
 from pathlib import Path
 
 from di_mcp.config.problems import InvalidError
-from di_mcp.config.sources.dialects import agents, editors, hosts, roots
+from di_mcp.config.sources.dialects import agents, editors, known_hosts
 from di_mcp.config.sources.dialects.claude import apply_claude
 from di_mcp.config.sources.dialects.gemini import apply_gemini
 from di_mcp.config.sources.dialects.host_file import HostFile, tables_in, warn
 from di_mcp.config.sources.dialects.opencode import apply_opencode
-from di_mcp.config.sources.dialects.rules import RuleApplier
+from di_mcp.config.sources.dialects.rules import RuleApplier, apply_top_level
 from di_mcp.config.sources.dialects.servers import translate_server
 from di_mcp.config.sources.dialects.spring import translate_spring
-from di_mcp.config.sources.dialects.top_level import apply_top_level
-from di_mcp.config.sources.variables import Variables
+from di_mcp.config.sources.interpolation import Variables
 from di_mcp.config.tree import Source, Table
 
 NO_SERVERS = "declares no servers."
@@ -25,6 +24,9 @@ _RULES_BY_HOST = {
     "Cursor": editors.apply_cursor,
     "Goose": agents.apply_goose,
 }
+_BUILT_INTO_GOOSE = ("builtin", "platform", "frontend", "inline_python")
+# These tell a table of servers from other settings under a word such as `mcp` or `extensions`.
+_SIGNS_OF_A_SERVER = {"command", "cmd", "url", "uri", "serverUrl", "httpUrl", "target", "transport"}
 
 
 def translate(
@@ -34,14 +36,14 @@ def translate(
 
     `source` takes on the host's variables and workspace, and `files` the other files that were consulted.
     """
-    host = hosts.recognize(documents, path)
+    host = known_hosts.recognize(documents, path)
     if host is None:
         return None
-    workspace = hosts.workspace_of(path, current)
+    workspace = known_hosts.workspace_of(path, current)
     source.syntax, source.folder, source.skips_unset = host.syntax, workspace, host.skips_unset
     source.constants = _constants(documents[0], workspace, path)
     file = HostFile(host, path, documents, source, variables)
-    settings = translate_spring(file) if host is hosts.SPRING else _translate_servers(file, current)
+    settings = translate_spring(file) if host is known_hosts.SPRING else _translate_servers(file, current)
     settings.put("clients", file.clients, file.origin)
     files += file.consulted
     if not file.clients and "import" not in settings:
@@ -51,8 +53,8 @@ def translate(
 
 def _translate_servers(file: HostFile, current: Path) -> Table:
     document, host = file.document, file.host
-    _add_servers(file, roots.find_servers(file))
-    roots.warn_of_other_roots(file)
+    _add_servers(file, _find_servers(file))
+    _warn_of_other_roots(file)
     if file.path.name == ".claude.json":
         _add_servers(file, document.table("projects", current.as_posix(), "mcpServers"))
     applier = RuleApplier(file)
@@ -102,3 +104,53 @@ def _add_servers(file: HostFile, servers: Table) -> None:
             file.clients.put(name, client, origin)
         elif client.get("enabled") is not False:
             warn(origin, f"skipped {name!r}, which only an extension of {file.host.name} can start.")
+
+
+def _find_servers(file: HostFile) -> Table:
+    """Return each server's entry, by its name."""
+    document, host = file.document, file.host
+    parent = document.table(*host.root[:-1])
+    found = parent.get(host.root[-1]) if host.root else document
+    if host is known_hosts.CONTINUE and all(isinstance(entry, Table) and entry for entry in found or ()):
+        return _by_name(tables_in(found))
+    if not isinstance(found, Table | None):
+        raise InvalidError(
+            f"{host.root[-1]} must map names to servers.", line=parent.origins[host.root[-1]].line
+        )
+    servers = found or Table()
+    if host is known_hosts.AGENTS:
+        return agents.with_secrets(file, servers)
+    if host is known_hosts.GOOSE:
+        return servers.without(
+            name for name in servers if servers.table(name).get("type") in _BUILT_INTO_GOOSE
+        )
+    if host is known_hosts.OPENCODE and not servers.table("timeout").keys() & {"command", "url"}:
+        return servers.without(["timeout"])
+    if host is known_hosts.OPENCODE_2:  # a file may still hold servers in the first format
+        for name in parent:
+            if name not in servers and isinstance(parent.table(name).get("type"), str):
+                servers.put(name, parent[name], parent.origins[name])
+    return servers
+
+
+def _warn_of_other_roots(file: HostFile) -> None:
+    """Name each place with servers that are not read, as in a file that was pasted together from two."""
+    own = file.host.root
+    for root in known_hosts.ROOTS:
+        is_read = root[: len(own)] == own or own[: len(root)] == root  # `mcp` holds `mcp.servers`
+        if not is_read and known_hosts.keys_of(file.document.table(*root)) & _SIGNS_OF_A_SERVER:
+            warn(
+                file.document.table(*root[:-1]).origins[root[-1]],
+                f"{'.'.join(root)} is ignored, since this file is read from {'.'.join(own)}. "
+                "Move its servers there, or to a file of their own.",
+            )
+
+
+def _by_name(entries: list[Table]) -> Table:
+    servers = Table()
+    for entry in entries:
+        if "name" in entry:
+            servers.add(str(entry["name"]), entry, entry.origins["name"])
+        else:
+            warn(next(iter(entry.origins.values())), "skipped a server that has no name.")
+    return servers

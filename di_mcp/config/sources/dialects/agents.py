@@ -4,7 +4,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from urllib.parse import urlsplit
 
-from di_mcp.config.shapes import SCALAR
+from di_mcp.config.key_shapes import SCALAR
 from di_mcp.config.sources.dialects.host_file import HostFile, warn
 from di_mcp.config.sources.dialects.rules import RuleApplier
 from di_mcp.config.tree import Table, merge

@@ -5,10 +5,10 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from di_mcp.config.sources.dialects import syntaxes
 from di_mcp.config.sources.dialects.host_file import HostFile, listed, tables_in, warn
+from di_mcp.config.sources.dialects.known_hosts import GEMINI_SYNTAX, GEMINI_WINDOWS_SYNTAX
 from di_mcp.config.sources.dialects.rules import Rule, RuleApplier, effect_of
-from di_mcp.config.sources.paths import absolute
+from di_mcp.config.sources.filesystem import absolute
 from di_mcp.config.text import is_off
 from di_mcp.config.tree import Table
 
@@ -24,11 +24,9 @@ def apply_gemini(file: HostFile, applier: RuleApplier) -> None:
             "tools.core is not applied to servers. Set `tools.include` in your own file.",
         )
     applier.filter_tools(_policy_rules(file), "mcp_{}_")
-    if sys.platform == "win32" and file.host.syntax is syntaxes.GEMINI:
+    if sys.platform == "win32" and file.host.syntax is GEMINI_SYNTAX:
         for env in (file.clients.table(name, "env") for name in file.clients):
-            env.origins = {
-                key: at._replace(syntax=syntaxes.GEMINI_ON_WINDOWS) for key, at in env.origins.items()
-            }
+            env.origins = {key: at._replace(syntax=GEMINI_WINDOWS_SYNTAX) for key, at in env.origins.items()}
 
 
 def _switch_servers(file: HostFile, applier: RuleApplier) -> None:

@@ -1,4 +1,4 @@
-"""Another host's file while it is read, with the files beside it that refine it."""
+"""Another host's file and its servers, while they are translated into our keys."""
 
 import re
 from collections.abc import Iterable
@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from di_mcp.config.problems import Hints, InvalidError, logger
-from di_mcp.config.sources.dialects.hosts import Host
+from di_mcp.config.sources.dialects.known_hosts import Host
+from di_mcp.config.sources.filesystem import exists
 from di_mcp.config.sources.formats import read_documents
-from di_mcp.config.sources.formats.names import as_names
-from di_mcp.config.sources.paths import exists
-from di_mcp.config.sources.variables import Variables
+from di_mcp.config.sources.interpolation import Variables
+from di_mcp.config.text import as_names
 from di_mcp.config.tree import Origin, Source, Table
 from di_mcp.redaction import printable
 
@@ -90,3 +90,29 @@ def _name_file(value: Any, path: Path) -> None:
         for key, item in table.items():
             table.origins[key] = table.origins[key]._replace(file=path)
             _name_file(item, path)
+
+
+class ServerEntry:
+    """One server.
+
+    Attributes:
+        given: Its keys as the host wrote them.
+        client: The same in our keys, as far as they are translated.
+    """
+
+    def __init__(self, name: str, given: Table, file: HostFile) -> None:
+        self._name = name
+        self.given = given
+        self.file = file
+        self.client = Table()
+
+    def set(self, path: str, value: Any, origin: Origin) -> None:
+        """Set a key of the client. A dot in `path` leads into a nested table."""
+        *parents, key = path.split(".")
+        table = self.client
+        for parent in parents:
+            table = table.open(parent, origin)
+        table.put(key, value, origin)
+
+    def warn(self, origin: Origin, message: str) -> None:
+        warn(origin, f"client {self._name!r}: {message}")

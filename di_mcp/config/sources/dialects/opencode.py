@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 from di_mcp.config.sources.dialects.host_file import HostFile, listed, tables_in, warn
 from di_mcp.config.sources.dialects.rules import Rule, RuleApplier, effect_of, for_another_agent
-from di_mcp.config.sources.dialects.timeouts import CATALOG_NOT_APPLIED, with_unit
+from di_mcp.config.sources.dialects.servers import CATALOG_NOT_APPLIED, with_unit
 from di_mcp.config.tree import Table
 
 _PREFIX = "{}_"

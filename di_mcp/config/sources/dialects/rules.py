@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from di_mcp.config.size_limits import Expansion
-from di_mcp.config.sources.dialects import filters
+from di_mcp.config.sources.dialects import tool_lists
 from di_mcp.config.sources.dialects.host_file import HostFile, warn
 from di_mcp.config.text import Expanded
 from di_mcp.config.tree import Origin, Table
@@ -16,6 +16,10 @@ _WARNINGS = {
     "sometimes": "denies only some calls. di-mcp cannot tell which, so it hides the tool.",
     "elsewhere": "is for another agent or mode of the host, and is not applied. A toolset can do the same.",
 }
+_SERVERS = r"(mcp_?)?servers|mcps"
+_DENIED_SERVERS = re.compile(rf"(disabled|excluded?|blocked)_?({_SERVERS})", re.IGNORECASE)
+_ALLOWED = re.compile(rf"(enabled|allowed|included?)_?({_SERVERS})|(core)?tools", re.IGNORECASE)
+_READ_ELSEWHERE = ("allowedMcpServers", "tool_filter")
 
 
 class Rule(NamedTuple):
@@ -66,7 +70,7 @@ class RuleApplier:
         """Disable each server whose last matching rule denies."""
         rules = self._expanded(rules)
         for name in self._clients:
-            matching = [rule for rule in rules if filters.covers(rule.pattern.lower(), name.lower())]
+            matching = [rule for rule in rules if tool_lists.covers(rule.pattern.lower(), name.lower())]
             if matching and matching[-1].effect != "allow":
                 self.disable([name], matching[-1].origin)
 
@@ -89,7 +93,7 @@ class RuleApplier:
             for rule in self.rules_in(table, key, effect)
         ]
         self.count_comparisons([rule.pattern for rule in rules])
-        apply = filters.hide if effect == "deny" else filters.require_approval
+        apply = tool_lists.hide if effect == "deny" else tool_lists.require_approval
         # A tool is called by its own name, or server__tool, mcp_server_tool or mcp__server__tool.
         for name in self._clients if rules else ():
             globs = [rule.pattern.removeprefix(f"{name}__") for rule in rules]
@@ -120,17 +124,17 @@ class RuleApplier:
             elif effect != "allow":
                 exclude.append(glob)
             else:
-                exclude = [old for old in exclude if not filters.covers(glob, old)]
+                exclude = [old for old in exclude if not tool_lists.covers(glob, old)]
                 if include is not None:
                     include.append(glob)
                 if wider := self._wider(glob, exclude):
                     warn(origin, f"client {name!r}: {glob!r} stays hidden, since {wider!r} is denied.")
         client = self._clients.table(name)
         if include:
-            filters.keep_only(client, list(map(Expanded.of, include)), rules[-1].origin)
+            tool_lists.keep_only(client, list(map(Expanded.of, include)), rules[-1].origin)
         if exclude or include == []:
             globs = ["*"] if include == [] else _with_other_spellings(exclude)
-            filters.hide(client, list(map(Expanded.of, globs)), rules[-1].origin)
+            tool_lists.hide(client, list(map(Expanded.of, globs)), rules[-1].origin)
 
     def _require_approval(self, name: str, rules: list[Rule]) -> None:
         asked: list[str] = []
@@ -138,12 +142,12 @@ class RuleApplier:
             if effect == "ask":
                 asked.append(glob)
             elif effect == "allow":
-                asked = [old for old in asked if not filters.covers(glob, old)]
+                asked = [old for old in asked if not tool_lists.covers(glob, old)]
                 if wider := self._wider(glob, asked):
                     warn(origin, f"client {name!r}: {glob!r} still needs approval, since {wider!r} does.")
         if asked:
             globs = list(map(Expanded.of, _with_other_spellings(asked)))
-            filters.require_approval(self._clients.table(name), globs, rules[-1].origin)
+            tool_lists.require_approval(self._clients.table(name), globs, rules[-1].origin)
 
     def _wider(self, glob: str, others: list[str]) -> str | None:
         self._comparisons.add_copies(others)
@@ -153,7 +157,7 @@ class RuleApplier:
 def _tool_globs(rule: Rule, server: str, prefix: str) -> list[str]:
     """Return the globs over the server's own names for its tools that the rule stands for."""
     if rule.server is not None:  # hosts differ in a name's case and spaces
-        is_meant = filters.covers(*(name.lower().replace(" ", "") for name in (rule.server, server)))
+        is_meant = tool_lists.covers(*(name.lower().replace(" ", "") for name in (rule.server, server)))
         return [rule.pattern] if is_meant else []
     # Hosts write `my.db` as `my_db` there.
     starts = {prefix.format(name) for name in (server, re.sub(r"[^A-Za-z0-9_-]", "_", server))}
@@ -179,3 +183,18 @@ def _with_other_spellings(globs: list[str]) -> Iterator[str]:
         yield glob
         if "_" in glob and "[" not in glob:
             yield glob.replace("_", "[_./: ]")
+
+
+def apply_top_level(file: HostFile, applier: RuleApplier) -> None:
+    """Apply each deny list. Name each allow list, since it may be about the host's own tools or prompts."""
+    document = file.document
+    for key, value in document.items():
+        if not value or key in _READ_ELSEWHERE:
+            continue
+        is_names = isinstance(value, list | str)
+        if is_names and tool_lists.is_deny_list(key):
+            applier.apply_tool_list(document, key, "deny")
+        elif is_names and _DENIED_SERVERS.fullmatch(key):
+            applier.disable_listed(document, key)
+        elif (is_names and _ALLOWED.fullmatch(key)) or tool_lists.may_hide_tools(key, value):
+            warn(document.origins[key], f"{key} is not applied. Set `tools` or `enabled` in your own file.")

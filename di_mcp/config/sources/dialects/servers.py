@@ -1,16 +1,16 @@
 """Translates another host's server into a client. The hosts' keys hardly clash, so one table serves all."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 from di_mcp.config.problems import InvalidError
-from di_mcp.config.sources.dialects import filter_keys, hosts, timeouts, unsupported
-from di_mcp.config.sources.dialects.host_file import HostFile, listed
-from di_mcp.config.sources.dialects.server_entry import ServerEntry
-from di_mcp.config.sources.variables import OWN_SYNTAX
+from di_mcp.config.sources.dialects import known_hosts, tool_lists
+from di_mcp.config.sources.dialects.host_file import HostFile, ServerEntry, listed
+from di_mcp.config.sources.interpolation import OWN_SYNTAX
 from di_mcp.config.text import Guessed, is_off
-from di_mcp.config.tree import Computed, Origin, Table
+from di_mcp.config.tree import Computed, Origin, Table, Unsupported
 
 # Their key, and ours. A dot leads into a nested table.
 _RENAMED = {
@@ -51,8 +51,8 @@ _RENAMED = {
 }
 # These are plain words, which mean other things in the files of other hosts.
 _ONLY_IN = {
-    **dict.fromkeys(("cmd", "uri", "envs", "env_keys", "available_tools"), hosts.GOOSE),
-    **dict.fromkeys(("target", "access_token", "auth.api_key"), hosts.AGENTS),
+    **dict.fromkeys(("cmd", "uri", "envs", "env_keys", "available_tools"), known_hosts.GOOSE),
+    **dict.fromkeys(("target", "access_token", "auth.api_key"), known_hosts.AGENTS),
 }
 _NESTED = {
     "command",
@@ -66,6 +66,41 @@ _NESTED = {
 _TRANSPORTS = {"local": "stdio", "remote": "http", "streamablehttp": "http"}
 _PROGRAM_KEYS = ("command", "args", "env", "env_file", "cwd")
 _REMOTE_KEYS = ("url", "headers", "auth", "tls", "proxy")
+CATALOG_NOT_APPLIED = "is not applied: lists of tools have the same limit as calls."
+# Cline's `timeout` is in seconds and Gemini CLI's in milliseconds, and their entries get pasted elsewhere.
+_SHORTEST_IN_MILLISECONDS = 1000
+# Keys with no counterpart here are passed over, refused, or named in a warning.
+_IGNORED = {
+    *("name", "description", "icon", "faviconUrl", "serverName", "version", "gallery", "source"),  # labels
+    *("autoApprove", "alwaysAllow", "trust"),  # they skip a host's prompts, and hide nothing
+    *("settings", "alwaysLoad", "dev", "watchPaths", "supports_parallel_tool_calls"),  # for the host alone
+    *("codemode", "pool"),  # OpenCode
+    *("title", "iconPath", "chatMenu", "startup", "serverInstructions", "customUserVars"),  # LibreChat
+    *("bundled", "display_name"),  # Goose
+}
+_REFUSED = {
+    "sandboxEnabled": "the server would run unconfined",
+    "include_tags": "tools that it hides would be exposed",
+    "exclude_tags": "tools that it hides would be exposed",
+}
+_NO_CREDENTIALS = "is not supported, so the server may refuse this client. Set `auth` in your own file."
+# These are not applied, since a stored login is found by them, and an endpoint turns registration off.
+_OAUTH_KEYS = {
+    "oauth.authorizationUrl": "authorization_endpoint",
+    "oauth.authorization_url": "authorization_endpoint",
+    "oauth.tokenUrl": "token_endpoint",
+    "oauth.token_url": "token_endpoint",
+    "oauth.authServerMetadataUrl": "issuer",
+    "oauth.callbackPort": "redirect_uri",
+    "oauth.audiences": "login_parameters",
+    "oauth_resource": "resource",
+}
+_WARNED = {
+    "timeout.catalog": CATALOG_NOT_APPLIED,
+    "headersHelper": _NO_CREDENTIALS,
+    "authProviderType": _NO_CREDENTIALS,
+    "sandbox": "is not supported: di-mcp does not confine servers.",
+}
 
 
 def translate_server(name: str, given: Table, file: HostFile) -> Table:
@@ -88,10 +123,10 @@ def _translate_key(entry: ServerEntry, key: str, value: Any, origin: Origin) -> 
         entry.set(_RENAMED[key], value, origin)
     elif key in _READERS:
         _READERS[key](entry, value, origin)
-    elif filter_keys.is_filter(key, value):
-        filter_keys.read_filter(entry, key, value, origin)
+    elif tool_lists.is_filter(key, value):
+        tool_lists.read_filter(entry, key, value, origin)
     else:
-        unsupported.report_key(entry, key, value, origin, known=[*_RENAMED, *_READERS])
+        _report_unread_key(entry, key, value, origin, known=[*_RENAMED, *_READERS])
 
 
 def _normalize_command_and_url(entry: ServerEntry) -> None:
@@ -183,26 +218,6 @@ def _read_forwarded_variables(entry: ServerEntry, variables: Any, origin: Origin
             env.put(name, Computed(_unless_empty, (f"${{{name}:-}}",)), _expanding(origin))
 
 
-# The keys that need more than a new name.
-_READERS: dict[str, Callable[[ServerEntry, Any, Origin], None]] = {
-    **dict.fromkeys(("type", "transport", "transportType", "transport.type"), _read_transport),
-    **dict.fromkeys(("scopes", "oauth.scopes", "oauth.scope", "auth.scopes"), _read_scopes),
-    **dict.fromkeys(("oauth", "oauth.enabled"), _read_oauth),
-    **dict.fromkeys(("startup_timeout_ms", "connectionTimeout"), timeouts.read_startup_timeout),
-    **dict.fromkeys(("initTimeout", "timeout.startup"), timeouts.read_startup_timeout),
-    **dict.fromkeys(("timeout", "timeout.execution", "timeout.request"), timeouts.read_timeout),
-    **dict.fromkeys(("env_vars", "env_keys"), _read_forwarded_variables),
-    "target": _read_target,
-    "tools": filter_keys.read_tools,
-    "available_tools": filter_keys.read_allow_list,
-    "default_tools_approval_mode": filter_keys.read_approval_mode,
-    "auth": _read_auth,
-    "disabled": _read_disabled,
-    "env_http_headers": _read_header_variables,
-    "bearer_token_env_var": _read_bearer_variable,
-}
-
-
 def _ends_in_sse(url: str) -> bool:
     return url.partition("?")[0].rstrip("/").endswith("/sse")
 
@@ -228,3 +243,63 @@ def _flatten(table: Table, prefix: str) -> Iterator[tuple[str, Any, Origin]]:
 def _expanding(origin: Origin) -> Origin:
     """Return the origin for a value that we wrote in our own syntax, in a file whose text is literal."""
     return origin._replace(syntax=OWN_SYNTAX)
+
+
+def _read_timeout(entry: ServerEntry, value: Any, origin: Origin) -> None:
+    unit = entry.file.host.timeout_unit
+    if unit is None and re.fullmatch(r"\d+(\.\d+)?", str(value)):
+        unit = "ms" if float(value) >= _SHORTEST_IN_MILLISECONDS else "s"
+        entry.warn(origin, f"timeout has no certain unit, and is read as {value}{unit}.")
+    entry.set("timeout", with_unit(value, unit or "s"), origin)
+
+
+def _read_startup_timeout(entry: ServerEntry, value: Any, origin: Origin) -> None:
+    if "startup_timeout" not in entry.client:
+        entry.set("startup_timeout", with_unit(value, "ms"), origin)
+
+
+def with_unit(value: Any, unit: str) -> Computed:
+    """Give a duration `unit`, if it turns out to be a bare number."""
+    return Computed(partial(_add_unit, unit), (str(value),))
+
+
+def _add_unit(unit: str, text: str) -> str:
+    if found := re.fullmatch(r"PT([\d.]+[HMS])", text, re.IGNORECASE):  # ISO 8601, as Spring allows
+        return found[1]
+    return text + unit if text[-1:].isdigit() else text
+
+
+def _report_unread_key(
+    entry: ServerEntry, key: str, value: Any, origin: Origin, known: Iterable[str]
+) -> None:
+    """`known` holds the keys that are read, of which this one may be a misspelling."""
+    if key in _REFUSED:
+        if value and not is_off(value):
+            entry.client.put(key, Unsupported(_REFUSED[key]), origin)
+    elif key in _OAUTH_KEYS:
+        fix = f"If the login fails, set `auth.oauth.{_OAUTH_KEYS[key]}` in your own file."
+        entry.warn(origin, f"{key} is not applied. {fix}")
+    elif key in _WARNED:
+        entry.warn(origin, f"{key} {_WARNED[key]}")
+    elif key not in _IGNORED:
+        entry.warn(origin, entry.file.unknown_key(key, known))
+
+
+# The keys that need more than a new name.
+_READERS: dict[str, Callable[[ServerEntry, Any, Origin], None]] = {
+    **dict.fromkeys(("type", "transport", "transportType", "transport.type"), _read_transport),
+    **dict.fromkeys(("scopes", "oauth.scopes", "oauth.scope", "auth.scopes"), _read_scopes),
+    **dict.fromkeys(("oauth", "oauth.enabled"), _read_oauth),
+    **dict.fromkeys(("startup_timeout_ms", "connectionTimeout"), _read_startup_timeout),
+    **dict.fromkeys(("initTimeout", "timeout.startup"), _read_startup_timeout),
+    **dict.fromkeys(("timeout", "timeout.execution", "timeout.request"), _read_timeout),
+    **dict.fromkeys(("env_vars", "env_keys"), _read_forwarded_variables),
+    "target": _read_target,
+    "tools": tool_lists.read_tools,
+    "available_tools": tool_lists.read_allow_list,
+    "default_tools_approval_mode": tool_lists.read_approval_mode,
+    "auth": _read_auth,
+    "disabled": _read_disabled,
+    "env_http_headers": _read_header_variables,
+    "bearer_token_env_var": _read_bearer_variable,
+}

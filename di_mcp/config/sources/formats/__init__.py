@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from di_mcp.config.problems import InvalidError
-from di_mcp.config.sources.formats.encoding import read_text
+from di_mcp.config.sources.filesystem import read_text
 from di_mcp.config.tree import Source, Table
 
 # What comes along with text that is copied from a web page, and is hard to see.

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from dotenv.parser import parse_stream
 
 from di_mcp.config.problems import InvalidError, logger
+from di_mcp.config.sources.filesystem import read_text
 from di_mcp.config.sources.formats import windows_paths
-from di_mcp.config.sources.formats.encoding import read_text
 
 _DOUBLE_QUOTED = re.compile(r'[^=]*=\s*"([^"]*)"\s*(#.*)?\s*$')
 

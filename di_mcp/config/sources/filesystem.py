@@ -1,10 +1,12 @@
-"""Makes the paths in the settings absolute, and looks for what they name."""
+"""Makes the paths in the settings absolute, and reads text files however an editor saved them."""
 
+import io
+import json
 import os
 from pathlib import Path, PureWindowsPath
 
 from di_mcp.config.problems import InvalidError
-from di_mcp.config.size_limits import check_depth
+from di_mcp.config.size_limits import MAX_FILE_SIZE, check_depth, check_file_size
 
 
 def absolute(text: str | Path, folder: Path | None) -> Path:
@@ -42,3 +44,22 @@ def _can_go_up(parts: list[str]) -> bool:
     # Going up from a symlink leads elsewhere, so that `..` has to stay.
     # Unlike Path.is_symlink, islink does not raise for a name that is too long.
     return len(parts) > 1 and ".." not in parts and not os.path.islink(Path(*parts))  # noqa: PTH114
+
+
+def read_text(path: Path) -> str:
+    """Return a file's text, from UTF-8, UTF-16 or UTF-32, with no BOM and with plain line ends."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_SIZE + 1)
+    except FileNotFoundError:
+        raise InvalidError("no such file.", fix="Create it, or correct the path.") from None
+    except (OSError, ValueError) as error:
+        raise InvalidError(f"cannot be read: {getattr(error, 'strerror', None) or 'not a path'}.") from None
+    check_file_size(len(data))
+    try:
+        # Windows PowerShell saves UTF-16, and Notepad a BOM, which a tool that saves it again may double.
+        return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read().lstrip("\ufeff")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+    # Out here, because the decoding error holds the whole file.
+    raise InvalidError("is not UTF-8 or UTF-16 text.", fix="Save it as UTF-8.", line=line)

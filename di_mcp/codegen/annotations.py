@@ -5,9 +5,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from di_mcp.codegen.names import Names
-from di_mcp.codegen.schema import Document, Property, Schema, invites_more, json_types, members, variants
-from di_mcp.codegen.text import describe, is_encodable, literal
+from di_mcp.codegen.identifiers import Names
+from di_mcp.codegen.schema_reader import (
+    Document,
+    Property,
+    Schema,
+    invites_more,
+    json_types,
+    members,
+    variants,
+)
+from di_mcp.codegen.source_text import describe, is_encodable, literal
 from di_mcp.redaction import MASK
 
 # References can make a small schema unfold into an annotation that Python cannot parse.

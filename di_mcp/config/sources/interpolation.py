@@ -6,8 +6,7 @@ from pathlib import Path
 
 from di_mcp.config.problems import Hints, InvalidError, UnusableError
 from di_mcp.config.size_limits import Expansion, check_depth
-from di_mcp.config.sources.formats.encoding import read_text
-from di_mcp.config.sources.paths import absolute, exists
+from di_mcp.config.sources.filesystem import absolute, exists, read_text
 from di_mcp.config.text import MISPLACED_CONTEXT, Expanded
 from di_mcp.config.tree import Origin, Source
 

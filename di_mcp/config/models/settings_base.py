@@ -16,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from di_mcp.config.key_shapes import shape_of
 from di_mcp.config.models.masking import (
     is_secret_name,
     is_worth_masking,
@@ -24,7 +25,6 @@ from di_mcp.config.models.masking import (
     url_secrets,
 )
 from di_mcp.config.problems import InvalidError, config_error, problems_in
-from di_mcp.config.shapes import shape_of
 from di_mcp.config.text import MISPLACED_CONTEXT, Expanded, substitutions_in, with_context_keys
 from di_mcp.redaction import MASK, Secrets
 

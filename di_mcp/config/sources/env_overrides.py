@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from di_mcp.config.key_shapes import Shape
 from di_mcp.config.problems import InvalidError, KeyPath, Problem
-from di_mcp.config.shapes import Shape
 from di_mcp.config.size_limits import check_depth
 from di_mcp.config.text import Expanded, Unquoted, reads_as_json, with_context_keys
 from di_mcp.config.tree import Origin, Table, merge

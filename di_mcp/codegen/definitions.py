@@ -1,10 +1,14 @@
-"""Writes the method of one tool."""
+"""Writes a tool's method and its classes: a TypedDict for what is sent, a pydantic model for what returns."""
 
-from di_mcp.codegen.classes import Block, models, typed_dicts
-from di_mcp.codegen.names import Names, member_names
-from di_mcp.codegen.shapes import Shapes, union
-from di_mcp.codegen.text import docstring, indented, literal, tidy
+import re
+from collections.abc import Callable
+
+from di_mcp.codegen.annotations import Choices, Member, Shape, Shapes, union
+from di_mcp.codegen.identifiers import MODEL_ATTRIBUTES, Names, member_names
+from di_mcp.codegen.source_text import docstring, indented, literal, tidy
 from di_mcp.tools.lock.file import Entry
+
+Block = list[str]
 
 
 class Method:
@@ -27,7 +31,7 @@ class Method:
         inputs = Shapes(entry.get("input_schema"), stem, names, is_input=True)
         self._arguments, self._takes_more = inputs.arguments()
         self._keywords = member_names(argument.key for argument in self._arguments)
-        self.types = typed_dicts(inputs.classes) + result_types
+        self.types = _innermost_first(inputs.classes, _typed_dict) + result_types
 
     def render(self, *, is_async: bool) -> Block:
         return [
@@ -81,6 +85,55 @@ def _result(entry: Entry, stem: str, names: Names) -> tuple[str, str | None, lis
         return "ToolResult", None, []
     shapes = Shapes(entry["output_schema"], stem, names, is_input=False)
     annotation = shapes.whole()
+    models = _innermost_first(shapes.classes, _model)
     if any(shape.name == annotation for shape in shapes.classes):
-        return annotation, f"{annotation}.model_validate", models(shapes.classes)
-    return annotation, f"TypeAdapter[{annotation}]({annotation}).validate_python", models(shapes.classes)
+        return annotation, f"{annotation}.model_validate", models
+    return annotation, f"TypeAdapter[{annotation}]({annotation}).validate_python", models
+
+
+def _innermost_first(shapes: list[Shape], write: Callable[[Shape, set[str]], Block]) -> list[Block]:
+    undefined = {shape.name for shape in shapes}
+    blocks = []
+    for shape in reversed(shapes):
+        blocks.append(write(shape, undefined))
+        undefined.remove(shape.name)
+    return blocks
+
+
+def _typed_dict(shape: Shape, undefined: set[str]) -> Block:
+    def annotation(member: Member) -> str:
+        inner = _annotation(member.choices, undefined)
+        return inner if member.required else f"NotRequired[{inner}]"
+
+    if all(key == name for key, name in member_names(member.key for member in shape.members).items()):
+        return _class(shape, "TypedDict", lambda member: f"{member.key}: {annotation(member)}")
+    entries = [f"{literal(member.key)}: {annotation(member)}," for member in shape.members]
+    return [f"{shape.name} = TypedDict({literal(shape.name)}, {{", *indented(entries), "})"]
+
+
+def _model(shape: Shape, undefined: set[str]) -> Block:
+    names = member_names((member.key for member in shape.members), MODEL_ATTRIBUTES)
+
+    def declare(member: Member) -> str:
+        name = names[member.key]
+        choices = member.choices if member.required else union((*member.choices, "None"))
+        declaration = f"{name}: {_annotation(choices, undefined)}"
+        if name == member.key:
+            return declaration if member.required else f"{declaration} = None"
+        default = "" if member.required else "default=None, "
+        return f"{declaration} = Field({default}alias={literal(member.key)})"
+
+    return _class(shape, "_Model", declare)
+
+
+def _class(shape: Shape, base: str, declare: Callable[[Member], str]) -> Block:
+    body = [*docstring(shape.description), ""] if shape.description else []
+    for member in shape.members:
+        body += [declare(member), *(docstring(member.description) if member.description else [])]
+    return [f"class {shape.name}({base}):", *indented(body)]
+
+
+def _annotation(choices: Choices, undefined: set[str]) -> str:
+    text = " | ".join(choices)
+    refers_forward = not undefined.isdisjoint(re.split(r"[][,| ]+", text))
+    return literal(text) if refers_forward else text

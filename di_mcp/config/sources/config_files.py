@@ -4,13 +4,13 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from di_mcp.config.key_shapes import Shape
 from di_mcp.config.problems import InvalidError, Problem, config_error
-from di_mcp.config.shapes import Shape
 from di_mcp.config.size_limits import check_depth
-from di_mcp.config.sources.discovery import PYPROJECT
+from di_mcp.config.sources.environment import PYPROJECT
+from di_mcp.config.sources.filesystem import absolute
 from di_mcp.config.sources.formats import read_documents
-from di_mcp.config.sources.paths import absolute
-from di_mcp.config.sources.variables import OWN_SYNTAX, Variables
+from di_mcp.config.sources.interpolation import OWN_SYNTAX, Variables
 from di_mcp.config.tree import Layer, Origin, Source, Table
 
 
@@ -85,12 +85,12 @@ class FileReader:
             if key == "$schema" or key.startswith("x-"):  # for editors, and a place for YAML anchors
                 del table[key]
         if "clients" not in table and table.keys() - self._root.fields.keys():
-            from di_mcp.config.sources.dialects import NO_SERVERS, hosts, translate
+            from di_mcp.config.sources.dialects import NO_SERVERS, known_hosts, translate
 
             translated = translate(documents, path, source, self._folder, self._variables, self.files)
             if translated is not None:
                 return translated
-            if not table.keys() & self._root.fields.keys() and hosts.is_hosts_settings(table, path):
+            if not table.keys() & self._root.fields.keys() and known_hosts.is_hosts_settings(table, path):
                 raise InvalidError(NO_SERVERS, fix="Name the file that does, or list them under `clients`.")
         if len(documents) > 1:
             raise InvalidError("holds several YAML documents.", fix="Remove the --- between them.")

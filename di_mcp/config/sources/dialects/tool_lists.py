@@ -1,10 +1,11 @@
-"""Recognizes and reads the keys with which other hosts hide a server's tools, or ask before a call."""
+"""Turns other hosts' keys that hide tools, or ask before a call, into a client's lists under `tools`."""
 
 import re
+from fnmatch import fnmatchcase
 from typing import Any
 
-from di_mcp.config.sources.dialects import filters, hosts
-from di_mcp.config.sources.dialects.server_entry import ServerEntry
+from di_mcp.config.sources.dialects import known_hosts
+from di_mcp.config.sources.dialects.host_file import ServerEntry
 from di_mcp.config.text import Unquoted, is_off
 from di_mcp.config.tree import Origin, Table, Unsupported
 
@@ -19,6 +20,39 @@ _FILTER_WORDS = re.compile(
 _SWITCHES_ON = re.compile(r"enabled|(?<!dis)allow|include")
 # Codex's modes that need no person: `auto` is its default, and `approve` means approved beforehand.
 _UNASKED_MODES = ("auto", "approve")
+
+
+def hide(client: Table, globs: list[Any], origin: Origin) -> None:
+    _add(client, "exclude", globs, origin)
+
+
+def require_approval(client: Table, globs: list[Any], origin: Origin) -> None:
+    _add(client, "approval", globs, origin)
+
+
+def keep_only(client: Table, globs: list[Any], origin: Origin) -> None:
+    """Narrow the client's allow list. Of two lists, a tool has to be on both."""
+    tools = client.open("tools", origin)
+    if (earlier := tools.get("include")) is not None:
+        globs = list(dict.fromkeys([*_covered(earlier, globs), *_covered(globs, earlier)]))
+    tools.put("include", globs, origin)
+
+
+def covers(wide: str, narrow: str) -> bool:
+    """Tell whether `wide` is sure to match every name that `narrow` matches."""
+    return wide == narrow or (fnmatchcase(narrow, wide) and not ("*" in narrow and "?" in wide))
+
+
+def _add(client: Table, key: str, globs: list[Any], origin: Origin) -> None:
+    tools = client.open("tools", origin)
+    tools.put(key, tools.get(key, []), origin)
+    tools[key] += globs
+
+
+def _covered(globs: list[Any], others: list[Any]) -> list[str]:
+    exact = set(map(str, others))
+    wide = [other for other in exact if "*" in other or "?" in other]
+    return [glob for glob in map(str, globs) if glob in exact or any(covers(other, glob) for other in wide)]
 
 
 def is_deny_list(key: str) -> bool:
@@ -45,18 +79,18 @@ def read_filter(entry: ServerEntry, key: str, value: Any, origin: Origin) -> Non
     if _are_names(value) and _is_allow_list(key):
         read_allow_list(entry, value, origin)
     elif _are_names(value) and is_deny_list(key):
-        filters.hide(entry.client, entry.file.names(value), origin)
+        hide(entry.client, entry.file.names(value), origin)
     else:
         entry.client.put(key, Unsupported("may be meant to hide tools", skips_client=True), origin)
 
 
 def read_allow_list(entry: ServerEntry, value: Any, origin: Origin) -> None:
-    if value or entry.file.host is not hosts.GOOSE:  # Goose writes an empty list for all tools
+    if value or entry.file.host is not known_hosts.GOOSE:  # Goose writes an empty list for all tools
         # Gemini CLI lets a name be followed by its arguments.
         names = [
             name.partition("(")[0] if isinstance(name, str) else name for name in entry.file.names(value)
         ]
-        filters.keep_only(entry.client, names, origin)
+        keep_only(entry.client, names, origin)
 
 
 def read_tools(entry: ServerEntry, value: Any, origin: Origin) -> None:
@@ -78,7 +112,7 @@ def read_tools(entry: ServerEntry, value: Any, origin: Origin) -> None:
 
 def read_approval_mode(entry: ServerEntry, mode: Any, origin: Origin, glob: str = "*") -> None:
     if mode not in _UNASKED_MODES:
-        filters.require_approval(entry.client, [glob], origin)
+        require_approval(entry.client, [glob], origin)
     elif entry.given.get("default_tools_approval_mode", "auto") not in _UNASKED_MODES:
         entry.warn(origin, f"{glob!r} still needs approval, since '*' does.")
 
@@ -86,7 +120,7 @@ def read_approval_mode(entry: ServerEntry, mode: Any, origin: Origin, glob: str 
 def _read_tool_setting(entry: ServerEntry, name: str, setting: Any, origin: Origin) -> None:
     key = f"tools.{name}"
     if is_off(setting.get("enabled") if isinstance(setting, Table) else setting):
-        filters.hide(entry.client, [name], origin)
+        hide(entry.client, [name], origin)
     elif name in ("include", "exclude") and isinstance(setting, list | str) and is_filter(key, setting):
         read_filter(entry, key, setting, origin)
     elif isinstance(setting, Table) and "approval_mode" in setting:

@@ -1,12 +1,50 @@
-"""The table of other hosts: how to recognise each one's file, and how it differs from the rest."""
+"""The other hosts: how each writes variables, where it keeps its servers, and how to recognize its file."""
 
 import re
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from di_mcp.config.sources.dialects import syntaxes
+from di_mcp.config.sources.interpolation import DEFAULT_GROUP
 from di_mcp.config.text import strings_in
 from di_mcp.config.tree import Table
+
+# A syntax finds a host's variables. Its group `hosts_own` finds those that only the host has a value for.
+
+
+def _syntax(expanded: str, *hosts_own: str) -> re.Pattern[str]:
+    return re.compile(f"{expanded}|(?P<hosts_own>{'|'.join(hosts_own)})")
+
+
+_EDITOR_NAMES = r"workspaceFolder|workspaceFolderBasename|workspaceRoot|userHome|pathSeparator|/"
+# A plain ${NAME} is not the editor's: it stays for the child, which may expand it itself.
+_EDITOR = rf"\$\{{(?:(?P<kind>env|input):|(?=(?:{_EDITOR_NAMES})\}}))(?P<name>[^{{}}]+)\}}"
+_NAMED = r"\$\{(?:(?P<kind>env|input):(?!-))?(?P<name>[A-Za-z_]\w*|/|(?<=:)[\w.-]+)"
+_SHELL = rf"{_NAMED}(?::-{DEFAULT_GROUP})?\}}"
+_GEMINI_END = rf"(?(brace)(?::-{DEFAULT_GROUP})?\}})"
+
+_EDITOR_STATE = r"\$\{(?:command|config|workspaceFolder|workspaceFolderBasename):[^{}]+\}"
+_OPEN_FILE = (
+    r"\$\{(?:file(?:WorkspaceFolder|Basename|Extname|Dirname)?|fileBasenameNoExtension|fileDirnameBasename"
+    r"|relativeFile|relativeFileDirname|lineNumber|columnNumber|selectedText|cwd|execPath|defaultBuildTask)\}"
+)
+_PLUGIN_OPTION = r"\$\{user_config\.[\w.-]+\}"
+_PASTED = (
+    r"\$\{\{\s*(?:secrets|inputs|env|vars)\.[\w.-]+\s*\}\}|\{\{LIBRECHAT_\w+\}\}|\$?\{(?:env|file):[^{}]+\}"
+)
+
+_EDITOR_SYNTAX = _syntax(_EDITOR, _EDITOR_STATE)
+_VS_CODE_SYNTAX = _syntax(_EDITOR, _EDITOR_STATE, _OPEN_FILE)
+_CLAUDE_SYNTAX = _syntax(_SHELL, _PLUGIN_OPTION)
+_LIBRECHAT_SYNTAX = _syntax(_SHELL, r"\{\{\s*[\w-]+\s*\}\}")
+_UNKNOWN_HOST_SYNTAX = _syntax(_SHELL, _EDITOR_STATE, _PLUGIN_OPTION, _PASTED)
+_AGENTS_SYNTAX = re.compile(rf"{_NAMED}(?::-?{DEFAULT_GROUP})?\}}")
+GEMINI_SYNTAX = re.compile(rf"\$(?P<brace>\{{)?(?P<name>[A-Za-z_]\w*|(?<=\{{)/){_GEMINI_END}")
+GEMINI_WINDOWS_SYNTAX = re.compile(
+    rf"(?:\$(?P<brace>\{{)?|(?P<percent>%))(?P<name>[A-Za-z_]\w*)(?(percent)%|{_GEMINI_END})"
+)
+_OPENCODE_SYNTAX = re.compile(r"\{(?P<kind>env|file):(?P<name>[^{}]+)\}")
+_CONTINUE_SYNTAX = re.compile(r"\$\{\{\s*(?:secrets|env|(?P<kind>input)s)\.(?P<name>[\w.-]+)\s*\}\}")
+_SPRING_SYNTAX = re.compile(rf"\$\{{(?P<name>[\w.-]+)(?::{DEFAULT_GROUP})?\}}")
 
 
 class Host(NamedTuple):
@@ -32,37 +70,37 @@ class Host(NamedTuple):
 
 _COMMON = ("mcpServers",)
 _UNDER_MCP = ("mcp", "servers")
-CONTINUE = Host("Continue", _COMMON, syntaxes.CONTINUE, "ms")
-OPENCODE = Host("OpenCode", ("mcp",), syntaxes.OPENCODE, "ms")
+CONTINUE = Host("Continue", _COMMON, _CONTINUE_SYNTAX, "ms")
+OPENCODE = Host("OpenCode", ("mcp",), _OPENCODE_SYNTAX, "ms")
 OPENCODE_2 = OPENCODE._replace(root=_UNDER_MCP, skips_unset=True)
 AGENTS = Host(
-    "mcp-agent or fast-agent", _UNDER_MCP, syntaxes.AGENTS, keys=("allowed_tools", "target"), skips_unset=True
+    "mcp-agent or fast-agent", _UNDER_MCP, _AGENTS_SYNTAX, keys=("allowed_tools", "target"), skips_unset=True
 )
-SPRING = Host("Spring AI", ("spring",), syntaxes.SPRING, "ms")
-GOOSE = Host("Goose", ("extensions",), syntaxes.CLAUDE, "s")
-_VS_CODE = Host("VS Code", ("servers",), syntaxes.VS_CODE)
-_UNNAMED = Host("mcpServers", _COMMON, syntaxes.UNKNOWN_HOST)
+SPRING = Host("Spring AI", ("spring",), _SPRING_SYNTAX, "ms")
+GOOSE = Host("Goose", ("extensions",), _CLAUDE_SYNTAX, "s")
+_VS_CODE = Host("VS Code", ("servers",), _VS_CODE_SYNTAX)
+_UNNAMED = Host("mcpServers", _COMMON, _UNKNOWN_HOST_SYNTAX)
 _SHARING_A_ROOT = (
-    Host("Claude Code", _COMMON, syntaxes.CLAUDE, "ms", ("/.mcp.json", "/.claude.json"), ("headersHelper",)),
+    Host("Claude Code", _COMMON, _CLAUDE_SYNTAX, "ms", ("/.mcp.json", "/.claude.json"), ("headersHelper",)),
     Host(
         "Gemini CLI",
         _COMMON,
-        syntaxes.GEMINI,
+        GEMINI_SYNTAX,
         "ms",
         ("/.gemini/",),
         ("httpUrl", "trust", "includeTools", "excludeTools"),
     ),
     Host("Claude Desktop", _COMMON, None, None, ("claude_desktop_config",)),
-    Host("Cursor", _COMMON, syntaxes.EDITOR, None, ("/.cursor/",)),
-    Host("Windsurf", _COMMON, syntaxes.EDITOR, None, ("/.codeium/", "/.windsurf/"), ("serverUrl",)),
-    Host("Cline", _COMMON, syntaxes.EDITOR, "s", ("cline_mcp_settings",), ("autoApprove", "transportType")),
+    Host("Cursor", _COMMON, _EDITOR_SYNTAX, None, ("/.cursor/",)),
+    Host("Windsurf", _COMMON, _EDITOR_SYNTAX, None, ("/.codeium/", "/.windsurf/"), ("serverUrl",)),
+    Host("Cline", _COMMON, _EDITOR_SYNTAX, "s", ("cline_mcp_settings",), ("autoApprove", "transportType")),
     Host(
-        "Roo", _COMMON, syntaxes.EDITOR, "s", ("/.roo/", "/mcp_settings.json"), ("alwaysAllow", "watchPaths")
+        "Roo", _COMMON, _EDITOR_SYNTAX, "s", ("/.roo/", "/mcp_settings.json"), ("alwaysAllow", "watchPaths")
     ),
     Host(
         "LibreChat",
         _COMMON,
-        syntaxes.LIBRECHAT,
+        _LIBRECHAT_SYNTAX,
         "ms",
         ("/librechat.y", "/librechat.example.y"),
         ("customUserVars", "initTimeout", "chatMenu", "serverInstructions"),
@@ -181,7 +219,7 @@ def _by_path_or_keys(servers: Table, path: Path) -> Host:
     keys = keys_of(servers)
     host = next((host for host in _SHARING_A_ROOT if keys.intersection(host.keys)), _UNNAMED)
     # People paste entries between hosts, so a key alone does not rule out a plain ${NAME}.
-    return host._replace(syntax=syntaxes.UNKNOWN_HOST) if host.syntax is syntaxes.EDITOR else host
+    return host._replace(syntax=_UNKNOWN_HOST_SYNTAX) if host.syntax is _EDITOR_SYNTAX else host
 
 
 def _under_mcp(document: Table, path: Path) -> Host | None:
