@@ -21,10 +21,12 @@ _HEAD = f'''{_MARK}
 
 
 def is_current(path: Path, source: str) -> bool:
+    """Tell whether the file holds exactly this source."""
     return _read(path) == source
 
 
 def refuse_foreign_file(path: Path) -> None:
+    """Raise UsageError if the path is a folder, or a file that `di-mcp generate` did not write."""
     if path.is_dir():
         raise UsageError(f"{path} is a folder.", fix=f"Name a file: --output {path / 'mcp_tools.py'}")
     if path.exists() and not _read(path).startswith(_MARK):
@@ -59,7 +61,7 @@ def _unusable(path: Path, verb: str, error: OSError) -> UsageError:
 
 
 def render_module(pins: Pins) -> str:
-    """Return the source. It depends on no order in `pins`, and on no exposed name."""
+    """Return the module's source. The order of `pins` and the tools' exposed names do not affect it."""
     names = Names(pins)
     # Shortest first, so that `shop` keeps SyncShopTools beside a client named `sync_shop`.
     stems = {client: names.new_client(client) for client in sorted(sorted(pins), key=len)}

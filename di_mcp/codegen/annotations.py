@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from di_mcp.codegen.identifiers import Names
 from di_mcp.codegen.schema_reader import (
-    Document,
     Property,
     Schema,
-    invites_more,
+    SchemaDocument,
+    allows_extra_keys,
     json_types,
     members,
     variants,
@@ -40,7 +40,7 @@ class Member(NamedTuple):
 
 
 @dataclass
-class Shape:
+class ObjectType:
     """An object that needs a class."""
 
     name: str
@@ -48,8 +48,8 @@ class Shape:
     members: list[Member] = field(default_factory=list)
 
 
-class Shapes:
-    """The types in one input or output schema.
+class SchemaTypes:
+    """Makes the annotations for a tool's input or output schema, and collects the classes that they need.
 
     Args:
         stem: Begins the name of each class.
@@ -59,24 +59,24 @@ class Shapes:
     """
 
     def __init__(self, root: Any, stem: str, names: Names, *, is_input: bool) -> None:
-        self.classes: list[Shape] = []
-        self._document = Document(root)
+        self.classes: list[ObjectType] = []
+        self._document = SchemaDocument(root)
         self._stem = stem
         self._names = names
         self._is_input = is_input
         # By id. The schema is kept too, so that no other can get its id.
         self._known: dict[int, tuple[Any, Choices]] = {}
         # A class is named at once and filled later, which is how it can contain itself.
-        self._unfilled: deque[tuple[Shape, list[Property], int]] = deque()
+        self._unfilled: deque[tuple[ObjectType, list[Property], int]] = deque()
 
     def arguments(self) -> tuple[list[Member], bool]:
         """Return the root's properties, and whether it expects others too."""
         flat = self._document.flatten(self._document.root)
         arguments = self._members(self._document.properties(flat), self._stem, 0)
         self._fill_classes()
-        return arguments, invites_more(flat)
+        return arguments, allows_extra_keys(flat)
 
-    def whole(self) -> str:
+    def root_annotation(self) -> str:
         """Return the root's annotation."""
         choices = self._choices(self._document.root, self._stem, 0)
         self._fill_classes()
@@ -84,8 +84,8 @@ class Shapes:
 
     def _fill_classes(self) -> None:
         while self._unfilled:
-            shape, properties, depth = self._unfilled.popleft()
-            shape.members = self._members(properties, shape.name, depth)
+            object_type, properties, depth = self._unfilled.popleft()
+            object_type.members = self._members(properties, object_type.name, depth)
 
     def _members(self, properties: list[Property], owner: str, depth: int) -> list[Member]:
         return [
@@ -151,11 +151,15 @@ class Shapes:
         if not properties:
             values = None if flat.get("patternProperties") else flat.get("additionalProperties")
             return (self._dict_of(self._choices(values, f"{hint} value", depth + 1)),)
-        shape = Shape(self._names.new_type(hint), describe(flat))
-        self.classes.append(shape)
-        self._unfilled.append((shape, properties, depth))
+        object_type = ObjectType(self._names.new_type(hint), describe(flat))
+        self.classes.append(object_type)
+        self._unfilled.append((object_type, properties, depth))
         # A TypedDict would refuse the further keys.
-        return (shape.name, self._dict_of(_ANY)) if self._is_input and invites_more(flat) else (shape.name,)
+        return (
+            (object_type.name, self._dict_of(_ANY))
+            if self._is_input and allows_extra_keys(flat)
+            else (object_type.name,)
+        )
 
     def _dict_of(self, values: Choices) -> str:
         return f"{self._names.builtin('dict')}[{self._names.builtin('str')}, {' | '.join(values)}]"

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from di_mcp.codegen.annotations import Choices, Member, Shape, Shapes, union
+from di_mcp.codegen.annotations import Choices, Member, ObjectType, SchemaTypes, union
 from di_mcp.codegen.identifiers import MODEL_ATTRIBUTES, Names, member_names
 from di_mcp.codegen.source_text import docstring, indented, literal, tidy
 from di_mcp.tools.lock.file import Entry
@@ -12,7 +12,7 @@ Block = list[str]
 
 
 class Method:
-    """One tool.
+    """The source of the method that calls one tool.
 
     Args:
         stem: Begins the names of its types.
@@ -28,7 +28,7 @@ class Method:
         self._needs_approval = bool(entry.get("needs_approval"))
         self._summary = tidy(entry.get("description") or entry.get("title") or "") or f"Call `{tool}`."
         self._returns, self._validator, result_types = _result(entry, f"{stem} result", names)
-        inputs = Shapes(entry.get("input_schema"), stem, names, is_input=True)
+        inputs = SchemaTypes(entry.get("input_schema"), stem, names, is_input=True)
         self._arguments, self._takes_more = inputs.arguments()
         self._keywords = member_names(argument.key for argument in self._arguments)
         self.types = _innermost_first(inputs.classes, _typed_dict) + result_types
@@ -65,7 +65,8 @@ class Method:
 
     def _body(self, wait: str) -> Block:
         entries = [f"{literal(each.key)}: {self._keywords[each.key]}," for each in self._arguments]
-        entries += ["**(_extra or {}),"] if self._takes_more else []
+        if self._takes_more:
+            entries.append("**(_extra or {}),")
         tool = literal(self._tool)
         lookup, start, end = [], f"self._call({tool}, {{", "}, _context, _meta, _timeout)"
         if self._needs_approval:  # The prelude's `_call` takes no approval.
@@ -83,36 +84,36 @@ def _result(entry: Entry, stem: str, names: Names) -> tuple[str, str | None, lis
     """Return the result's annotation, the expression that validates it, and its classes."""
     if entry.get("output_schema") is None:
         return "ToolResult", None, []
-    shapes = Shapes(entry["output_schema"], stem, names, is_input=False)
-    annotation = shapes.whole()
-    models = _innermost_first(shapes.classes, _model)
-    if any(shape.name == annotation for shape in shapes.classes):
+    types = SchemaTypes(entry["output_schema"], stem, names, is_input=False)
+    annotation = types.root_annotation()
+    models = _innermost_first(types.classes, _model)
+    if any(object_type.name == annotation for object_type in types.classes):
         return annotation, f"{annotation}.model_validate", models
     return annotation, f"TypeAdapter[{annotation}]({annotation}).validate_python", models
 
 
-def _innermost_first(shapes: list[Shape], write: Callable[[Shape, set[str]], Block]) -> list[Block]:
-    undefined = {shape.name for shape in shapes}
+def _innermost_first(types: list[ObjectType], write: Callable[[ObjectType, set[str]], Block]) -> list[Block]:
+    undefined = {object_type.name for object_type in types}
     blocks = []
-    for shape in reversed(shapes):
-        blocks.append(write(shape, undefined))
-        undefined.remove(shape.name)
+    for object_type in reversed(types):
+        blocks.append(write(object_type, undefined))
+        undefined.remove(object_type.name)
     return blocks
 
 
-def _typed_dict(shape: Shape, undefined: set[str]) -> Block:
+def _typed_dict(object_type: ObjectType, undefined: set[str]) -> Block:
     def annotation(member: Member) -> str:
         inner = _annotation(member.choices, undefined)
         return inner if member.required else f"NotRequired[{inner}]"
 
-    if all(key == name for key, name in member_names(member.key for member in shape.members).items()):
-        return _class(shape, "TypedDict", lambda member: f"{member.key}: {annotation(member)}")
-    entries = [f"{literal(member.key)}: {annotation(member)}," for member in shape.members]
-    return [f"{shape.name} = TypedDict({literal(shape.name)}, {{", *indented(entries), "})"]
+    if all(key == name for key, name in member_names(member.key for member in object_type.members).items()):
+        return _class(object_type, "TypedDict", lambda member: f"{member.key}: {annotation(member)}")
+    entries = [f"{literal(member.key)}: {annotation(member)}," for member in object_type.members]
+    return [f"{object_type.name} = TypedDict({literal(object_type.name)}, {{", *indented(entries), "})"]
 
 
-def _model(shape: Shape, undefined: set[str]) -> Block:
-    names = member_names((member.key for member in shape.members), MODEL_ATTRIBUTES)
+def _model(object_type: ObjectType, undefined: set[str]) -> Block:
+    names = member_names((member.key for member in object_type.members), MODEL_ATTRIBUTES)
 
     def declare(member: Member) -> str:
         name = names[member.key]
@@ -123,14 +124,14 @@ def _model(shape: Shape, undefined: set[str]) -> Block:
         default = "" if member.required else "default=None, "
         return f"{declaration} = Field({default}alias={literal(member.key)})"
 
-    return _class(shape, "_Model", declare)
+    return _class(object_type, "_Model", declare)
 
 
-def _class(shape: Shape, base: str, declare: Callable[[Member], str]) -> Block:
-    body = [*docstring(shape.description), ""] if shape.description else []
-    for member in shape.members:
+def _class(object_type: ObjectType, base: str, declare: Callable[[Member], str]) -> Block:
+    body = [*docstring(object_type.description), ""] if object_type.description else []
+    for member in object_type.members:
         body += [declare(member), *(docstring(member.description) if member.description else [])]
-    return [f"class {shape.name}({base}):", *indented(body)]
+    return [f"class {object_type.name}({base}):", *indented(body)]
 
 
 def _annotation(choices: Choices, undefined: set[str]) -> str:

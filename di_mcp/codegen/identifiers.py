@@ -1,4 +1,4 @@
-"""Python names for a server's names."""
+"""Makes valid, unique Python identifiers from a server's names for tools, arguments and fields."""
 
 import itertools
 import keyword
@@ -32,7 +32,7 @@ MODEL_ATTRIBUTES = frozenset(
 
 
 class Names:
-    """The names of one generated module.
+    """Hands out the class names of one generated module.
 
     Args:
         pins: Any of its keys may become a method, an argument or a field, and so hide a name of the module.

@@ -1,4 +1,4 @@
-"""Reads JSON Schema, trusting nothing: a keyword of the wrong form counts as absent."""
+"""Reads an untrusted JSON Schema. A keyword of the wrong form counts as absent."""
 
 from typing import Any, NamedTuple
 
@@ -17,8 +17,8 @@ class Property(NamedTuple):
     required: bool
 
 
-class Document:
-    """One input or output schema. Its references lead to its own parts, or nowhere."""
+class SchemaDocument:
+    """A tool's input or output schema. Only references to its own parts are followed."""
 
     def __init__(self, root: Any) -> None:
         self.root = root
@@ -39,7 +39,7 @@ class Document:
         return schema, name
 
     def flatten(self, schema: Any) -> Schema:
-        """Merge a schema with its `$ref` and `allOf`. Of two opinions the first is kept: both must hold."""
+        """Merge a schema with its `$ref` and `allOf`. Where two give the same keyword, the first is kept."""
         flat: Schema = {}
         waiting, seen = [schema], set()
         while waiting:
@@ -72,6 +72,7 @@ class Document:
 
 
 def members(schema: Schema, key: str) -> list[Any]:
+    """Return the list under `key`, or an empty one if something else is there."""
     value = schema.get(key)
     return value if isinstance(value, list) else []
 
@@ -86,8 +87,8 @@ def json_types(flat: Schema) -> list[str]:
     return sorted(named) or (["object"] if _declared(flat) else ["array"] if "items" in flat else [])
 
 
-def invites_more(flat: Schema) -> bool:
-    """Say whether an object expects keys beyond its properties. Most that are silent on it do not."""
+def allows_extra_keys(flat: Schema) -> bool:
+    """Tell whether an object takes keys beyond its properties. One that lists properties must say so."""
     more = flat.get("additionalProperties", "properties" not in flat)
     return more is not False or bool(flat.get("patternProperties"))
 

@@ -1,4 +1,4 @@
-"""A server's text as Python source. It gets there through this module or `names`, and in no other way."""
+"""Escapes a server's text for Python source. All of it passes through here or `identifiers.py`."""
 
 import json
 import re
@@ -6,7 +6,7 @@ import textwrap
 import unicodedata
 from typing import Any
 
-INDENT = "    "
+_INDENT = "    "
 # Not `str.isprintable`: what it says of a new emoji depends on the version of Python.
 _INVISIBLE = frozenset({"Cc", "Cf", "Co", "Cs", "Zl", "Zp", "Zs"})
 
@@ -40,7 +40,7 @@ def tidy(text: str) -> str:
 
 
 def indented(lines: list[str]) -> list[str]:
-    return [line and INDENT + line for line in lines]
+    return [line and _INDENT + line for line in lines]
 
 
 def is_encodable(text: str) -> bool:

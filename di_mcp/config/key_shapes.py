@@ -16,6 +16,8 @@ _Kind = Literal["model", "map", "list", "path", "secret", "template", "header", 
 
 
 class Shape(NamedTuple):
+    """The kind of value that a key holds, with the shapes of its fields or items."""
+
     kind: _Kind
     fields: Mapping[str, "Shape"] = {}
     item: "Shape | None" = None

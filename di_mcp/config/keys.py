@@ -53,7 +53,7 @@ class ClientKeys(TypedDict, total=False):
 
 
 class SettingsKeys(TypedDict, total=False):
-    """Likewise for `MCPSettings`. A policy is an object, or the text that names one."""
+    """The fields of `MCPSettings`, in each form that they accept. A policy may be an import string."""
 
     clients: Mapping[str, _Section]
     defaults: _Section
@@ -78,7 +78,7 @@ class SettingsKeys(TypedDict, total=False):
 
 
 class TenantClientKeys(TypedDict, total=False):
-    """Likewise for `TenantClientSettings`."""
+    """The fields of `TenantClientSettings`, in each form that they accept."""
 
     url: Required[str]
     transport: Literal["http", "sse"] | None

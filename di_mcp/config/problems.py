@@ -1,4 +1,4 @@
-"""Collects what is wrong with the settings, to report it all in one error that holds no value."""
+"""Collects what is wrong with the settings, and reports it in one error that quotes no value."""
 
 import logging
 import re
@@ -31,7 +31,7 @@ _CAUSES = {
 
 
 class InvalidError(ValueError):
-    """Raised by validators and readers. Its text never quotes a value."""
+    """A bad value or file, as validators and readers report it. Its text never quotes a value."""
 
     def __init__(self, cause: str, *, fix: str | None = None, key: str | None = None, line: int = 0) -> None:
         super().__init__(cause)
@@ -40,14 +40,17 @@ class InvalidError(ValueError):
         self.line = line
 
     def at(self, where: object, path: KeyPath = ()) -> "Problem":
+        """Return this error as a problem with the key at `path`, written in the place `where`."""
         return Problem(str(self), path, str(where), self.fix)
 
 
-class UnusableError(InvalidError):
+class UnusableClientError(InvalidError):
     """A mistake in another host's file that costs only its client, which is disabled with a warning."""
 
 
 class Problem(NamedTuple):
+    """One mistake in the settings: its cause, its key, and the file and line or variable that holds it."""
+
     cause: str
     path: KeyPath = ()
     where: str = ""
@@ -74,7 +77,7 @@ class Hints:
 
 
 def dotted(path: KeyPath) -> str:
-    """Write a key path. A whole `NAME=value` typed in place of a name loses its value."""
+    """Join a key path with dots. If `NAME=value` was typed in place of a name, leave out the value."""
     keys = [str(key) for key in path]
     if len(keys) > 1 and keys[-2] in {"env", "headers"}:
         keys[-1] = re.sub(r"(?s)([:=\s]).+", r"\1...", keys[-1])
@@ -82,6 +85,7 @@ def dotted(path: KeyPath) -> str:
 
 
 def config_error(problems: Sequence[Problem]) -> ConfigError:
+    """Return one error that lists the problems."""
     problems = list(dict.fromkeys(problems))
     clients = {problem.client for problem in problems}
     client = problems[0].client if len(clients) == 1 else None
@@ -94,7 +98,7 @@ def config_error(problems: Sequence[Problem]) -> ConfigError:
 
 
 def problems_in(error: ValidationError, model: type[BaseModel]) -> Iterator[Problem]:
-    """Translate pydantic's errors, leaving their inputs behind."""
+    """Yield pydantic's errors as problems, without their input values."""
     hinted: set[str] = set()  # a hint is slow, and only the first problems are shown
     for detail in error.errors(include_url=False):
         path = tuple(key for key in detail["loc"] if key != "[key]")

@@ -1,4 +1,4 @@
-"""The root of the settings."""
+"""`MCPSettings`, which holds all other settings and loads them."""
 
 from os import PathLike
 from pathlib import Path
@@ -34,7 +34,7 @@ from di_mcp.errors import ConfigError
 
 
 class _MergedSettings(Settings):
-    """The base that `BaseSettings` hands its sources' values to. It merges them our way, and validates."""
+    """Receives the sources' values from `BaseSettings`, merges them with their origins, and validates."""
 
     _origins: dict[KeyPath, Origin] = PrivateAttr({})
     _source_files: tuple[Path, ...] = PrivateAttr(())
@@ -169,12 +169,12 @@ class MCPSettings(BaseSettings, _MergedSettings):
         return self._source_files
 
     def __provenance__(self) -> tuple[dict[KeyPath, Origin], str | None]:
-        """Give the report each key's origin, and the prefix of the variables that override it."""
+        """Return each key's origin, and the prefix of the overriding variables."""
         return self._origins, self._request.prefix if self._request else None
 
     @classmethod
     def _load(cls, request: LoadRequest) -> Self:
-        """Have `BaseSettings` ask the sources. The collector brings their answers to `_MergedSettings`."""
+        """Run the sources through `BaseSettings`, which passes their values on to `_MergedSettings`."""
         collector = Collector(cls, Environment(request))
         settings: Self = cls.__new__(cls)  # A subclass's `__init__` is for settings that are built in code.
         try:

@@ -1,4 +1,4 @@
-"""A server as a tenant defines it: data from a stranger."""
+"""Validates and bounds a tenant's definition of a server, which is untrusted input."""
 
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, Unpack
 
@@ -24,8 +24,8 @@ from di_mcp.errors import ConfigError
 _SMALLER_BOUNDS = {"max_message_size": 4 * 2**20, "max_concurrency": 100}
 _MAX_WILDCARDS = 50
 _MAX_NAME_LENGTH = 64
-# They would steer the request or the protocol, and are not the server's to need.
-_OUR_HEADERS = (
+# A tenant may not set these, since they control the request or the protocol.
+_RESERVED_HEADERS = (
     "connection",
     "content-",
     "expect",
@@ -38,15 +38,16 @@ _OUR_HEADERS = (
 )
 
 
-def _own_header(name: str) -> str:
+def _check_not_reserved(name: str) -> str:
     if any(
-        name.lower().startswith(ours) if ours.endswith("-") else name.lower() == ours for ours in _OUR_HEADERS
+        name.lower().startswith(ours) if ours.endswith("-") else name.lower() == ours
+        for ours in _RESERVED_HEADERS
     ):
         raise InvalidError("is a header that only di-mcp may set.")
     return name
 
 
-def _cheap_to_match(patterns: list[str]) -> list[str]:
+def _check_wildcards(patterns: list[str]) -> list[str]:
     if sum(pattern.count(char) for pattern in patterns for char in "*?[") > _MAX_WILDCARDS:
         raise InvalidError(f"has more than {_MAX_WILDCARDS} wildcards.", fix="Name the tools in full.")
     return patterns
@@ -55,7 +56,7 @@ def _cheap_to_match(patterns: list[str]) -> list[str]:
 _Short = Annotated[str, StringConstraints(min_length=1, max_length=256, pattern=r"^[^\x00-\x1f]*$")]
 _Value = Annotated[str, StringConstraints(max_length=8192, pattern=r"^[\t -~]*$")]
 _Url = Annotated[HttpUrl, Field(max_length=2048)]
-_Globs = Annotated[list[_Short], Field(max_length=1000), AfterValidator(_cheap_to_match)]
+_Globs = Annotated[list[_Short], Field(max_length=1000), AfterValidator(_check_wildcards)]
 
 
 class _Definition(BaseModel):
@@ -102,7 +103,7 @@ class TenantTools(_Definition):
 
 
 class TenantClientSettings(_Definition):
-    """One server of a tenant's. It is fit to be a request body. Each key means what it does in the config.
+    """One of a tenant's servers. It can serve as a request body. Each key means what it does in the config.
 
     Nothing in it is expanded. Its repr hides the credentials, but `model_dump` has them, for your database.
     """
@@ -114,7 +115,7 @@ class TenantClientSettings(_Definition):
     protocol: Revision | None = None
     enabled: bool = True
     headers: Annotated[
-        dict[Annotated[HeaderName, Field(max_length=256), AfterValidator(_own_header)], _Value],
+        dict[Annotated[HeaderName, Field(max_length=256), AfterValidator(_check_not_reserved)], _Value],
         Field(max_length=32),
     ] = Field(default={}, repr=False)
     auth: TenantAuth | None = None
@@ -157,6 +158,7 @@ def tenant_client_settings(name: str, own: TenantClientSettings, tenants: Tenant
 
 
 def _literal(value: Any) -> Any:
+    """Mark all text as final, so that no `${...}` in it is expanded."""
     if isinstance(value, dict):
         return {key: _literal(item) for key, item in value.items()}
     if isinstance(value, list):

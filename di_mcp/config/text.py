@@ -28,8 +28,8 @@ class Verbatim(str):
     __slots__ = ()
 
 
-class Guessed(str):
-    """A transport that another host's file did not name. It holds only for the URL that suggested it."""
+class GuessedTransport(str):
+    """A transport that was guessed from a URL. It is dropped if a later layer replaces that URL."""
 
     __slots__ = ()
 
@@ -111,7 +111,7 @@ def substitutions_in(value: Any) -> dict[str, str]:
 
 
 def as_names(value: Any) -> Any:
-    """Read one text as the list that it spells. Taken for one glob, it would match nothing."""
+    """Turn `a,b` or `["a", "b"]` into a list. Return a value that is not text unchanged."""
     if not isinstance(value, str):
         return value
     if not re.match(r'\s*\[\s*["\]]', value):

@@ -44,10 +44,12 @@ class Source:
 
 
 class Origin(NamedTuple):
+    """Where a key was written. `syntax` and `file` are set only where they differ from those of `source`."""
+
     source: Source
     line: int = 0
-    syntax: re.Pattern[str] | None = None  # where it differs from the source's
-    file: Path | None = None  # likewise
+    syntax: re.Pattern[str] | None = None
+    file: Path | None = None
 
     def __str__(self) -> str:
         label = str(self.file or self.source.label)
@@ -79,7 +81,7 @@ class Table(dict[str, Any]):
         self.origins[key] = origin
 
     def add(self, key: str, value: Any, origin: Origin) -> None:
-        """Put a key that a file has not given before."""
+        """Put a key that was read from a file. Refuse one that is there already."""
         if len(key) > _LONG_KEY:  # each problem or warning repeats the keys above it
             names = Expansion("a long key, counted for each value under it, makes", "Shorten it.")
             names.add(characters=len(key) * _count_values(value), line=origin.line)

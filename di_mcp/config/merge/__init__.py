@@ -1,1 +1,1 @@
-"""Lays the layers over one another, and turns the result into the input of the models."""
+"""Merges the sources' layers, and turns the result into the input of the models."""

@@ -20,7 +20,9 @@ COLLECTED = "_collected"
 
 
 class Collector(StandardSource):
-    """A source that follows each of the others, and takes what that one returned.
+    """Records each source's values apart, since the merge of `BaseSettings` would lose their origins.
+
+    It is itself a source, and is placed after each of the others.
 
     Attributes:
         results: What each source returned, the weakest first.
@@ -50,7 +52,7 @@ class Collector(StandardSource):
     def __call__(self) -> dict[str, Any]:
         name = _name_of(self._waiting[0])
         values = self.settings_sources_data[name]
-        self.results.insert(0, values if isinstance(values, SourceValues) else self._adopt(values, name))
+        self.results.insert(0, values if isinstance(values, SourceValues) else self._layer_from(values, name))
         del self._waiting[0]
         return {} if self._waiting else {COLLECTED: self}
 
@@ -68,7 +70,8 @@ class Collector(StandardSource):
             fix="Call it by itself to see the error, or have it raise a ConfigError.",
         )
 
-    def _adopt(self, values: dict[str, Any], name: str) -> SourceValues:
+    def _layer_from(self, values: dict[str, Any], name: str) -> SourceValues:
+        """Turn the values of a subclass's own source into a layer."""
         if not all(isinstance(key, str) for key in values):
             raise ConfigError(f"{name}: a key is not text.", fix="Return top-level keys, such as clients.")
         layer = as_layer(values, Source(name, self.environment.folder), self._root)

@@ -8,8 +8,8 @@ from di_mcp.config.merge.values import ValueResolver
 from di_mcp.config.models.client import ALL_SERVER_KEYS, SERVER_KEYS
 from di_mcp.config.models.command_line import split_command
 from di_mcp.config.problems import InvalidError, logger
-from di_mcp.config.sources.interpolation import is_foreign
-from di_mcp.config.text import Guessed, names_in
+from di_mcp.config.sources.interpolation import is_host_file
+from di_mcp.config.text import GuessedTransport, names_in
 from di_mcp.config.tree import Table, Unsupported, merge
 
 _RESTRICTING_LISTS = ("exclude", "approval")  # the longer, the stricter
@@ -23,7 +23,7 @@ def effective_client(own: Table, defaults: Table, shape: Shape) -> Table:
     client = Table()
     merge(client, defaults, shape)
     if kind := server_kind(own) or server_kind(defaults):
-        for key in _misfits(client, kind):
+        for key in _keys_of_other_kinds(client, kind):
             del client[key]
     if chosen := [way for way, value in own.table("auth").items() if value is not None]:
         for way in client.table("auth").keys() - chosen:
@@ -46,14 +46,16 @@ def server_kind(client: Table) -> str | None:
 
 
 def _drop_replaced_server(client: Table) -> None:
-    if isinstance(client.get("transport"), Guessed) and client.rank("url") > client.rank("transport"):
+    if isinstance(client.get("transport"), GuessedTransport) and client.rank("url") > client.rank(
+        "transport"
+    ):
         del client["transport"]
     if kind := server_kind(client):
         picked = client.get("transport") and not _contradicts(client, kind)
         chosen_at = max(client.rank(kind), client.rank("transport") if picked else 0)
         # Keys of the other server go with it, whichever layer refined them, and so need no variables.
         replaced = any(client.get(other) is not None for other in SERVER_KEYS if other != kind)
-        for key in _misfits(client, kind):
+        for key in _keys_of_other_kinds(client, kind):
             rank = client.rank(key)
             if rank < chosen_at or (replaced and (picked or rank > chosen_at)):
                 del client[key]
@@ -88,7 +90,8 @@ def _drop_replaced_credentials(client: Table) -> None:
             del client["headers"][name]
 
 
-def _misfits(client: Table, kind: str) -> list[str]:
+def _keys_of_other_kinds(client: Table, kind: str) -> list[str]:
+    """Return the keys that do not go with this kind of server, such as `headers` with a command."""
     keys = [key for key in client if key in ALL_SERVER_KEYS and key not in SERVER_KEYS[kind]]
     if kind == "url":  # a sandbox means nothing once no program runs
         keys += [key for key in client if key.startswith("sandbox") and isinstance(client[key], Unsupported)]
@@ -100,6 +103,7 @@ def _contradicts(client: Table, kind: str) -> bool:
 
 
 def _authorization(client: Table) -> str | None:
+    """Return the name of the client's Authorization header as it is spelled, or None."""
     headers = client.table("headers")
     return next((name for name in headers if name.lower() == "authorization" and headers[name]), None)
 
@@ -134,7 +138,7 @@ def keep_default_filters(
 
 
 def _is_from_host(tools: Table, key: str) -> bool:
-    return tools.get(key) is not None and is_foreign(tools.origins[key].source)
+    return tools.get(key) is not None and is_host_file(tools.origins[key].source)
 
 
 def _is_looser(key: str, new: Any, old: Any) -> bool:

@@ -17,7 +17,7 @@ from di_mcp.config.problems import Hints, InvalidError, KeyPath, Problem, config
 from di_mcp.config.size_limits import Expansion, ExpansionError
 from di_mcp.config.sources.environment import ClientRepair
 from di_mcp.config.sources.filesystem import absolute
-from di_mcp.config.sources.interpolation import Variables, is_foreign
+from di_mcp.config.sources.interpolation import Variables, is_host_file
 from di_mcp.config.text import Expanded, is_off, names_in, substitutions_in
 from di_mcp.config.tree import Computed, Origin, Source, Table
 from di_mcp.errors import list_names
@@ -28,7 +28,7 @@ _PLACEHOLDERS = {"url": re.compile(r"[^.:/${]*"), "command": re.compile(r"\s*(<[
 
 
 class Resolver:
-    """Resolves one tree.
+    """Turns a merged tree into the input of `MCPSettings`, and gathers what is wrong with it.
 
     Attributes:
         origins: Where each key that was kept came from.
@@ -63,7 +63,7 @@ class Resolver:
         return values
 
     def add_problems(self, found: Iterable[Problem]) -> None:
-        """Add the models' complaints, except those that follow from one already made."""
+        """Add the models' validation problems, except those that follow from one already reported."""
         known = {each.path for each in self.problems if each.path and not each.cause.startswith(NO_SERVER)}
         found = list(found)
         in_defaults = {
@@ -88,7 +88,7 @@ class Resolver:
 
 
 class _ClientResolver:
-    """Resolves the clients of one tree."""
+    """Gives each client its defaults and working folder, and skips those that cannot be used."""
 
     def __init__(self, root: Shape, resolver: ValueResolver, repair: ClientRepair | None) -> None:
         self._root = root
@@ -149,7 +149,7 @@ class _ClientResolver:
 
     def _disabled_client(self, client: Table, path: KeyPath, kind: str | None) -> dict[str, Any]:
         values = self._resolver.resolve_leniently(client, path)
-        _drop_foreign_mistakes(values, client)
+        _drop_invalid_host_keys(values, client)
         if kind and kind not in values:
             values.setdefault("transport", "http" if kind == "url" else "stdio")
         return values
@@ -179,12 +179,12 @@ def _check_size(defaults: Table, clients: int, origin: Origin) -> None:
 
 def _is_placeholder(kind: str, value: Any, source: Source) -> bool:
     pattern = _PLACEHOLDERS.get(kind)
-    return bool(pattern and is_foreign(source) and isinstance(value, str) and pattern.fullmatch(value))
+    return bool(pattern and is_host_file(source) and isinstance(value, str) and pattern.fullmatch(value))
 
 
-def _drop_foreign_mistakes(values: dict[str, Any], client: Table) -> None:
+def _drop_invalid_host_keys(values: dict[str, Any], client: Table) -> None:
     """Let a disabled server of another host hold what we cannot use: a placeholder, a WebSocket URL."""
-    foreign = {key: value for key, value in values.items() if is_foreign(client.origins[key].source)}
+    foreign = {key: value for key, value in values.items() if is_host_file(client.origins[key].source)}
     try:
         ClientDefaults.model_validate(foreign)
     except ValidationError as error:
@@ -195,7 +195,7 @@ def _drop_foreign_mistakes(values: dict[str, Any], client: Table) -> None:
 def _anchor_command(values: dict[str, Any], source: Source) -> None:
     """Keep `./server` pointing where it was written when the child runs elsewhere."""
     command = values["command"]
-    if is_foreign(source) or not isinstance(command, str) or values.get("cwd") in (None, source.folder):
+    if is_host_file(source) or not isinstance(command, str) or values.get("cwd") in (None, source.folder):
         return
     name, *args = [command] if values.get("args") else split_command(command, source.folder)
     if "/" in name and os.access(program := absolute(name, source.folder), os.F_OK):

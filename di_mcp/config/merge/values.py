@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from di_mcp.config.key_shapes import SCALAR, Shape
-from di_mcp.config.problems import InvalidError, KeyPath, Problem, UnusableError, config_error, logger
+from di_mcp.config.problems import InvalidError, KeyPath, Problem, UnusableClientError, config_error, logger
 from di_mcp.config.size_limits import ExpansionError
 from di_mcp.config.sources.filesystem import absolute
 from di_mcp.config.sources.formats import windows_paths
@@ -43,7 +43,7 @@ class ValueResolver:
         return {key: value for key, value in values.items() if key not in failed}
 
     def expand(self, value: str | Computed, origin: Origin, shape: Shape = SCALAR) -> str | None:
-        """Return the final text. Unlike the other methods, this one raises what is wrong."""
+        """Return the text with its variables expanded. A problem is raised, not reported."""
         if isinstance(value, Computed):
             texts = [self._variables.expand(text, origin) for text in value.texts]
             made = value.function(*texts)
@@ -79,7 +79,7 @@ class ValueResolver:
         except ExpansionError as error:
             raise config_error([error.at(origin, path)]) from None
         except InvalidError as error:
-            self.report(str(error), path, error.fix, skips_client=isinstance(error, UnusableError))
+            self.report(str(error), path, error.fix, skips_client=isinstance(error, UnusableClientError))
         return value
 
     def _table(self, table: Table, path: KeyPath, shape: Shape) -> dict[str, Any]:

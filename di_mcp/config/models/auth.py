@@ -1,4 +1,4 @@
-"""How a client proves who it is."""
+"""The settings of a client's credentials: bearer tokens, HTTP Basic and OAuth."""
 
 import base64
 import re
@@ -27,7 +27,7 @@ from di_mcp.config.text import is_off, is_on
 _CLIENT_IDS = ("client_id", "client_metadata_url")
 _CLIENT_PROOFS = ("client_secret", "private_key", "private_key_file")
 _ASSERTIONS = ("assertion", "assertion_file")
-_RIVALS = (_CLIENT_PROOFS, _ASSERTIONS, ("token_store", "token_store_file"))
+_EXCLUSIVE_KEYS = (_CLIENT_PROOFS, _ASSERTIONS, ("token_store", "token_store_file"))
 # For each grant, the groups of keys of which it needs one.
 _NEEDS: dict[str, list[tuple[str, ...]]] = {
     "authorization_code": [],
@@ -156,9 +156,9 @@ class OAuthSettings(Settings):
             map(is_secret_name, self.token_parameters)
         )
 
-    def _finish(self) -> None:
-        for rivals in _RIVALS:
-            if len(given := self._given(rivals)) > 1:
+    def _after_validation(self) -> None:
+        for exclusive in _EXCLUSIVE_KEYS:
+            if len(given := self._given(exclusive)) > 1:
                 raise InvalidError(f"has both {given[0]} and {given[1]}.", fix="Keep one of them.")
         for choices in _NEEDS[self.grant]:
             if not self._given(choices):
@@ -177,7 +177,7 @@ class OAuthSettings(Settings):
         self._check_parameters()
 
     def _check_endpoints(self) -> None:
-        """If the server could name the other one, it could have a login's code sent to itself."""
+        """Require both endpoints or an issuer, or the server could have a login's code sent to itself."""
         given = self._given(_ENDPOINTS)
         if self.grant == "authorization_code" and self.issuer is None and len(given) == 1:
             (other,) = set(_ENDPOINTS) - set(given)
@@ -202,8 +202,8 @@ class OAuthSettings(Settings):
         for key in self._given(_ENDPOINTS):
             yield from url_secrets(getattr(self, key))
 
-    def _shown(self, field: str) -> Any:
-        shown = super()._shown(field)
+    def _masked(self, field: str) -> Any:
+        shown = super()._masked(field)
         return mask_url(shown) if shown and field in _ENDPOINTS else shown
 
     def _given(self, keys: Iterable[str]) -> list[str]:
@@ -244,7 +244,7 @@ class AuthSettings(Settings):
             return {**data, "oauth": None}
         return data
 
-    def _finish(self) -> None:
+    def _after_validation(self) -> None:
         ways = type(self).model_fields
         chosen = [way for way in ways if getattr(self, way) is not None]
         if len(chosen) != 1:

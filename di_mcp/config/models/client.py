@@ -105,12 +105,12 @@ class ClientDefaults(Settings):
 
     _substituted_args: tuple[str, ...] = PrivateAttr(())
 
-    def _shown(self, field: str) -> Any:
+    def _masked(self, field: str) -> Any:
         if field == "args":
             return list(masking.mask_arguments(self.args, self._substituted_args))
         if field == "url":
             return self.url and masking.mask_url(masking.mask_values(self.url, self._hidden))
-        shown = super()._shown(field)
+        shown = super()._masked(field)
         if shown and field in {"proxy", "command"}:
             return masking.mask_arguments([shown], ())[0]
         return shown
@@ -189,7 +189,7 @@ class ClientSettings(ClientDefaults):
         program, *args = split_command(data["command"], folder if isinstance(folder, str | Path) else None)
         return {**data, "command": program, "args": args} if args else {**data, "command": program}
 
-    def _finish(self) -> None:
+    def _after_validation(self) -> None:
         if self.transport is None and (self.url or self.preset or self.command is not None):
             self.__dict__["transport"] = "http" if self.url else "stdio"
         if self.auth and self.auth.bearer and self.auth.bearer.context_keys:

@@ -47,7 +47,7 @@ def is_worth_masking(name: str, value: str, *, substituted: bool = False) -> boo
 
 
 def is_credential(name: str, value: str) -> bool:
-    """Tell whether the value's name or its look says that it is one."""
+    """Tell whether the name is that of a secret, or the value looks like a random token."""
     return is_secret_name(name) or _RANDOM.search(value) is not None
 
 
@@ -104,6 +104,7 @@ def argument_secrets(args: Sequence[str]) -> Iterator[str]:
 
 
 def _with_secrets(args: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
+    """Yield each argument with the secrets in it, which are told by the flag or name before them."""
     for flag, argument in zip(("", *args), args, strict=False):
         name, _, value = argument.partition("=")
         if _is_secret_flag(flag) and argument and not argument.startswith("--"):

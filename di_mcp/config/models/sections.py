@@ -47,9 +47,9 @@ class ToolSettings(Settings):
         default=(), description="Globs of tools whose definition the lock file does not hold to."
     )
 
-    def _shown(self, field: str) -> Any:
+    def _masked(self, field: str) -> Any:
         # A tool called get_token does not make its new name a secret.
-        return self.rename if field == "rename" else super()._shown(field)
+        return self.rename if field == "rename" else super()._masked(field)
 
 
 class MetaSettings(Settings):
@@ -103,7 +103,7 @@ class ClientInfoSettings(Settings):
     version: Text = Field(default_factory=lambda: __version__, description="Its version.")
     title: Text | None = Field(default=None, description="Its name for people.")
 
-    def _finish(self) -> None:
+    def _after_validation(self) -> None:
         if not self.name.strip():
             raise InvalidError("is blank.", key="name")
 

@@ -1,4 +1,4 @@
-"""What every settings model shares: frozen, compared by value, and silent about its secrets."""
+"""The base of all settings models: frozen, compared by value, and with secrets masked when printed."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import PurePath
@@ -66,7 +66,7 @@ class Settings(BaseModel):
             return handler(keys)
         own = cls._own_values(keys)
         settings: Self = handler(keys | own)
-        settings._finish()
+        settings._after_validation()
         settings._register_secrets(own)
         return settings
 
@@ -75,12 +75,12 @@ class Settings(BaseModel):
         """Rewrite shorthand before the fields are validated."""
         return data
 
-    def _finish(self) -> None:
-        """Check the rules that span fields."""
+    def _after_validation(self) -> None:
+        """Check the rules that span fields, and fill in what follows from them."""
 
     @classmethod
     def _own_values(cls, keys: dict[str, Any]) -> dict[str, Any]:
-        """Return the input that no nested model looks after."""
+        """Return the input of the fields that are not nested models."""
         own = {}
         for key, value in keys.items():
             shape = shape_of(cls).child(key)
@@ -90,7 +90,7 @@ class Settings(BaseModel):
         return own
 
     def _register_secrets(self, own: dict[str, Any]) -> None:
-        """Have the secrets among these keys masked in all text."""
+        """Register the secrets among these keys, so that they are masked in errors and logs."""
         substituted = substitutions_in(own).items()
         named = [
             value for value, name in substituted if is_secret_name(name) and is_worth_masking(name, value)
@@ -110,19 +110,19 @@ class Settings(BaseModel):
                     original = given.get(name) if isinstance(given, dict) else given
                     yield from secrets_in(name, entry.get_secret_value(), substitutions_in(original))
 
-    def _shown(self, field: str) -> Any:
+    def _masked(self, field: str) -> Any:
         """Return a field's value as it may be printed."""
         return _printable(getattr(self, field), self._hidden)
 
     def __repr_args__(self) -> Iterator[tuple[str, Any]]:
         return (
-            (name, self._shown(name)) for name in type(self).model_fields if name in self.model_fields_set
+            (name, self._masked(name)) for name in type(self).model_fields if name in self.model_fields_set
         )
 
     @field_serializer("*", mode="wrap", when_used="json")
     def _dump_masked(self, value: Any, handler: SerializerFunctionWrapHandler, info: Any) -> Any:
         shape = shape_of(type(self)).child(info.field_name)
-        return handler(value) if (shape.item or shape).kind == "model" else self._shown(info.field_name)
+        return handler(value) if (shape.item or shape).kind == "model" else self._masked(info.field_name)
 
     def __eq__(self, other: object) -> bool:
         if type(other) is not type(self):

@@ -16,7 +16,7 @@ _NOT_FOR_TENANTS = {*SERVER_KEYS["command"], *SERVER_KEYS["preset"], "url", "aut
 
 
 class TenantOAuthSettings(Settings):
-    """For the tenants' clients that ask for OAuth."""
+    """The operator's OAuth settings for tenants' servers."""
 
     per: ContextKey | None = Field(
         default=None, description="The context key of the user. Unset means one login for the tenant."
@@ -27,7 +27,7 @@ class TenantOAuthSettings(Settings):
     redirect_uri: HttpUrl | None = Field(default=None, description="Where the browser returns after a login.")
     token_store: Importable = Field(default=None, description="A TokenStore of your own.")
 
-    def _finish(self) -> None:
+    def _after_validation(self) -> None:
         check_shared_across(self.per, self.shared_across)
 
 
@@ -53,7 +53,7 @@ class TenantsSettings(Settings):
         default=500, description="How many connections all tenants have open together."
     )
 
-    def _finish(self) -> None:
+    def _after_validation(self) -> None:
         if misplaced := sorted(_NOT_FOR_TENANTS & self.defaults.model_fields_set):
             raise InvalidError(
                 f"cannot set {misplaced[0]} for tenants' servers.", key="defaults", fix="Remove it."

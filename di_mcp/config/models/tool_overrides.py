@@ -46,7 +46,7 @@ class ArgumentOverride(Settings):
     def has_default(self) -> bool:
         return "default" in self.model_fields_set
 
-    def _finish(self) -> None:
+    def _after_validation(self) -> None:
         if self.is_hidden and self.has_default:
             raise InvalidError("has both value and default.", fix="Keep one of them.")
 

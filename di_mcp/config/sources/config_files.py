@@ -15,7 +15,7 @@ from di_mcp.config.tree import Layer, Origin, Source, Table
 
 
 class FileReader:
-    """Reads the files of one load.
+    """Reads the config files of one load, and translates those of other hosts.
 
     Attributes:
         files: Every file that was read or looked for.

@@ -76,6 +76,7 @@ class OverrideReader:
         return layer
 
     def _is_for_others(self, name: str) -> bool:
+        """Tell whether a variable with our prefix is no override, and so must not be reported as unknown."""
         if names_a_key(name, self._root):
             return False
         # DI_MCP_B_CLIENTS__... belongs to a container whose prefix is DI_MCP_B_.

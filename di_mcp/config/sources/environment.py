@@ -24,7 +24,7 @@ PYPROJECT = "pyproject.toml"
 
 
 class LoadRequest(NamedTuple):
-    """The arguments of `MCPSettings.load`, with the folder and the repair that were current then."""
+    """The arguments of `MCPSettings.load`, kept for a reload with the current folder and `client_repair`."""
 
     paths: tuple[Path, ...]
     profile: str | None
@@ -35,7 +35,7 @@ class LoadRequest(NamedTuple):
 
 
 class Environment:
-    """What the sources of one load share, since a .env file can name the config file and feed its `${...}`.
+    """The files and variables that one load uses. A .env file can name the config file and fill `${...}`.
 
     Attributes:
         dotenv: The assignments of each .env file, the weakest file first.

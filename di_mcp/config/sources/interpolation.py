@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from di_mcp.config.problems import Hints, InvalidError, UnusableError
+from di_mcp.config.problems import Hints, InvalidError, UnusableClientError
 from di_mcp.config.size_limits import Expansion, check_depth
 from di_mcp.config.sources.filesystem import absolute, exists, read_text
 from di_mcp.config.text import MISPLACED_CONTEXT, Expanded
@@ -12,7 +12,7 @@ from di_mcp.config.tree import Origin, Source
 
 DEFAULT_PREFIX = "DI_MCP_"
 
-# A syntax is a pattern with the group `name`, and perhaps `kind`, `default`, `escaped` and `hosts_own`.
+# A syntax is a pattern with the group `name`, and perhaps `kind`, `default`, `escaped` and `host_only`.
 DEFAULT_GROUP = r"(?P<default>(?:[^{}]|\{[^{}]*\})*+)"
 OWN_SYNTAX = re.compile(
     r"\$(?P<escaped>\$\{)"
@@ -23,7 +23,7 @@ _SYNTAX_FIX = "Write ${NAME} or ${NAME:-default}. For a literal ${, write $${."
 
 
 class Variables:
-    """The values that `${...}` can refer to.
+    """Expands `${...}` from variables, the secrets folder and files.
 
     Attributes:
         files: Every file that a value was read from, or looked for in.
@@ -62,8 +62,8 @@ class Variables:
         return Expanded.of(*map("".join, parts), substituted=substituted)
 
     def _value(self, groups: Mapping[str, str | None], origin: Origin, substituted: dict[str, str]) -> str:
-        if reference := groups.get("hosts_own"):
-            return self._hosts_own(reference, substituted)
+        if reference := groups.get("host_only"):
+            return self._host_only_value(reference, substituted)
         source = origin.source
         kind, name, default = groups.get("kind"), groups["name"] or "", groups.get("default")
         if kind is None and name in source.constants:
@@ -98,11 +98,11 @@ class Variables:
         finally:
             self._depth -= 1
 
-    def _hosts_own(self, reference: str, substituted: dict[str, str]) -> str:
+    def _host_only_value(self, reference: str, substituted: dict[str, str]) -> str:
         reference = _HOSTS_NAME.sub(r"\1...}", reference)  # a default or arguments may hold a secret
         label, value = self._input("_".join(re.findall(r"\w+", reference)))
         if value is None:
-            raise UnusableError(
+            raise UnusableClientError(
                 f"holds {reference}, which only its host has a value for.",
                 fix=f"Set {label}, or give this key a value in your own file.",
             )
@@ -115,7 +115,9 @@ class Variables:
         try:
             return str(path), self._read(path) if not is_optional or exists(path) else None
         except InvalidError as error:
-            raise (UnusableError if source.skips_unset else InvalidError)(str(error), fix=error.fix) from None
+            raise (UnusableClientError if source.skips_unset else InvalidError)(
+                str(error), fix=error.fix
+            ) from None
 
     def _input(self, name: str) -> tuple[str, str | None]:
         suffix = "INPUT_" + re.sub(r"\W", "_", name).upper()
@@ -132,7 +134,7 @@ class Variables:
 
     def _unset_error(self, label: str, source: Source) -> InvalidError:
         hint = self._hints.did_you_mean(label, self._values)
-        return (UnusableError if source.skips_unset else InvalidError)(
+        return (UnusableClientError if source.skips_unset else InvalidError)(
             f"the variable {label} is not set.{hint}",
             fix=f"Set {label} in the environment or in .env, or disable the client.",
         )
@@ -149,8 +151,8 @@ class Variables:
         return self._texts[path]
 
 
-def is_foreign(source: Source) -> bool:
-    """Tell whether the source is another host's file."""
+def is_host_file(source: Source) -> bool:
+    """Tell whether the source is the config file of another MCP host, such as VS Code."""
     return source.is_file and source.syntax is not OWN_SYNTAX
 
 

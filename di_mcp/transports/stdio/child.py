@@ -1,4 +1,4 @@
-"""A child process with all that it starts, and the order in which they are ended."""
+"""What a child process offers on every platform, and the steps that end it with its descendants."""
 
 import asyncio
 import signal
@@ -10,18 +10,18 @@ from collections.abc import Callable
 Reader = Callable[[bytes], None]
 
 # How long a server gets to leave after its input ends, and its group after SIGTERM.
-EXIT_GRACE = 2.0
-TERMINATE_GRACE = 1.0
+_EXIT_GRACE = 2.0
+_TERMINATE_GRACE = 1.0
 
 
 class Child(ABC):
-    """Readers get each chunk on the I/O loop, and an empty one at the end."""
+    """A running server process. Its readers get each chunk on the I/O loop, and an empty one at the end."""
 
     process: "subprocess.Popen[bytes]"
 
     @abstractmethod
     def write(self, data: bytes, *, may_wait: bool) -> None:
-        """Queue bytes for the child's input, with `may_wait` perhaps for more. It never blocks or raises."""
+        """Queue bytes for the child's input. It never blocks or raises. `may_wait` allows batching."""
 
     @property
     @abstractmethod
@@ -30,7 +30,7 @@ class Child(ABC):
 
     @abstractmethod
     def bytes_taken(self) -> int:
-        """Return the most bytes that the child can have read."""
+        """Return an upper bound on the bytes of input that the child has read."""
 
     @abstractmethod
     def pause_reading(self, reader: Reader) -> None:
@@ -63,15 +63,15 @@ class Child(ABC):
         """Close the input and wait; then terminate the group; then kill it."""
         try:
             self._close_input()
-            await wait_until(self.has_exited, EXIT_GRACE)
+            await wait_until(self.has_exited, _EXIT_GRACE)
             self._end_group(force=False)
-            await wait_until(self._group_is_gone, TERMINATE_GRACE)
+            await wait_until(self._group_is_gone, _TERMINATE_GRACE)
         finally:
             await self.kill()
 
     async def kill(self) -> None:
         self._end_group(force=True)
-        await wait_until(self.has_exited, EXIT_GRACE)
+        await wait_until(self.has_exited, _EXIT_GRACE)
         await wait_until(self._group_is_gone, 0.1)
 
     def describe_exit(self) -> str:

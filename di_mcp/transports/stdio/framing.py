@@ -6,7 +6,7 @@ from di_mcp.transports.wire import EDGE
 
 
 class Oversized(NamedTuple):
-    """The edges of a line past the limit.
+    """The first and last bytes of a line that is past the limit.
 
     It is reported twice: with no tail as soon as it passes the limit, and whole when it ends.
     """
@@ -16,7 +16,7 @@ class Oversized(NamedTuple):
 
 
 class LineFramer:
-    """Any chunking of the same bytes gives the same lines. Only LF ends one."""
+    """Splits chunks into lines at LF. The lines are the same however the bytes were chunked."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit

@@ -13,13 +13,10 @@ PING_SECONDS = 5
 
 
 class FreezeCheck:
-    """A process is frozen if it lets several requests time out and then ignores a ping, all without a word.
+    """Reports a process as frozen if it stays silent through several timeouts and then a ping.
 
     Args:
-        being_worked_on: Gives the replies that are awaited to requests that the process has read.
-
-    Attributes:
-        heard: Counts the times that it spoke. Whoever hears it adds one.
+        being_worked_on: Returns the pending replies to requests that the process has already read.
     """
 
     def __init__(
@@ -28,28 +25,32 @@ class FreezeCheck:
         being_worked_on: Callable[[], Collection[asyncio.Future[Any]]],
         on_frozen: Callable[[], None],
     ) -> None:
-        self.heard = 0
-        self._timeouts = self._heard_before_them = 0
+        self._messages = 0
+        self._timeouts = 0
+        self._messages_before_timeouts = 0
         self._tasks = tasks
         self._being_worked_on = being_worked_on
         self._on_frozen = on_frozen
         self._checking: asyncio.Task[None] | None = None
 
+    def note_message(self) -> None:
+        self._messages += 1
+
     def note_timeout(self, ping: Callable[[], Awaitable[object]]) -> None:
-        if self.heard != self._heard_before_them:
-            self._timeouts, self._heard_before_them = 0, self.heard
+        if self._messages != self._messages_before_timeouts:
+            self._timeouts, self._messages_before_timeouts = 0, self._messages
         self._timeouts += 1
         if self._timeouts >= TIMEOUTS and (self._checking is None or self._checking.done()):
             self._checking = self._tasks.spawn(self._check(ping))
 
     async def _check(self, ping: Callable[[], Awaitable[object]]) -> None:
-        heard, pinging = self.heard, self._tasks.spawn(_answered(ping))
+        messages, pinging = self._messages, self._tasks.spawn(_answered(ping))
         for _ in range(PING_SECONDS):  # In steps, so that a stall of our own cannot use up its time.
             await asyncio.wait([pinging], timeout=1)
         # It may be busy with these. Later ones do not count, or steady traffic would protect it for ever.
         for reply in self._being_worked_on():
             await asyncio.wait([reply, pinging], return_when=asyncio.FIRST_COMPLETED)
-        if not pinging.done() and self.heard == heard:
+        if not pinging.done() and self._messages == messages:
             self._on_frozen()
         pinging.cancel()
 

@@ -29,12 +29,15 @@ _SPECIAL_TO_CMD_EXE = frozenset('&|<>^%!"\r\n')
 
 @dataclass(frozen=True)
 class Launch:
+    """The command line, environment and folder with which a server's process starts."""
+
     argv: Sequence[str] = field(repr=False)
     env: Mapping[str, str] = field(repr=False)
     cwd: Path | None
 
 
 def child_environment(own: Mapping[str, str]) -> dict[str, str]:
+    """Return the few variables that a server inherits, overlaid with its own."""
     names = _INHERITED + _INHERITED_ON_WINDOWS if sys.platform == "win32" else _INHERITED
     return {name: os.environ[name] for name in names if name in os.environ} | dict(own)
 
@@ -50,6 +53,7 @@ def find_program(command: str, env: Mapping[str, str], cwd: Path | None) -> str 
 
 
 def plan_launch(client: str, command: Sequence[str], env: Mapping[str, str], cwd: Path | None) -> Launch:
+    """Find the program, or raise a ConnectError that says why it cannot be started."""
     name, *args = command
     if cwd is not None and not cwd.is_dir():
         raise ConnectError(

@@ -19,10 +19,10 @@ _OVERLAP = 8_192
 
 
 class PacedPipe(Generic[T]):
-    """Splits each chunk into pieces, and may pause after any of them.
+    """Passes on a pipe's output piece by piece, and pauses reading when it has used its share of the loop.
 
     Attributes:
-        child: Whose reading is paused. With none, everything is handed on at once.
+        child: The process whose pipe is paused. While it is None, nothing is paused.
     """
 
     def __init__(
@@ -42,7 +42,7 @@ class PacedPipe(Generic[T]):
             self._hand_on()
 
     def stop_pacing(self) -> None:
-        """For the end: the child must be free to say its last words, and a reply may be among them."""
+        """Read freely from now on, so that an ending child can write its last replies."""
         child, self.child = self.child, None
         self._resume()
         if child is not None:
@@ -67,6 +67,8 @@ class PacedPipe(Generic[T]):
 
 
 class StderrLog:
+    """Logs a child's stderr line by line, and keeps its end for error messages."""
+
     def __init__(self, client: str) -> None:
         self._logger = logging.getLogger(f"di_mcp.server.{client}")
         self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode

@@ -35,11 +35,13 @@ else:
 logger = logging.getLogger("di_mcp.transports")
 
 MAX_BACKLOG = 256 * 2**20
-# A grandchild can hold the pipes open, so their end does not always tell of the server's.
+# A grandchild can keep the pipes open after the server has exited, so its status is polled too.
 _EXIT_POLL_INTERVAL = 0.5
 
 
 class StdioTransport(Transport):
+    """Starts a server's process, and exchanges one JSON-RPC message a line with it."""
+
     def __init__(self, client: str, max_message_size: int, launch: Launch) -> None:
         super().__init__(client, max_message_size)
         self._launch = launch
@@ -126,8 +128,10 @@ class StdioTransport(Transport):
     def _split(self, chunk: bytes) -> list[bytes | Oversized]:
         if not chunk:
             self._is_unusable.set()
-        # An endless line is a flood too. The blank that stands for it is skipped, but its time counts.
-        return self._framer.feed(chunk or b"\n") or [b""] * self._framer.is_skipping
+        lines = self._framer.feed(chunk or b"\n")
+        if not lines and self._framer.is_skipping:
+            return [b""]  # An endless line is a flood too. This blank is skipped, but its time counts.
+        return lines
 
     def _read_line(self, line: bytes | Oversized) -> None:
         if isinstance(line, Oversized):
@@ -138,7 +142,7 @@ class StdioTransport(Transport):
         except ValueError as cause:
             messages = self._salvage(line, cause)
         for message in messages:
-            self._freeze.heard += 1
+            self._freeze.note_message()
             self._deliver(message)
 
     def _stop_pacing(self) -> None:
@@ -191,6 +195,7 @@ class StdioTransport(Transport):
         self.on_lost(ConnectError(self._gone, client=self.client))
 
     def _fail_by_what_was_read(self, bytes_taken: int, reason: str) -> None:
+        """Fail each pending request. Only one that the server never read is safe to send again."""
         for request_id, end in self._offsets.items():
             if end > bytes_taken:
                 self._fail(request_id, ConnectionGoneError(reason, client=self.client))

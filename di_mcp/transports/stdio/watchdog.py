@@ -32,7 +32,7 @@ for signal in (0, 15) + (0,) * 10 + (9,):
 
 
 class _Watchdog:
-    """One small process for all servers. It runs only while there is one."""
+    """A helper process that kills the servers' process groups if we die. It runs only while a server does."""
 
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None

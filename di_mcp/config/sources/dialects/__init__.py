@@ -9,7 +9,7 @@ from di_mcp.config.sources.dialects.claude import apply_claude
 from di_mcp.config.sources.dialects.gemini import apply_gemini
 from di_mcp.config.sources.dialects.host_file import HostFile, tables_in, warn
 from di_mcp.config.sources.dialects.opencode import apply_opencode
-from di_mcp.config.sources.dialects.rules import RuleApplier, apply_top_level
+from di_mcp.config.sources.dialects.rules import RuleApplier, apply_top_level_lists
 from di_mcp.config.sources.dialects.servers import translate_server
 from di_mcp.config.sources.dialects.spring import translate_spring
 from di_mcp.config.sources.interpolation import Variables
@@ -65,7 +65,7 @@ def _translate_servers(file: HostFile, current: Path) -> Table:
     if apply := _RULES_BY_HOST.get(host.name):
         apply(file, applier)
     if host.root:  # in a bare map, every key is a server
-        apply_top_level(file, applier)
+        apply_top_level_lists(file, applier)
         for key in filter(document.__contains__, _OUR_KEYS):
             warn(document.origins[key], f"{key} is ignored here. Put it in a file that imports this one.")
     return Table()

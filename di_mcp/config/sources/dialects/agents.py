@@ -24,10 +24,11 @@ def with_secrets(file: HostFile, servers: Table) -> Table:
     merged = Table()
     merge(merged, servers, SCALAR)  # a copy, since aliases share their tables
     name = _SECRETS_FILES.get(file.path.name)
-    for document in file.read_other(file.path.with_name(name)) if name else ():
-        secrets = document.table("mcp", "servers")
-        for server in secrets.keys() & merged.keys():
-            merge(merged.table(server), secrets.table(server), SCALAR)
+    if name:
+        for document in file.read_other(file.path.with_name(name)):
+            secrets = document.table("mcp", "servers")
+            for server in secrets.keys() & merged.keys():
+                merge(merged.table(server), secrets.table(server), SCALAR)
     return merged
 
 
@@ -45,11 +46,12 @@ def apply_librechat(file: HostFile, applier: RuleApplier) -> None:
     settings = file.document.table("mcpSettings")
     allowed = [rule.pattern.lower() for rule in applier.rules_in(settings, "allowedDomains", "allow")]
     applier.count_comparisons(allowed)
-    for name in file.clients if allowed else ():
-        url = file.clients.table(name).get("url")
-        with suppress(ValueError):  # a URL that cannot be read is reported later
-            if url and not any(_is_within(file.expand(url).lower(), domain) for domain in allowed):
-                applier.disable([name], settings.origins["allowedDomains"])
+    if allowed:
+        for name in file.clients:
+            url = file.clients.table(name).get("url")
+            with suppress(ValueError):  # a URL that cannot be read is reported later
+                if url and not any(_is_within(file.expand(url).lower(), domain) for domain in allowed):
+                    applier.disable([name], settings.origins["allowedDomains"])
 
 
 def _is_within(url: str, domain: str) -> bool:

@@ -4,7 +4,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from di_mcp.config.sources.dialects.host_file import HostFile, listed, warn
+from di_mcp.config.sources.dialects.host_file import HostFile, as_list, warn
 from di_mcp.config.sources.dialects.rules import Rule, RuleApplier
 from di_mcp.config.tree import Table
 
@@ -17,7 +17,8 @@ def apply_claude(file: HostFile, applier: RuleApplier, current: Path) -> None:
     documents = [file.document]
     for folder in _settings_folders(file.path, current):
         for path in map(folder.joinpath, _SETTINGS):
-            documents += file.read_other(path) if path != file.path else []
+            if path != file.path:
+                documents += file.read_other(path)
     for settings in documents:
         if file.path.name != ".claude.json":
             applier.disable_listed(settings, "disabledMcpjsonServers")
@@ -54,15 +55,16 @@ def _for_tools(rule: Rule, clients: Table) -> list[Rule]:
 def _apply_server_lists(file: HostFile, applier: RuleApplier, documents: list[Table]) -> None:
     for key, is_denied in (("deniedMcpServers", True), ("allowedMcpServers", False)):
         given = [settings for settings in documents if settings.get(key) is not None]
-        entries = [entry for settings in given for entry in listed(settings[key])]
+        entries = [entry for settings in given for entry in as_list(settings[key])]
         applier.count_comparisons(entries)
         kinds = set(map(_kind, entries))
-        for name in file.clients if given else ():
-            identifiers = _identifiers(file, name)
-            if not is_denied and kinds & identifiers.keys() - {"serverName"}:
-                del identifiers["serverName"]  # once commands or URLs are listed, a name admits none
-            if any(_matches(entry, identifiers) for entry in entries) == is_denied:
-                applier.disable([name], given[-1].origins[key])
+        if given:
+            for name in file.clients:
+                identifiers = _identifiers(file, name)
+                if not is_denied and kinds & identifiers.keys() - {"serverName"}:
+                    del identifiers["serverName"]  # once commands or URLs are listed, a name admits none
+                if any(_matches(entry, identifiers) for entry in entries) == is_denied:
+                    applier.disable([name], given[-1].origins[key])
         if None in kinds:
             warn(given[-1].origins[key], f"an entry of {key} has no serverName, serverUrl or serverCommand.")
 
@@ -71,7 +73,7 @@ def _identifiers(file: HostFile, name: str) -> dict[str, list[str]]:
     """Return what a list of servers can know this one by: its name, and its URL or command."""
     client = file.clients.table(name)
     kind, keys = ("serverUrl", ["url"]) if "url" in client else ("serverCommand", ["command", "args"])
-    words = [file.try_expand(word) for key in keys for word in listed(client.get(key))]
+    words = [file.try_expand(word) for key in keys for word in as_list(client.get(key))]
     return {"serverName": [name], kind: words}
 
 
@@ -85,7 +87,7 @@ def _matches(entry: Any, identifiers: dict[str, list[str]]) -> bool:
     kind = _kind(entry)
     if kind is None or kind not in identifiers:
         return False
-    wanted = [str(word) for word in listed(entry[kind] if isinstance(entry, Table) else entry)]
+    wanted = [str(word) for word in as_list(entry[kind] if isinstance(entry, Table) else entry)]
     if kind != "serverUrl":
         return wanted == identifiers[kind]
     # A pattern with no path stands for every path.

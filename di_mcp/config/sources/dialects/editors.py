@@ -14,9 +14,10 @@ _ZED_PREFIX = "mcp:{}:"
 
 def apply_zed(file: HostFile, applier: RuleApplier) -> None:
     document, key = file.document, "context_server_timeout"
-    for client in file.clients.values() if key in document else ():
-        if "timeout" not in client:
-            client.put("timeout", document[key], document.origins[key])
+    if key in document:
+        for client in file.clients.values():
+            if "timeout" not in client:
+                client.put("timeout", document[key], document.origins[key])
     for agent in (document.table("agent"), document.table("assistant")):
         applier.filter_tools(list(_zed_permissions(agent.table("tool_permissions"))), _ZED_PREFIX)
         for name in (profiles := agent.table("profiles")):
@@ -27,14 +28,15 @@ def apply_zed(file: HostFile, applier: RuleApplier) -> None:
 
 
 def apply_cursor(file: HostFile, applier: RuleApplier) -> None:
-    for name in ("cli.json", "cli-config.json") if file.path.parent.name == ".cursor" else ():
-        for settings in file.read_other(file.path.with_name(name)):
-            rules = [
-                rule._replace(pattern=found[1] if ":" in found[1] else f"{found[1]}:*")
-                for rule in applier.rules_in(settings.table("permissions"), "deny", "deny")
-                if (found := re.fullmatch(r"Mcp\((.+)\)", rule.pattern, re.IGNORECASE))
-            ]
-            applier.filter_tools(rules, "{}:")
+    if file.path.parent.name == ".cursor":
+        for name in ("cli.json", "cli-config.json"):
+            for settings in file.read_other(file.path.with_name(name)):
+                rules = [
+                    rule._replace(pattern=found[1] if ":" in found[1] else f"{found[1]}:*")
+                    for rule in applier.rules_in(settings.table("permissions"), "deny", "deny")
+                    if (found := re.fullmatch(r"Mcp\((.+)\)", rule.pattern, re.IGNORECASE))
+                ]
+                applier.filter_tools(rules, "{}:")
 
 
 def apply_vs_code(file: HostFile, applier: RuleApplier) -> None:

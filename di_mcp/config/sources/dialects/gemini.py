@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from di_mcp.config.sources.dialects.host_file import HostFile, listed, tables_in, warn
+from di_mcp.config.sources.dialects.host_file import HostFile, as_list, tables_in, warn
 from di_mcp.config.sources.dialects.known_hosts import GEMINI_SYNTAX, GEMINI_WINDOWS_SYNTAX
 from di_mcp.config.sources.dialects.rules import Rule, RuleApplier, effect_of
 from di_mcp.config.sources.filesystem import absolute
@@ -69,7 +69,9 @@ def _policy_files(place: Path) -> list[Path]:
 
 
 def _paths(file: HostFile, key: str) -> list[Path]:
-    return [absolute(file.expand(name), file.origin.source.folder) for name in listed(file.document.get(key))]
+    return [
+        absolute(file.expand(name), file.origin.source.folder) for name in as_list(file.document.get(key))
+    ]
 
 
 def _strength(entry: Table) -> tuple[int, bool]:
@@ -81,7 +83,7 @@ def _rules_of(entry: Table) -> Iterator[Rule]:
     effect, server = effect_of(entry.get("decision")), entry.get("mcpName")
     if entry.keys() & {"commandPrefix", "commandRegex"}:  # these are about its own shell tool
         return
-    is_elsewhere = "subagent" in entry or "default" not in listed(entry.get("modes") or "default")
+    is_elsewhere = "subagent" in entry or "default" not in as_list(entry.get("modes") or "default")
     if is_elsewhere or entry.keys() & {"argsPattern", "toolAnnotations", "interactive"}:
         if effect == "allow":
             return
@@ -89,5 +91,5 @@ def _rules_of(entry: Table) -> Iterator[Rule]:
             effect = "elsewhere"
         elif effect == "deny":
             effect = "sometimes"
-    for tool in listed(entry.get("toolName", "*")):
+    for tool in as_list(entry.get("toolName", "*")):
         yield Rule(str(tool), effect, next(iter(entry.origins.values())), str(server) if server else None)

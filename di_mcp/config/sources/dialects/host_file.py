@@ -17,7 +17,7 @@ from di_mcp.redaction import printable
 
 
 class HostFile:
-    """One file.
+    """Another host's config file, with access to its variables and to the files beside it.
 
     Attributes:
         document: Its first document. Only Spring's files have more.
@@ -39,7 +39,7 @@ class HostFile:
         self._hints = Hints()
 
     def read_other(self, path: Path) -> list[Table]:
-        """Return the documents of a file that refines this one, and none if it is absent."""
+        """Return the documents of a further settings file of the host, and none if it is absent."""
         self.consulted.append(path)
         try:
             documents = read_documents(path, self.origin.source) if exists(path) and path.is_file() else []
@@ -70,15 +70,16 @@ class HostFile:
         """Return a list of names, which may be written as one text."""
         with suppress(InvalidError):  # it is reported later, if the client is enabled
             value = as_names(self.expand(value)) if isinstance(value, str) else value
-        return listed(value)
+        return as_list(value)
 
 
-def listed(value: Any) -> list[Any]:
+def as_list(value: Any) -> list[Any]:
+    """Return a list as it is, None as an empty list, and any other value as a list of one."""
     return value if isinstance(value, list) else [] if value is None else [value]
 
 
 def tables_in(value: Any) -> list[Table]:
-    return [item for item in listed(value) if isinstance(item, Table)]
+    return [item for item in as_list(value) if isinstance(item, Table)]
 
 
 def warn(origin: Origin, message: str) -> None:
@@ -93,7 +94,7 @@ def _name_file(value: Any, path: Path) -> None:
 
 
 class ServerEntry:
-    """One server.
+    """One server in another host's file, and the client that is made from it.
 
     Attributes:
         given: Its keys as the host wrote them.

@@ -8,11 +8,11 @@ from di_mcp.config.sources.interpolation import DEFAULT_GROUP
 from di_mcp.config.text import strings_in
 from di_mcp.config.tree import Table
 
-# A syntax finds a host's variables. Its group `hosts_own` finds those that only the host has a value for.
+# A syntax finds a host's variables. Its group `host_only` finds those that only the host has a value for.
 
 
-def _syntax(expanded: str, *hosts_own: str) -> re.Pattern[str]:
-    return re.compile(f"{expanded}|(?P<hosts_own>{'|'.join(hosts_own)})")
+def _syntax(expanded: str, *host_only: str) -> re.Pattern[str]:
+    return re.compile(f"{expanded}|(?P<host_only>{'|'.join(host_only)})")
 
 
 _EDITOR_NAMES = r"workspaceFolder|workspaceFolderBasename|workspaceRoot|userHome|pathSeparator|/"
@@ -48,14 +48,14 @@ _SPRING_SYNTAX = re.compile(rf"\$\{{(?P<name>[\w.-]+)(?::{DEFAULT_GROUP})?\}}")
 
 
 class Host(NamedTuple):
-    """One dialect.
+    """How one host's file differs from the others'.
 
     Attributes:
         root: The keys that lead to its servers.
         syntax: Its variables; None if its text is literal.
         timeout_unit: The unit of a bare `timeout`; None if it has to be guessed.
-        paths: Text in a file's path that gives the host away.
-        keys: Keys of a server that do so.
+        paths: Text in a file's path that identifies the host.
+        keys: Keys of a server that identify the host.
         skips_unset: Whether an unset variable costs only its server.
     """
 
@@ -171,7 +171,7 @@ def recognize(documents: list[Table], path: Path) -> Host | None:
 
 
 def is_hosts_settings(document: Table, path: Path) -> bool:
-    """Tell a file that has none of our keys from one of ours that is misspelt or lacks `clients:`."""
+    """Tell whether a file without servers is another host's settings, and not our own with a mistake."""
     if any("mcp" in key.lower() and "command" in keys_of(document.table(key)) for key in document):
         return False  # it has servers, under a key that we do not know
     if _HOST_FOLDERS.search(path.parent.as_posix()) or path.name.startswith(("settings.", "opencode.")):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
-from di_mcp.config.sources.dialects.host_file import HostFile, listed, tables_in, warn
+from di_mcp.config.sources.dialects.host_file import HostFile, as_list, tables_in, warn
 from di_mcp.config.sources.dialects.rules import Rule, RuleApplier, effect_of, for_another_agent
 from di_mcp.config.sources.dialects.servers import CATALOG_NOT_APPLIED, with_unit
 from di_mcp.config.tree import Table
@@ -34,9 +34,10 @@ def apply_opencode(file: HostFile, applier: RuleApplier) -> None:
     for key, places in _SHARED_TIMEOUTS.items():
         for *parents, name in places:
             table = document.table(*parents)
-            for client in file.clients.values() if table.get(name) is not None else ():
-                if key not in client:
-                    client.put(key, with_unit(table[name], "ms"), table.origins[name])
+            if table.get(name) is not None:
+                for client in file.clients.values():
+                    if key not in client:
+                        client.put(key, with_unit(table[name], "ms"), table.origins[name])
 
 
 def _permissions(file: HostFile, table: Table) -> Iterator[Rule]:
@@ -66,7 +67,7 @@ def _for_resource(rule: Rule, resource: str) -> Iterator[Rule]:
 
 def _statements(file: HostFile, table: Table, key: str) -> Iterator[tuple[Rule, str]]:
     """Yield each statement's action as a rule, with its resource."""
-    for entry in listed(table.get(key)):
+    for entry in as_list(table.get(key)):
         if isinstance(entry, Table) and entry.get("action"):
             rule = Rule(
                 str(entry["action"]), effect_of(file.try_expand(entry.get("effect"))), entry.origins["action"]

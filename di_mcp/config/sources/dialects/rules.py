@@ -44,6 +44,7 @@ def effect_of(word: Any) -> str:
 
 
 def for_another_agent(rules: list[Rule]) -> list[Rule]:
+    """Mark the restrictions of a host's other agent, so that they only give a warning."""
     return [rule._replace(effect="elsewhere") for rule in rules if rule.effect != "allow"]
 
 
@@ -95,14 +96,15 @@ class RuleApplier:
         self.count_comparisons([rule.pattern for rule in rules])
         apply = tool_lists.hide if effect == "deny" else tool_lists.require_approval
         # A tool is called by its own name, or server__tool, mcp_server_tool or mcp__server__tool.
-        for name in self._clients if rules else ():
-            globs = [rule.pattern.removeprefix(f"{name}__") for rule in rules]
-            apply(self._clients.table(name), globs, table.origins[key])
+        if rules:
+            for name in self._clients:
+                globs = [rule.pattern.removeprefix(f"{name}__") for rule in rules]
+                apply(self._clients.table(name), globs, table.origins[key])
         for prefix in ("mcp_{}_", "mcp__{}__"):
             self.filter_tools([rule for rule in rules if rule.pattern.startswith("mcp_")], prefix)
 
     def count_comparisons(self, compared: Any) -> None:
-        """Count what is about to be compared with every server."""
+        """Count what is about to be compared with every server, against the limit on expansion."""
         self._comparisons.add_copies(compared, times=len(self._clients))
 
     def _expanded(self, rules: list[Rule]) -> list[Rule]:
@@ -178,15 +180,18 @@ def _remainders(pattern: str, start: str) -> set[str]:
 
 
 def _with_other_spellings(globs: list[str]) -> Iterator[str]:
-    """Hosts know the tool `admin.drop` as `admin_drop`, and their rules name it so."""
+    """Yield each glob, and a variant that lets `admin_drop` match `admin.drop`, as it does in hosts."""
     for glob in globs:
         yield glob
         if "_" in glob and "[" not in glob:
             yield glob.replace("_", "[_./: ]")
 
 
-def apply_top_level(file: HostFile, applier: RuleApplier) -> None:
-    """Apply each deny list. Name each allow list, since it may be about the host's own tools or prompts."""
+def apply_top_level_lists(file: HostFile, applier: RuleApplier) -> None:
+    """Apply the deny lists at the top of any host's file.
+
+    An allow list only gives a warning, since it may be about the host's own tools or prompts.
+    """
     document = file.document
     for key, value in document.items():
         if not value or key in _READ_ELSEWHERE:

@@ -7,9 +7,9 @@ from typing import Any
 
 from di_mcp.config.problems import InvalidError
 from di_mcp.config.sources.dialects import known_hosts, tool_lists
-from di_mcp.config.sources.dialects.host_file import HostFile, ServerEntry, listed
+from di_mcp.config.sources.dialects.host_file import HostFile, ServerEntry, as_list
 from di_mcp.config.sources.interpolation import OWN_SYNTAX
-from di_mcp.config.text import Guessed, is_off
+from di_mcp.config.text import GuessedTransport, is_off
 from di_mcp.config.tree import Computed, Origin, Table, Unsupported
 
 # Their key, and ours. A dot leads into a nested table.
@@ -153,7 +153,9 @@ def _choose_transport(entry: ServerEntry) -> None:
     url = client.get("url")
     if isinstance(url, str) and "transport" not in client and "httpUrl" not in entry.given:
         # Cursor and VS Code take a bare URL for either transport, and the SDKs serve the old one at /sse.
-        client.put("transport", Guessed("sse" if _ends_in_sse(url) else "http"), client.origins["url"])
+        client.put(
+            "transport", GuessedTransport("sse" if _ends_in_sse(url) else "http"), client.origins["url"]
+        )
 
 
 def _read_target(entry: ServerEntry, value: Any, origin: Origin) -> None:
@@ -165,7 +167,7 @@ def _read_target(entry: ServerEntry, value: Any, origin: Origin) -> None:
     if expanded.lower().startswith(("http://", "https://")):
         entry.set("url", Computed(_with_endpoint, (text,)), origin)
         if "transport" not in entry.given and _ends_in_sse(expanded):
-            entry.set("transport", Guessed("sse"), origin)
+            entry.set("transport", GuessedTransport("sse"), origin)
     else:
         entry.set("command", f"npx {text}" if expanded.startswith("@") else text, origin)
 
@@ -212,7 +214,7 @@ def _read_header_variables(entry: ServerEntry, names: Any, origin: Origin) -> No
 
 def _read_forwarded_variables(entry: ServerEntry, variables: Any, origin: Origin) -> None:
     env = entry.client.open("env", origin)
-    for variable in listed(variables):
+    for variable in as_list(variables):
         name = str(variable.get("name") if isinstance(variable, Table) else variable)
         if name not in env:  # it is passed on only if it is set
             env.put(name, Computed(_unless_empty, (f"${{{name}:-}}",)), _expanding(origin))
@@ -272,7 +274,7 @@ def _add_unit(unit: str, text: str) -> str:
 def _report_unread_key(
     entry: ServerEntry, key: str, value: Any, origin: Origin, known: Iterable[str]
 ) -> None:
-    """`known` holds the keys that are read, of which this one may be a misspelling."""
+    """Refuse, warn of or pass over a key that we do not read. `known` has the keys to suggest."""
     if key in _REFUSED:
         if value and not is_off(value):
             entry.client.put(key, Unsupported(_REFUSED[key]), origin)

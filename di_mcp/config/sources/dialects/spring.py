@@ -11,7 +11,7 @@ from typing import Any
 from di_mcp.config.problems import InvalidError
 from di_mcp.config.size_limits import Expansion, check_depth
 from di_mcp.config.sources.dialects import tool_lists
-from di_mcp.config.sources.dialects.host_file import HostFile, listed, warn
+from di_mcp.config.sources.dialects.host_file import HostFile, as_list, warn
 from di_mcp.config.sources.dialects.servers import translate_server, with_unit
 from di_mcp.config.text import is_off
 from di_mcp.config.tree import Computed, Origin, Table
@@ -71,10 +71,10 @@ def _apply_switches(file: HostFile, section: Table) -> Table:
     """Apply the two off switches, and import the file of further servers unless the client is off."""
     enabled, callbacks = section, section.table("toolcallback")
     for profile in _active_profiles(file):
-        enabled = profile if _is_disabled(file, profile) else enabled
-        callbacks = (
-            profile.table("toolcallback") if _is_disabled(file, profile.table("toolcallback")) else callbacks
-        )
+        if _is_disabled(file, profile):
+            enabled = profile
+        if _is_disabled(file, profile.table("toolcallback")):
+            callbacks = profile.table("toolcallback")
     settings, stdio = Table(), section.table("stdio")
     imported: list[str] = []
     if (name := stdio.get("servers-configuration")) and not _is_disabled(file, enabled):
@@ -82,10 +82,12 @@ def _apply_switches(file: HostFile, section: Table) -> Table:
         path = file.path.parent / re.sub(r"^(classpath:/?|file:)", "", file.expand(name))
         settings.put("import", [path], stdio.origins["servers-configuration"])
         imported = [server for document in file.read_other(path) for server in document.table("mcpServers")]
-    for client in file.clients.values() if "enabled" in enabled else ():
-        client.put("enabled", enabled["enabled"], enabled.origins["enabled"])
-    for server in [*file.clients, *imported] if _is_disabled(file, callbacks) else ():
-        tool_lists.keep_only(file.clients.open(server, file.origin), [], callbacks.origins["enabled"])
+    if "enabled" in enabled:
+        for client in file.clients.values():
+            client.put("enabled", enabled["enabled"], enabled.origins["enabled"])
+    if _is_disabled(file, callbacks):
+        for server in [*file.clients, *imported]:
+            tool_lists.keep_only(file.clients.open(server, file.origin), [], callbacks.origins["enabled"])
     return settings
 
 
@@ -129,11 +131,9 @@ def _profiles_of(document: Table) -> list[str]:
     spring = _nested([document]).table("spring")
     activate = spring.table("config", "activate")
     names = activate.get("on-profile", "?") if activate else spring.get("profiles")
-    return (
-        []
-        if isinstance(names, Table)
-        else [part for name in listed(names) for part in re.split(r"[\s,|]+", str(name))]
-    )
+    if isinstance(names, Table):
+        return []
+    return [part for name in as_list(names) for part in re.split(r"[\s,|]+", str(name))]
 
 
 def _flat_properties(documents: list[Table]) -> dict[str, str]:
@@ -143,7 +143,7 @@ def _flat_properties(documents: list[Table]) -> dict[str, str]:
     for document in documents:
         for name, value in _leaves(document, ""):
             names.add(1, len(name))
-            properties[name] = ",".join(map(str, listed(value)))
+            properties[name] = ",".join(map(str, as_list(value)))
     return properties
 
 

@@ -75,7 +75,7 @@ def is_filter(key: str, value: Any) -> bool:
 
 
 def read_filter(entry: ServerEntry, key: str, value: Any, origin: Origin) -> None:
-    """Apply a list of tools. Any other filter costs the server, since ignoring it could expose tools."""
+    """Apply a list of tools. For any other filter skip the server, since ignoring it could expose tools."""
     if _are_names(value) and _is_allow_list(key):
         read_allow_list(entry, value, origin)
     elif _are_names(value) and is_deny_list(key):

@@ -1,4 +1,4 @@
-"""YAML, built from the parser's events: scalars stay as typed, and size is checked before it is spent."""
+"""Reads YAML from the parser's events, so that scalars stay as typed and each key has its line."""
 
 import re
 from collections.abc import Iterator
