@@ -37,12 +37,12 @@ def build_auth(
     if auth.token_file is not None:
         return bearer.from_file(client, auth.token_file)
     if auth.oauth is not None:
-        from di_mcp.auth.oauth.entries import Entries
+        from di_mcp.auth.oauth.entries import LoginEntries
         from di_mcp.auth.oauth.grants import Grants
         from di_mcp.auth.oauth.refresher import TokenRefresher
         from di_mcp.auth.oauth.signer import OAuth
 
-        entries = Entries(client, settings, storage, caller.login)
+        entries = LoginEntries(client, settings, storage, caller.login)
         grants = Grants(client, settings, http, guard, entries)
         return OAuth(
             TokenRefresher(client, auth.oauth, grants, entries, unsaved, caller.on_login_ended), entries

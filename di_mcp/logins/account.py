@@ -14,7 +14,7 @@ from di_mcp.runtime import in_empty_context
 from di_mcp.tools.sources import ServerSource
 
 if TYPE_CHECKING:
-    from di_mcp.auth.oauth.entries import Entries
+    from di_mcp.auth.oauth.entries import LoginEntries
     from di_mcp.auth.oauth.login import Login
     from di_mcp.auth.oauth.record import TokenRecord
 
@@ -96,10 +96,10 @@ class Account:
 
         return await self._on_loop(with_browser)
 
-    def _entries(self) -> "Entries":
-        from di_mcp.auth.oauth.entries import Entries
+    def _entries(self) -> "LoginEntries":
+        from di_mcp.auth.oauth.entries import LoginEntries
 
-        return Entries(self.client, self._spec.settings, self._spec.token_storage, self.owner)
+        return LoginEntries(self.client, self._spec.settings, self._spec.token_storage, self.owner)
 
     async def _read_login(self) -> bool:
         from di_mcp.auth.oauth.stored_tokens import StoredTokens

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 import httpx
 
 from di_mcp.auth.access import digests_of, guard_for
-from di_mcp.auth.oauth.entries import Deleted, Entries, KeyEntries, access_to_store
+from di_mcp.auth.oauth.entries import Deleted, KeyEntries, LoginEntries, access_to_store
 from di_mcp.auth.oauth.grants import Grants
 from di_mcp.auth.oauth.login_index import NO_TENANT, SHARED, LoginIndex
 from di_mcp.auth.oauth.record import Authority, LoginCard, TokenRecord
@@ -172,7 +172,7 @@ class Erasure:
         return directory.entry_of(card.tenant, card.client) if directory else None
 
 
-async def log_out(entries: Entries, spec: ConnectionSpec, close: Callable[[], object]) -> bool:
+async def log_out(entries: LoginEntries, spec: ConnectionSpec, close: Callable[[], object]) -> bool:
     """End the login that an owner has under the client's present settings. Return whether there was one."""
     unsaved = spec.shared.unsaved_tokens
     keys = await _keys_of(entries, unsaved)
@@ -186,7 +186,7 @@ async def log_out(entries: Entries, spec: ConnectionSpec, close: Callable[[], ob
     return any(ended)
 
 
-async def _keys_of(entries: Entries, unsaved: UnsavedTokens) -> list[str]:
+async def _keys_of(entries: LoginEntries, unsaved: UnsavedTokens) -> list[str]:
     keys = [entries.own_key]
     with suppress(UnreadableEntryError):
         keys += filter(None, [await StoredTokens(entries, unsaved).key_without_issuer()])
@@ -207,7 +207,7 @@ async def _make_findable(spec: ConnectionSpec, values: Mapping[str, str]) -> Non
         owner = Callers(spec.name, settings, spec.tenant, spec.tenant_key).login_of(values)
     except ContextError:
         return
-    entries = Entries(spec.name, settings, spec.token_storage, owner)
+    entries = LoginEntries(spec.name, settings, spec.token_storage, owner)
     for key in await _keys_of(entries, spec.shared.unsaved_tokens):
         if await entries.tokens(key).exists():
             await entries.add_to_index(key)

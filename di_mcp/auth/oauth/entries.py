@@ -84,7 +84,7 @@ class KeyEntries:
                 await LoginIndex(self._access).remove(self._key)
 
 
-class Entries:
+class LoginEntries:
     """Where one owner's login to one client is.
 
     Attributes:

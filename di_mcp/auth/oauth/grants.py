@@ -6,7 +6,7 @@ from di_mcp.addresses import AddressGuard
 from di_mcp.auth.oauth import consent, jose, parameters
 from di_mcp.auth.oauth.challenge import Challenge
 from di_mcp.auth.oauth.discovery import Discovery
-from di_mcp.auth.oauth.entries import Entries
+from di_mcp.auth.oauth.entries import LoginEntries
 from di_mcp.auth.oauth.record import OFFLINE_ACCESS, Authority, PendingLogin, TokenRecord
 from di_mcp.auth.oauth.refusals import is_client_unknown
 from di_mcp.auth.oauth.registrar import Registrar, SharingRegistrar
@@ -35,7 +35,7 @@ class Grants:
         settings: ClientSettings,
         http: httpx.AsyncClient,
         guard: AddressGuard,
-        entries: Entries | None = None,
+        entries: LoginEntries | None = None,
         redirect_uri: str | None = None,
     ) -> None:
         oauth = oauth_of(settings)

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from di_mcp.auth.oauth import consent, jose
 from di_mcp.auth.oauth.challenge import Challenge
-from di_mcp.auth.oauth.entries import Entries
+from di_mcp.auth.oauth.entries import LoginEntries
 from di_mcp.auth.oauth.grants import Grants
 from di_mcp.auth.oauth.pending import PendingLoginStore, unknown_login
 from di_mcp.auth.oauth.record import StoredChallenge, TokenRecord
@@ -26,7 +26,7 @@ class Login:
         self,
         client: str,
         grants: Grants,
-        entries: Entries,
+        entries: LoginEntries,
         tokens: StoredTokens,
         fetch_challenge: Callable[[], Awaitable[Challenge]],
         on_change: Callable[[], None],

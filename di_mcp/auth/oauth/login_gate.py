@@ -4,7 +4,7 @@ import logging
 from functools import partial
 
 from di_mcp.auth.oauth.challenge import Challenge
-from di_mcp.auth.oauth.entries import Entries
+from di_mcp.auth.oauth.entries import LoginEntries
 from di_mcp.auth.oauth.record import StoredChallenge, TokenRecord
 from di_mcp.auth.oauth.refresher import TokenRefresher
 from di_mcp.errors import LoginRequiredError, TokenStoreError
@@ -24,7 +24,7 @@ class LoginGate:
         was_served: Whether the server has ever accepted a request.
     """
 
-    def __init__(self, refresher: TokenRefresher, entries: Entries) -> None:
+    def __init__(self, refresher: TokenRefresher, entries: LoginEntries) -> None:
         self.was_served = False
         self._refresher = refresher
         self._entries = entries

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from di_mcp.auth.oauth.entries import Entries, KeyEntries
+from di_mcp.auth.oauth.entries import KeyEntries, LoginEntries
 from di_mcp.auth.oauth.record import LOGIN_LIFETIME, LoginDeadlines, PendingLogin, PendingLogins
 from di_mcp.auth.oauth.store_entry import StoreEntry
 from di_mcp.errors import AuthError, TokenStoreError
@@ -30,7 +30,7 @@ def unknown_login(client: str | None) -> AuthError:
 class PendingLoginStore:
     """One owner's. Only success or age ends a login, so that no false callback spoils the true one."""
 
-    def __init__(self, client: str, entries: Entries) -> None:
+    def __init__(self, client: str, entries: LoginEntries) -> None:
         self._client = client
         self._entries = entries
 

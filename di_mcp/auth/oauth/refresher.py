@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from di_mcp.auth.oauth.challenge import Challenge
 from di_mcp.auth.oauth.consent import load_authorize
-from di_mcp.auth.oauth.entries import Entries
+from di_mcp.auth.oauth.entries import LoginEntries
 from di_mcp.auth.oauth.grants import Grants
 from di_mcp.auth.oauth.record import TokenRecord
 from di_mcp.auth.oauth.refusals import blames_grant, is_client_unknown, may_have_moved
@@ -69,7 +69,7 @@ class TokenRefresher:
         client: str,
         oauth: OAuthSettings,
         grants: Grants,
-        entries: Entries,
+        entries: LoginEntries,
         unsaved: UnsavedTokens,
         on_login_ended: Callable[[], None],
     ) -> None:

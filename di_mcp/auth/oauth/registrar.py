@@ -8,7 +8,7 @@ import httpx
 from pydantic import ValidationError
 
 from di_mcp.auth.oauth import client_secret
-from di_mcp.auth.oauth.entries import Entries
+from di_mcp.auth.oauth.entries import LoginEntries
 from di_mcp.auth.oauth.record import (
     LOGIN_LIFETIME,
     OFFLINE_ACCESS,
@@ -47,7 +47,7 @@ class Registrar:
 class SharingRegistrar(Registrar):
     """Each login keeps a copy of the registration, and so outlives its replacement."""
 
-    def __init__(self, web: OAuthWeb, entries: Entries) -> None:
+    def __init__(self, web: OAuthWeb, entries: LoginEntries) -> None:
         super().__init__(web)
         self._entries = entries
 

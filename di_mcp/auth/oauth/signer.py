@@ -7,7 +7,7 @@ import httpx
 
 from di_mcp.auth.flow import RenewingAuth, drop_body
 from di_mcp.auth.oauth.challenge import Challenge, challenge_of
-from di_mcp.auth.oauth.entries import Entries
+from di_mcp.auth.oauth.entries import LoginEntries
 from di_mcp.auth.oauth.jose import DPoPKey
 from di_mcp.auth.oauth.login_gate import LoginGate
 from di_mcp.auth.oauth.record import TokenRecord
@@ -15,7 +15,7 @@ from di_mcp.auth.oauth.refresher import TokenRefresher
 
 
 class OAuth(RenewingAuth):
-    def __init__(self, refresher: TokenRefresher, entries: Entries) -> None:
+    def __init__(self, refresher: TokenRefresher, entries: LoginEntries) -> None:
         self._refresher = refresher
         self._gate = LoginGate(refresher, entries)
         self._probe_used_renewal = False

@@ -3,7 +3,7 @@
 import logging
 from contextlib import AbstractAsyncContextManager
 
-from di_mcp.auth.oauth.entries import Entries
+from di_mcp.auth.oauth.entries import LoginEntries
 from di_mcp.auth.oauth.record import TokenRecord
 from di_mcp.auth.oauth.unsaved import Unsaved, UnsavedTokens
 from di_mcp.auth.oauth.urls import is_same_issuer
@@ -19,7 +19,7 @@ class StoredTokens:
         key: Where the tokens are, if that is known not to be the owner's own key.
     """
 
-    def __init__(self, entries: Entries, unsaved: UnsavedTokens, key: str | None = None) -> None:
+    def __init__(self, entries: LoginEntries, unsaved: UnsavedTokens, key: str | None = None) -> None:
         self._entries = entries
         self._unsaved = unsaved
         self._entry = entries.tokens(key)
