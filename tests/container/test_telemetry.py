@@ -31,6 +31,11 @@ with trace.get_tracer("app").start_as_current_span("handler"):
         client.call_tool("nope")
     except di_mcp.ServerError:
         pass
+    try:
+        client.call_tool("hang", timeout=0.05)
+    except di_mcp.RequestTimeoutError:
+        pass
+    client.call_tool("raw", {"result": {"resultType": "task", "result": {"isError": True}}})
 data = reader.get_metrics_data()
 scopes = [s for r in (data.resource_metrics if data else ()) for s in r.scope_metrics]
 ours = [m for s in scopes for m in s.metrics if "mcp" in m.name]
@@ -54,6 +59,8 @@ def test_each_request_is_a_child_span_and_a_duration(web, transport):
     assert expected.items() <= call["attributes"].items()
     assert "tools/list" in spans
     assert spans["tools/call fail"]["attributes"]["error.type"] == "tool_error"
+    assert spans["tools/call raw"]["attributes"]["error.type"] == "tool_error"
+    assert spans["tools/call hang"]["attributes"]["error.type"] == "timeout"
     assert (
         spans["tools/call nope"]["attributes"]["error.type"],
         spans["tools/call nope"]["status"]["status_code"],

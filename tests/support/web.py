@@ -134,6 +134,10 @@ class WebServer(Server):
         self.url = f"{self.origin}/mcp"
         threading.Thread(target=self._listener.serve_forever, args=(0.01,), daemon=True).start()
 
+    def refuse_connections(self):
+        self._listener.shutdown()
+        self._listener.server_close()
+
     def stop(self):
         listener, self._listener = self._listener, None
         if listener is not None:

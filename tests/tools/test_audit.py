@@ -138,12 +138,16 @@ def test_static_metadata_is_sent_with_no_other_policy(make):
         ({"tenant_clients": dict}, "tenant_clients"),
         ({"embedder": list}, "embedder"),
         ({"http_client_factory": lambda: None}, "http_client_factory"),
-        ({"handlers": {"elicitation": lambda params: {}}}, "elicitation handler"),
     ],
 )
 def test_a_policy_of_the_wrong_shape_is_refused_before_any_call(make, keys, message):
     with pytest.raises(di_mcp.ConfigError, match=message):
         make({"s": stdio()}, **keys).tools()
+
+
+def test_a_handler_of_the_wrong_shape_is_refused():
+    with pytest.raises(di_mcp.ConfigError, match="elicitation handler"):
+        di_mcp.Handlers(elicitation=lambda params: {})
 
 
 def test_a_converter_that_gives_no_mapping_sends_nothing(shop):

@@ -33,7 +33,7 @@ class OutgoingCall:
         is_repeatable: `tools.retry` names the tool.
         state: The caller's, if the client is `stateful`.
         may_have_run: Some request of it has reached the server, or may have.
-        first_failure: What an attempt ended with that was then repeated.
+        first_failure: That of the first attempt which may have run.
     """
 
     params: Message
@@ -43,15 +43,15 @@ class OutgoingCall:
     may_have_run: bool = False
     first_failure: BaseException | None = None
 
+    def note_failure(self, error: BaseException) -> None:
+        if getattr(error, "may_have_run", True):
+            self.may_have_run, self.first_failure = True, self.first_failure or error
+
     def explain(self, error: MCPError) -> MCPError:
         """Return the error that the call ends with, which says truly whether the tool may have run."""
         if not self.may_have_run:
             return before_sending(error)
-        if (
-            isinstance(first := self.first_failure, MCPError)
-            and first is not error
-            and not error.may_have_run
-        ):
+        if isinstance(first := self.first_failure, MCPError) and not error.may_have_run:
             reason = f"the first attempt may have run: {first.reason}\nIts repeat failed too: {error.reason}"
             return OutcomeUnknownError(reason, client=error.client, fix=error.fix)
         return after_sending(error)
@@ -68,11 +68,7 @@ async def request(
     state, on_progress = (call.state, call.on_progress) if call else (None, None)
     pauses, was_resent = iter(_RETRY_PAUSES if call is None or call.is_repeatable else ()), False
     while True:
-        if (session := reconnector.session) is None or session.needs_check:
-            session = await reconnector.checked()
-        if state is not None and state.is_stale(session):
-            reconnector.restart()
-            continue
+        session = await _usable_session(reconnector, state)
         holder = state.enter(session) if state else None
         try:
             result = await session.request(method, params, headers, on_progress)
@@ -84,14 +80,12 @@ async def request(
                 raise
             was_resent = True
         except BaseException as error:
-            if call is not None and getattr(error, "may_have_run", True):
-                call.may_have_run = True
+            if call is not None:
+                call.note_failure(error)
             mark_for_check(session, error)
-            if (pause := next(pauses, None)) is None:
-                raise
-            if call is not None and call.may_have_run:
-                call.first_failure = call.first_failure or error
-            if not (_is_transient(error) or await _was_lost(reconnector, session, error)):
+            if (pause := next(pauses, None)) is None or not await _may_work_again(
+                reconnector, session, error
+            ):
                 raise
             await asyncio.sleep(pause)
         else:
@@ -101,13 +95,20 @@ async def request(
             return result
 
 
-async def _was_lost(reconnector: Reconnector, session: Session, error: BaseException) -> bool:
-    if not (session.needs_check and may_be_lost(error)) or isinstance(error, CallInterruptedError):
+async def _usable_session(reconnector: Reconnector, state: CallerState | None) -> Session:
+    while True:
+        if (session := reconnector.session) is None or session.needs_check:
+            session = await reconnector.checked()
+        if state is None or not state.is_stale(session):
+            return session
+        reconnector.restart()
+
+
+async def _may_work_again(reconnector: Reconnector, session: Session, error: BaseException) -> bool:
+    """Tell whether the failure was a passing one, or that of a session which has been replaced."""
+    if isinstance(error, CallInterruptedError):
         return False
-    return await reconnector.checked() is not session
-
-
-def _is_transient(error: BaseException) -> bool:
-    if isinstance(error, HTTPStatusError):
-        return error.status in GATEWAY_STATUSES
-    return isinstance(error, OutcomeUnknownError) and not isinstance(error, CallInterruptedError)
+    is_from_gateway = isinstance(error, HTTPStatusError) and error.status in GATEWAY_STATUSES
+    if is_from_gateway or isinstance(error, OutcomeUnknownError):
+        return True
+    return session.needs_check and may_be_lost(error) and await reconnector.checked() is not session
