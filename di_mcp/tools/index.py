@@ -252,7 +252,7 @@ class ToolIndex:
             for source in sources
             if not is_locked or self._all_cached([source], context)  # The lock must judge the newest list.
         ]
-        holders = [each.source for each in old if each.exposed.get(*wanted)]
+        holders = [each.source for each in old if self._matches([each], wanted, context)]
         if live or len(holders) != 1:
             return await self.in_time(partial(ask, sources), wanted.name, sources, deadline)
         deadline.start(wanted.name, holders[0].name, _longest_timeout(holders))

@@ -222,7 +222,7 @@ def test_config_names_policies_by_import_string(make, tmp_path, monkeypatch):
     assert names(container.sync_tools()) == ["s_a", "ping"]
     with pytest.raises(di_mcp.ConfigError, match="tool_filter: cannot import 'own_policies:missing'"):
         make(tool_filter="own_policies:missing").tools()
-    with pytest.raises(di_mcp.ConfigError, match="meta_converter must be a callable, not list"):
+    with pytest.raises(di_mcp.ConfigError, match=r"meta_converter must be a callable that .*, not list"):
         make(meta_converter="own_policies:TOOLS").tools()
 
 

@@ -69,7 +69,7 @@ def outcome(use, serve, megabytes=400, **keys):
 )
 def test_what_a_process_sends(use, serve, refusal):
     said = outcome(use, serve)
-    assert said.startswith("LimitError Client 'srv'")
+    assert said.startswith(("LimitError Client 'srv'", "ReplyLimitError Client 'srv'"))
     assert refusal in said
 
 

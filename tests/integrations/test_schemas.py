@@ -11,6 +11,7 @@ from mcp_types import Tool
 
 from di_mcp import SyncToolCallbackProvider, ToolCallback
 from di_mcp.integrations.model_apis import SyncModelTools, definitions_for
+from di_mcp.tools.exposure import ToolDefinition
 from tests.integrations import loops
 from tests.support.helpers import cli, stdio, write_config
 from tests.support.server import tool
@@ -44,7 +45,7 @@ def ref(name):
 
 
 def callback(schema, name="odd"):
-    return ToolCallback(name, "srv", Tool(name=name, input_schema=schema), None)
+    return ToolCallback(ToolDefinition(name, "srv", Tool(name=name, input_schema=schema)), None)
 
 
 def offered(api, schema):
