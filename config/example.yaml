@@ -26,6 +26,7 @@ clients:
     required: true              # raise its failure instead of logging it
     timeout: 2m                 # for one request
     startup_timeout: 90s
+    elicitation: handler        # pause: raise InputRequiredError, and go on later
     elicitation_timeout: 10m    # for a person's answer, which then does not count against timeout
     max_concurrency: 8          # further calls wait
     max_message_size: 64MiB     # larger messages fail
@@ -65,12 +66,14 @@ clients:
       validate: true            # check arguments and results against their schemas
       retry: ["get_*"]          # safe to send again
       approval: [search_code]   # a person has to say yes
+      structured_content: auto  # or text, or data: what a model gets
       unpinned: [get_me]        # the lock does not check these
       resources: true           # adds gh_list_resources and gh_read_resource
       overrides:
         search_issues:
           description: Find this customer's tickets.
           read_only: true
+          timeout: 2m
           arguments:
             owner: {value: "${context:tenant_id}"}   # hidden from the model
             per_page: {default: 10, description: How many tickets to return}
@@ -200,10 +203,14 @@ token_keys: ["${TOKEN_KEY:-an example that is long enough to be a key}"]   # the
 shutdown_grace: 10s             # how long a shutdown lets calls finish
 watch: false                    # reload when a file changes
 redis_url: ${REDIS_URL:-redis://localhost:6379/0}
+results:
+  max_characters: 100000        # the most that a model gets of one result
+  keep: 1h                      # lets the model read the rest
 
 # Your own code, as package.module:attribute.
 tenant_clients: myapp.servers:of_tenant
 caller_filter: myapp.policies:may_see
+approval_policy: myapp.policies:needs_approval
 embedder: myapp.search:embed
 tool_filter: myapp.policies:is_allowed
 name_prefix_generator: default  # default, none or your own

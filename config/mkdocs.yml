@@ -45,6 +45,7 @@ nav:
       - integrations/pydantic-ai.md
       - integrations/openai-agents.md
       - integrations/langchain.md
+      - integrations/functions.md
       - integrations/model-apis.md
       - integrations/repairs.md
       - serving.md

@@ -29,6 +29,7 @@ from di_mcp.errors import (
     GatewayServerError,
     GrantRefusedError,
     HTTPStatusError,
+    InputRequiredError,
     LimitError,
     LockError,
     LoginRequiredError,
@@ -64,6 +65,7 @@ from di_mcp.logins import Logins, SyncLogins
 from di_mcp.tool_result import ToolResult
 from di_mcp.tools.callback import SyncToolCallback, ToolCallback
 from di_mcp.tools.interceptors import (
+    ApprovalPolicy,
     CallNext,
     Interceptor,
     ToolCall,
@@ -87,6 +89,7 @@ from di_mcp.tools.search.meaning import Embedder
 from di_mcp.version import __version__
 
 __all__ = [
+    "ApprovalPolicy",
     "ApprovalRequiredError",
     "AuthError",
     "CallInterruptedError",
@@ -111,6 +114,7 @@ __all__ = [
     "HTTPStatusError",
     "Handlers",
     "Health",
+    "InputRequiredError",
     "Interceptor",
     "LimitError",
     "LocalTool",

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from di_mcp.redaction import printable, redact
 
 if TYPE_CHECKING:
+    from mcp_types import ElicitRequestParams
+
     from di_mcp.tool_result import ToolResult
 
 _URL_ELICITATION_REQUIRED = -32042
@@ -30,9 +32,11 @@ class MCPError(Exception):
         client: The name of the client concerned, if there is one.
         fix: What to do about it, if that is known.
         may_have_run: On the error of a tool call, False only if the tool surely did not run.
+        turn: If the error ended a model's turn, that `Turn`, with the result of each call.
     """
 
     may_have_run = False
+    turn: Any = None
 
     def __init__(self, reason: str, *, client: str | None = None, fix: str | None = None) -> None:
         self.reason = printable(redact(reason, is_ours=True))
@@ -257,7 +261,13 @@ class GatewayServerError(ServerError, OutcomeUnknownError):
 
 
 class ToolNotFoundError(MCPError):
-    """The provider exposes no tool of that name."""
+    """The provider exposes no tool of that name.
+
+    Attributes:
+        text_for_model: Says the same of a hidden tool as of one that does not exist.
+    """
+
+    text_for_model = "There is no such tool."
 
 
 class ToolArgumentsError(MCPError):
@@ -265,11 +275,33 @@ class ToolArgumentsError(MCPError):
 
 
 class ToolRefusedError(MCPError):
-    """An interceptor refused the call. Nothing was sent."""
+    """An interceptor refused the call."""
 
 
 class ApprovalRequiredError(ToolRefusedError):
     """The tool needs a person's yes, and the call had none. Nothing was sent."""
+
+
+class InputRequiredError(MCPError):
+    """The server has a question for a person, and the client's `elicitation` is `pause`.
+
+    Attributes:
+        questions: The parameters of each question, by the key that its answer must have.
+        state: Text to pass as `resume`, in any worker. It holds no credential.
+    """
+
+    def __init__(
+        self,
+        reason: str,
+        *,
+        questions: "dict[str, ElicitRequestParams]",
+        state: str,
+        client: str | None = None,
+        fix: str | None = None,
+    ) -> None:
+        super().__init__(reason, client=client, fix=fix)
+        self.questions = questions
+        self.state = state
 
 
 class ToolError(MCPError):
@@ -277,11 +309,9 @@ class ToolError(MCPError):
 
     Attributes:
         result: What the tool returned.
-        masked_text: All its text with the client's secrets masked, where a provider raised this.
     """
 
     may_have_run = True
-    masked_text: str | None = None
 
     def __init__(
         self, reason: str, *, result: "ToolResult", client: str | None = None, fix: str | None = None

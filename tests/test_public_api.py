@@ -16,7 +16,7 @@ from pydantic import BaseModel
 
 PINS = Path(__file__).with_name("public_api.txt")
 RELEASED = PINS.with_name("released_api.txt")
-INTEGRATIONS = ("asgi", "langchain", "model_apis", "openai_agents", "pydantic_ai", "server")
+INTEGRATIONS = ("asgi", "functions", "langchain", "model_apis", "openai_agents", "pydantic_ai", "server")
 MODULES = ["di_mcp", "di_mcp.testing", *(f"di_mcp.integrations.{name}" for name in INTEGRATIONS)]
 MADE_BY_US = {"EventStream", "SyncEventStream", "ToolCallback", "SyncToolCallback", "PendingCall"}
 FOR_OUR_OWN_MODULES = {"handle"}

@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 from di_mcp.auth.stores import LOCK_TIMEOUT
-from di_mcp.errors import StoreDownError, TokenStoreError, UnreadableEntryError
+from di_mcp.errors import MCPError, StoreDownError, TokenStoreError, UnreadableEntryError
 from di_mcp.extras import needs_extra
 
 with needs_extra("redis", "`redis_url`"):
@@ -59,17 +59,19 @@ class RedisTokenStore:
                 with suppress(redis.RedisError, OSError):  # It ends by itself.
                     lock.release()
 
-    @contextmanager
-    def _connect(self) -> Iterator[redis.Redis]:
-        try:
-            with redis.Redis.from_url(
-                self._url,
-                socket_connect_timeout=_TIMEOUT,
-                socket_timeout=_TIMEOUT,
-                retry=Retry(NoBackoff(), 0),
-            ) as connection:
-                yield connection
-        except (redis.RedisError, OSError) as error:
-            raise StoreDownError(
-                f"Redis, which keeps the OAuth tokens, cannot be used: {error}", fix="Check `redis_url`."
-            ) from None
+    def _connect(self) -> AbstractContextManager[Any]:
+        return connected(self._url, StoreDownError, "the OAuth tokens")
+
+
+@contextmanager
+def connected(url: str, outage: type[MCPError], contents: str) -> Iterator[Any]:
+    """Give a blocking connection for one use. A failure in the block is raised as an `outage`."""
+    try:
+        with redis.Redis.from_url(
+            url, socket_connect_timeout=_TIMEOUT, socket_timeout=_TIMEOUT, retry=Retry(NoBackoff(), 0)
+        ) as connection:
+            yield connection
+    except (redis.RedisError, OSError) as error:
+        raise outage(
+            f"Redis, which keeps {contents}, cannot be used: {error}", fix="Check `redis_url`."
+        ) from None

@@ -4,11 +4,13 @@ import json
 import math
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from di_mcp.errors import ToolArgumentsError, did_you_mean, list_names
 from di_mcp.json_pointer import follow
 from di_mcp.tools.exposure import ToolDefinition
 
-_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_BOOLEAN = TypeAdapter(bool)
 _TYPE_NAMES = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array", dict: "object"}
 _DEEPEST_REFERENCE = 8
 
@@ -66,7 +68,7 @@ def _as(kind: str, text: str, schema: dict[str, Any], root: dict[str, Any]) -> A
     if kind == "string":
         return text
     if kind == "boolean":
-        return _BOOLEANS[text.lower()]
+        return _BOOLEAN.validate_python(text)
     if kind == "integer" or (kind == "number" and text.lstrip("+-").isdecimal()):
         return int(text)
     if kind == "number" and math.isfinite(number := float(text)):

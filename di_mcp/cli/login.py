@@ -24,7 +24,7 @@ _WITHOUT_TOOL_POLICIES: dict[str, Any] = {
     "interceptors": [],
     "local_tools": [],
     **dict.fromkeys(["tool_filter", "caller_filter", "name_prefix_generator", "meta_converter"]),
-    **dict.fromkeys(["embedder", "handlers"]),
+    **dict.fromkeys(["approval_policy", "embedder", "handlers"]),
 }
 
 

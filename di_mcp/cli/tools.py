@@ -28,6 +28,7 @@ class ModelAPI(enum.StrEnum):
     OPENAI_RESPONSES = "openai-responses"
     ANTHROPIC = "anthropic"
     GEMINI = "gemini"
+    GEMINI_INTERACTIONS = "gemini-interactions"
     BEDROCK = "bedrock"
 
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -92,6 +92,13 @@ class Callers:
         if oauth and self._user_key:
             self.login_keys = tuple(key for key in self.keys if key not in oauth.shared_across)
 
+    @property
+    def have_own_credentials(self) -> bool:
+        """Whether a refusal of one caller's credentials says nothing about those of the others."""
+        auth = self._settings.auth
+        is_provided = bool(self.keys and auth and auth.provider)
+        return is_provided or bool(self._tenant or self._user_key or credential_keys(self._settings))
+
     def is_named_by(self, context: CallContext) -> bool:
         return all(key in context for key in self._required)
 
@@ -111,6 +118,10 @@ class Callers:
                 "it belongs to another tenant than the call. Nothing was sent.", client=self._client
             )
         return values
+
+    def fingerprint(self, context: CallContext) -> dict[str, str]:
+        """Return the digests that name the caller and its tenant, to be stored with what is theirs alone."""
+        return fingerprint_of(context, [self.tenant_key, *self.state_keys])
 
     def login_of(self, context: CallContext) -> TokenOwner:
         """Return the owner of the login that a call with this context uses."""
@@ -264,3 +275,15 @@ def named_callers(values: CallContext, context: CallContext, tenant_key: str) ->
     tenant = context.get(tenant_key)
     whole = values if tenant is None or tenant == "" else {tenant_key: tenant, **values}
     return {key: context_text(key, value) for key, value in whole.items()}
+
+
+def fingerprint_of(context: CallContext, keys: Iterable[str]) -> dict[str, str]:
+    """Return the digests of these context values. One that is missing has a digest too."""
+    values = {key: context.get(key) for key in keys}
+    return digests_of(
+        {key: "" if value in (None, "") else context_text(key, value) for key, value in values.items()}
+    )
+
+
+def has_fingerprint(context: CallContext, fingerprint: Mapping[str, str]) -> bool:
+    return fingerprint_of(context, fingerprint) == fingerprint

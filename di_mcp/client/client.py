@@ -18,6 +18,7 @@ from di_mcp.client.handle import ClientHandle, ProgressCallback
 from di_mcp.client.handlers import ConnectionInfo, Handlers
 from di_mcp.client.operations import listing, raw
 from di_mcp.client.operations.listen import listen
+from di_mcp.client.operations.paused import resume_from
 from di_mcp.client.protocol.session import Deliver
 from di_mcp.client.skills import requests as skills
 from di_mcp.client.skills.files import WantedFile
@@ -168,6 +169,8 @@ class MCPClient:
         meta: Mapping[str, Any] | None = None,
         timeout: float | None = None,
         on_progress: ProgressCallback | None = None,
+        resume: str | None = None,
+        answers: Mapping[str, Any] | None = None,
     ) -> ToolResult:
         """Call a tool by its original name. A tool that fails gives a result with `is_error`.
 
@@ -178,10 +181,14 @@ class MCPClient:
             meta: Entries for the request's `_meta`.
             timeout: Seconds, in place of the setting.
             on_progress: Called with `(progress, total, message)`.
+            resume: The `state` of an `InputRequiredError`, to go on with that call.
+            answers: With `resume`, an elicitation result for each key of the error's `questions`.
         """
         with AmbientContext(current_context(context)):
             arguments = parse_arguments(arguments, name, self.name)
-            return await self.handle.call_tool(name, arguments, meta, Deadline(timeout), on_progress)
+            return await self.handle.call_tool(
+                name, arguments, meta, Deadline(timeout), on_progress, resume_from(resume, answers)
+            )
 
     async def list_resources(
         self, *, context: CallContext | None = None, timeout: float | None = None

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from di_mcp.client.connection.connection import Connection
 from di_mcp.client.entry import ClientEntry, Reloadable
+from di_mcp.client.operations.paused import PausedCall, Resume
 from di_mcp.client.operations.requests import OutgoingCall
 from di_mcp.context import current_context
 from di_mcp.errors import ClientClosedError
@@ -89,7 +90,7 @@ class ClientHandle:
         raise ClientClosedError(f"the client {reason}", client=self.name, fix=fix)
 
     def connection(self) -> Connection:
-        """On the I/O loop. Pools are retired there too, so the one in force is not yet."""
+        """Return the current caller's connection, adding one if needed. Call it on the I/O loop."""
         entry, context = self.open_entry(), current_context()
         if (connection := entry.pool.peek(context)) is None:
             connection, history = entry.pool.add(context), entry.history
@@ -119,6 +120,7 @@ class ClientHandle:
         meta: Mapping[str, Any] | None,
         deadline: Deadline,
         on_progress: ProgressCallback | None,
+        resume: Resume | None,
     ) -> Awaitable[ToolResult]:
         params = {"name": name, "arguments": arguments}
         if meta:
@@ -126,6 +128,11 @@ class ClientHandle:
         entry = self.open_entry()
         retry = entry.options.settings.tools.retry
         call = OutgoingCall(params, bool(retry) and matcher(retry)(name))
+        if entry.options.settings.elicitation == "pause":
+            call.caller = entry.pool.callers.fingerprint(current_context())
+        if resume is not None:
+            call.resumed = PausedCall.read(resume.state, self.name, name, current_context())
+            call.answers = call.resumed.checked_answers(resume.answers)
         self._start(deadline, f"the call of {name!r}", entry)
         if on_progress is None:
             return self.runtime.run_on_loop(self._call_tool, call, deadline, deadline=deadline)
@@ -173,7 +180,12 @@ class ClientHandle:
     ) -> ToolResult:
         """Report progress where the caller runs, in order and before the call returns."""
         reports: Channel[Message] = Channel(_QUEUED_REPORTS)
-        call.on_progress = reports.put
+
+        def note_report(report: Message) -> None:
+            call.may_have_run = True  # Whatever error may follow.
+            reports.put(report)
+
+        call.on_progress = note_report
         job = self.runtime.submit(self._call_tool, call, deadline, on_done=reports.close, deadline=deadline)
         try:
             async for report in reports:

@@ -100,24 +100,23 @@ async def _ask(
         and handlers.elicitation
         and (handlers.url_elicitation or not wants_url)
     ):
-        model = types.ElicitRequestURLParams if wants_url else types.ElicitRequestFormParams
-        reply = await call_user(handlers.elicitation, info, _parse(model, params, info))
-        return _with_defaults(_dump(types.ElicitResult, reply, info), params.get("requestedSchema"))
+        reply = await call_user(handlers.elicitation, info, parse_question(params, info.name))
+        return answer_in_wire_form(reply, params, info.name)
     if (
         method == "sampling/createMessage"
         and handlers.sampling
         and (handlers.sampling_tools or not params.get("tools"))
     ):
         reply = await call_user(
-            handlers.sampling, info, _parse(types.CreateMessageRequestParams, params, info)
+            handlers.sampling, info, _parse(types.CreateMessageRequestParams, params, info.name)
         )
-        return _dump(types.CreateMessageResultWithTools, reply, info)
+        return _dump(types.CreateMessageResultWithTools, reply, info.name)
     if method == "roots/list" and handlers.roots is not None:
         roots = await call_user(handlers.roots, info) if callable(handlers.roots) else handlers.roots
         listed = (
             roots if isinstance(roots, types.ListRootsResult) else {"roots": [_root(root) for root in roots]}
         )
-        return _dump(types.ListRootsResult, listed, info)
+        return _dump(types.ListRootsResult, listed, info.name)
     raise NotOfferedError(
         f"the server asked for {method!r}, which no handler takes.",
         client=info.name,
@@ -125,20 +124,30 @@ async def _ask(
     )
 
 
-def _parse(model: type[BaseModel], params: dict[str, Any], info: ConnectionInfo) -> Any:
+def parse_question(params: Any, client: str) -> types.ElicitRequestParams:
+    wants_url = isinstance(params, dict) and params.get("mode") == "url"
+    model = types.ElicitRequestURLParams if wants_url else types.ElicitRequestFormParams
+    question: types.ElicitRequestParams = _parse(model, params, client)
+    return question
+
+
+def answer_in_wire_form(reply: Any, question: dict[str, Any], client: str) -> dict[str, Any]:
+    """Check a person's answer, and fill the fields that it leaves out with the form's defaults."""
+    return _with_defaults(_dump(types.ElicitResult, reply, client), question.get("requestedSchema"))
+
+
+def _parse(model: type[BaseModel], params: dict[str, Any], client: str) -> Any:
     try:
         return model.model_validate(params)
     except ValidationError as error:
-        raise ProtocolError(f"the server's request is malformed: {_first(error)}", client=info.name) from None
+        raise ProtocolError(f"the server's request is malformed: {_first(error)}", client=client) from None
 
 
-def _dump(model: type[BaseModel], reply: Any, info: ConnectionInfo) -> dict[str, Any]:
+def _dump(model: type[BaseModel], reply: Any, client: str) -> dict[str, Any]:
     try:
         checked = model.model_validate(reply.model_dump() if isinstance(reply, BaseModel) else reply)
     except ValidationError as error:
-        raise UsageError(
-            f"a handler's answer is no {model.__name__}: {_first(error)}", client=info.name
-        ) from None
+        raise UsageError(f"the answer is no {model.__name__}: {_first(error)}", client=client) from None
     return checked.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 

@@ -32,7 +32,7 @@ class StateOwner(NamedTuple):
         return hashlib.sha256(json.dumps(self).encode()).hexdigest()
 
 
-class Holder:
+class StatefulSession:
     """A session in which calls have built up state.
 
     Attributes:
@@ -59,12 +59,12 @@ class States:
         self._runtime = runtime
         self._redis_url = redis_url
         self._claims: StateClaims | None = None
-        self._holders: OrderedDict[StateOwner, Holder] = OrderedDict()
+        self._holders: OrderedDict[StateOwner, StatefulSession] = OrderedDict()
 
-    def holder_of(self, owner: StateOwner) -> Holder | None:
+    def holder_of(self, owner: StateOwner) -> StatefulSession | None:
         return self._holders.get(owner)
 
-    def keep(self, owner: StateOwner, holder: Holder) -> None:
+    def keep(self, owner: StateOwner, holder: StatefulSession) -> None:
         self._holders[owner] = holder
         self._holders.move_to_end(owner)
         if len(self._holders) > MAX_REMEMBERED:
@@ -119,7 +119,7 @@ class CallerState:
         self.is_released = False
         self._owner = owner
         self._states = states
-        self._holder: Holder | None = None
+        self._holder: StatefulSession | None = None
 
     async def claim(self) -> None:
         """Before a call, raise if another worker has served the caller since this one did."""
@@ -137,10 +137,10 @@ class CallerState:
         holder = self._holder
         return holder is not None and holder.is_stale and holder.session() is session and not self.is_released
 
-    def enter(self, session: object) -> Holder:
+    def enter(self, session: object) -> StatefulSession:
         """Count a call that is about to be sent on that session, or raise if the state is in another."""
         if self._holder is None or self._holder.session() is not session:
-            self._holder = Holder(session)
+            self._holder = StatefulSession(session)
         if not self.is_released:
             known = self._states.holder_of(self._owner)
             if known is not None and known is not self._holder and known.calls:

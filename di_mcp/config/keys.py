@@ -43,6 +43,7 @@ class ClientKeys(TypedDict, total=False):
     per: str | Sequence[str]
     idle_timeout: _Duration | None
     lazy: bool
+    elicitation: Literal["handler", "pause"]
     elicitation_timeout: _Duration | None
     stateful: bool
     change_stream: bool
@@ -67,6 +68,8 @@ class SettingsKeys(TypedDict, total=False):
     tenant_clients: Any
     tenants: _Section
     caller_filter: Any
+    approval_policy: Any
+    results: _Section
     embedder: Any
     tool_filter: Any
     name_prefix_generator: Any

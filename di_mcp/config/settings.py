@@ -22,7 +22,7 @@ from di_mcp.config.models.fields import (
     Secret,
     importable,
 )
-from di_mcp.config.models.sections import ClientInfoSettings, LockSettings, ToolsetSettings
+from di_mcp.config.models.sections import ClientInfoSettings, LockSettings, ResultsSettings, ToolsetSettings
 from di_mcp.config.models.settings_base import Settings
 from di_mcp.config.models.tenants import TenantsSettings
 from di_mcp.config.problems import KeyPath, config_error, problems_in
@@ -90,6 +90,10 @@ class MCPSettings(BaseSettings, _MergedSettings):
     tenant_clients: Importable = Field(default=None, description="Gives a tenant's own servers.")
     tenants: TenantsSettings = Field(default={}, validate_default=True, description="How those are used.")
     caller_filter: Importable = Field(default=None, description="Hides tools from some callers.")
+    approval_policy: Importable = Field(default=None, description="Says which calls need a person's yes.")
+    results: ResultsSettings = Field(
+        default={}, validate_default=True, description="How much of a result a model gets."
+    )
     embedder: Importable = Field(
         default=None, description="Turns texts into vectors, so that search knows meaning."
     )

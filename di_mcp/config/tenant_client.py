@@ -100,6 +100,7 @@ class TenantTools(_Definition):
     include: _Globs | None = None
     exclude: _Globs = []
     read_only: bool = False
+    approval: _Globs = []
 
 
 class TenantClientSettings(_Definition):
@@ -148,7 +149,8 @@ def tenant_client_settings(name: str, own: TenantClientSettings, tenants: Tenant
     headers = {key: value for key, value in theirs.pop("headers").items() if key.lower() not in reserved}
     keys = _SMALLER_BOUNDS | defaults.__given_keys__()
     keys["headers"] = headers | defaults.headers
-    keys["tools"] = defaults.tools.__given_keys__() | theirs.pop("tools")
+    approval = _literal([*defaults.tools.approval, *own.tools.approval])  # A tenant only adds to these.
+    keys["tools"] = defaults.tools.__given_keys__() | theirs.pop("tools") | {"approval": approval}
     if own.auth and own.auth.oauth:
         theirs["auth"]["oauth"] |= tenants.oauth.__given_keys__()
     try:

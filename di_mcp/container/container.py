@@ -38,6 +38,7 @@ class MCPContainer(containers.DeclarativeContainer):
     tool_filter = providers.Callable(policies.tool_filter, settings, _built)
     caller_filter = providers.Callable(policies.caller_filter, settings, _built)
     tenant_clients = providers.Callable(policies.tenant_clients, settings, _built)
+    approval_policy = providers.Callable(policies.approval_policy, settings, _built)
     embedder = providers.Callable(policies.embedder, settings, _built)
     name_prefix_generator = providers.Callable(policies.name_prefix_generator, settings, _built)
     meta_converter = providers.Callable(policies.meta_converter, settings, _built)
@@ -59,6 +60,7 @@ class MCPContainer(containers.DeclarativeContainer):
             policies.tenants_http_client_factory, settings, _built
         ),
         handlers=handlers,
+        approval_policy=approval_policy,
         embedder=embedder,
         caller_filter=caller_filter,
         tenant_clients=tenant_clients,

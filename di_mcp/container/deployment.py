@@ -16,6 +16,7 @@ from di_mcp.runtime import Runtime
 from di_mcp.tools.exposure import ExposureRules
 from di_mcp.tools.handle import ToolPolicies
 from di_mcp.tools.interceptors import Pipeline
+from di_mcp.tools.kept_results import KeptResults
 from di_mcp.tools.local_tool import LOCAL
 from di_mcp.tools.search.meaning import Embedder, Embeddings
 from di_mcp.tools.sources import local_sources
@@ -110,11 +111,14 @@ def build_deployment(
             caller_filter=policies.caller_filter,
             for_tenants=settings.tenants.defaults.tools,
         ),
-        Pipeline(tuple(policies.interceptors), policies.meta_converter, events),
+        Pipeline(tuple(policies.interceptors), policies.meta_converter, events, policies.approval_policy),
         local_sources(policies.local_tools, runtime.secrets),
         directory,
         pinned,
         _embeddings(policies.embedder, previous),
+        settings.results,
+        _kept_results(settings, storage, previous),
+        settings.tenants.key,
     )
 
     def subset(toolset: ToolsetSettings) -> ToolPolicies:
@@ -158,3 +162,11 @@ def _embeddings(embedder: Embedder | None, previous: Deployment | None) -> Embed
     if embedder is None:
         return None
     return old if old and old.embedder == embedder else Embeddings(embedder)
+
+
+def _kept_results(
+    settings: MCPSettings, storage: TokenStorage, previous: Deployment | None
+) -> KeptResults | None:
+    """Those that were kept before `results.keep` was unset can still be forgotten."""
+    old = previous.tools.kept if previous else None
+    return old or (KeptResults(storage.redis_url, settings.tenants.key) if settings.results.keep else None)

@@ -16,7 +16,7 @@ _NOUNS = {TOOLS_CHANGED: "invalidation", TENANT_CHANGED: "tenant's change", RELE
 
 
 class Outbox:
-    """Lives on the I/O loop."""
+    """Queues messages for other workers, and publishes them. It lives on the I/O loop."""
 
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
@@ -26,7 +26,7 @@ class Outbox:
         self._sending: asyncio.Task[None] | None = None
 
     def put(self, topic: str, message: dict[str, Any]) -> None:
-        """A message that is already waiting says all that a second would."""
+        """Queue a message unless an equal one waits."""
         key = topic, json.dumps(message)
         if key in self._waiting or len(self._waiting) < MAX_WAITING:
             self._waiting[key] = topic, message
@@ -36,7 +36,7 @@ class Outbox:
             self._sending = self._tasks.spawn(self._send())
 
     async def flush(self) -> None:
-        """A script that invalidates and exits must still be heard."""
+        """Send what is queued before the process exits."""
         await self._tasks.wait(2 * TIMEOUT)
 
     async def _send(self) -> None:

@@ -9,7 +9,7 @@ from di_mcp.client.spec import HTTPClientFactory, NewTransportFactory, default_h
 from di_mcp.config import MCPSettings
 from di_mcp.errors import ConfigError
 from di_mcp.extras import check_function, import_object
-from di_mcp.tools.interceptors import Interceptor
+from di_mcp.tools.interceptors import ApprovalPolicy, Interceptor
 from di_mcp.tools.local_tool import LocalTool
 from di_mcp.tools.policies import (
     CallerFilter,
@@ -45,6 +45,7 @@ class Policies:
     caller_filter: CallerFilter | None
     tenant_clients: TenantLookup | None
     embedder: Embedder | None
+    approval_policy: ApprovalPolicy | None
     transport_factories: Mapping[tuple[str | None, str], NewTransportFactory]
     http_client_override: object
 
@@ -75,6 +76,11 @@ def caller_filter(settings: MCPSettings, built: Built) -> CallerFilter | None:
 
 def tenant_clients(settings: MCPSettings, built: Built) -> TenantLookup | None:
     found: TenantLookup | None = _named(settings, built, "tenant_clients")
+    return found
+
+
+def approval_policy(settings: MCPSettings, built: Built) -> ApprovalPolicy | None:
+    found: ApprovalPolicy | None = _named(settings, built, "approval_policy")
     return found
 
 

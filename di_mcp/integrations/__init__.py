@@ -1,4 +1,5 @@
 """Adapters for web frameworks, agent frameworks and model APIs. Import the one that you need.
 
-The public modules are `asgi`, `langchain`, `model_apis`, `openai_agents`, `pydantic_ai` and `server`.
+The public modules are `asgi`, `functions`, `langchain`, `model_apis`, `openai_agents`, `pydantic_ai`
+and `server`.
 """

@@ -2,25 +2,30 @@
 
 import itertools
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import PrivateAttr
 
+from di_mcp.client.operations.paused import Resume
 from di_mcp.client.results import wire_form
-from di_mcp.errors import DuplicateToolNameError, UsageError
+from di_mcp.errors import DuplicateToolNameError, InputRequiredError, UsageError
 from di_mcp.extras import needs_extra
 from di_mcp.integrations.adapter import ApprovalRequest, FrameworkImages, ProviderAdapter, framework_adapter
-from di_mcp.integrations.images import Image
+from di_mcp.integrations.media import Media
 from di_mcp.integrations.offers import Offer
 from di_mcp.integrations.providers import AnyProvider, ContextReader
 from di_mcp.integrations.replies import NOT_APPROVED
 from di_mcp.runtime import run_blocking
-from di_mcp.tools.callback import ToolCallback
+from di_mcp.tools.call import Call
+from di_mcp.tools.exposure import ToolDefinition
+from di_mcp.tools.index import Wanted
 
 with needs_extra("langchain", "di_mcp.integrations.langchain"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ToolCallRequest
     from langchain_core.messages import SystemMessage, ToolMessage
     from langchain_core.tools import BaseTool, ToolException
+    from langgraph.func import task
     from langgraph.runtime import get_runtime
     from langgraph.types import interrupt
 
@@ -67,15 +72,25 @@ def middleware(
     return _LiveTools(framework_adapter(provider, context, images), instructions=instructions)
 
 
+@dataclass(frozen=True)
+class _Step:
+    """What the middleware knows of one call, beside its arguments."""
+
+    approved: bool = False
+    calls_in_turn: int = 1
+    can_ask: bool = False
+    resume: Resume | None = None
+
+
 class _Tool(BaseTool):
     """Not a StructuredTool, which loses arguments named `config` or `run_manager`, and fails on `self`."""
 
-    _callback: ToolCallback = PrivateAttr()
+    _callback: ToolDefinition = PrivateAttr()
     _adapter: ProviderAdapter = PrivateAttr()
-    _approved: bool = PrivateAttr()
+    _step: _Step = PrivateAttr()
 
     @classmethod
-    def of(cls, offer: Offer, adapter: ProviderAdapter, *, approved: bool = False) -> BaseTool:
+    def of(cls, offer: Offer, adapter: ProviderAdapter, step: _Step | None = None) -> BaseTool:
         callback, schema = offer
         hints = callback.tool.annotations
         tool = cls(
@@ -86,7 +101,7 @@ class _Tool(BaseTool):
             response_format="content_and_artifact",
             handle_tool_error=True,
         )
-        tool._callback, tool._adapter, tool._approved = callback, adapter, approved
+        tool._callback, tool._adapter, tool._step = callback, adapter, step or _Step()
         return tool
 
     def _run(self, /, *text: str, **arguments: Any) -> tuple[Any, Any]:
@@ -95,13 +110,11 @@ class _Tool(BaseTool):
     async def _arun(self, /, *text: str, **arguments: Any) -> tuple[Any, Any]:
         context = self._adapter.context_of(_run_context())
         # By name, an approved call reaches the same tool that the person was asked about.
-        tool = self._callback.name if self._approved else self._callback
-        reply = await self._adapter.reply(
-            tool, text[0] if text else arguments, context, approved=self._approved
-        )
+        tool = self._callback.name if self._step.approved else self._callback
+        reply = await self._adapter.reply(tool, text[0] if text else arguments, context, **vars(self._step))
         if reply.failed:
             raise ToolException(reply.text)
-        content = list(map(_block, reply.parts)) if reply.images else reply.text
+        content = list(map(_block, reply.parts)) if reply.media else reply.text
         return content, None if reply.data is None else {"structured_content": reply.data}
 
 
@@ -124,14 +137,39 @@ class _LiveTools(AgentMiddleware[Any, Any]):
         return await handler(await self._with_tools(request))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
-        step = run_blocking(self._with_called_tool(request))
-        return step if isinstance(step, ToolMessage) else handler(step)
+        prepared = run_blocking(self._prepare(request))
+        if not isinstance(prepared, tuple):
+            return prepared or handler(request)
+        offer, step = prepared
+
+        def one_round() -> Any:
+            try:
+                return handler(request.override(tool=_Tool.of(offer, self._adapter, step)))
+            except InputRequiredError as error:
+                return _paused(error, request)
+
+        # A resumed run starts this method again. What a task returned then comes from the checkpoint.
+        while isinstance(outcome := task(one_round)().result() if step.can_ask else one_round(), dict):
+            step = replace(step, resume=_ask_questions(outcome))
+        return outcome
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
     ) -> Any:
-        step = await self._with_called_tool(request)
-        return step if isinstance(step, ToolMessage) else await handler(step)
+        prepared = await self._prepare(request)
+        if not isinstance(prepared, tuple):
+            return prepared or await handler(request)
+        offer, step = prepared
+
+        async def one_round() -> Any:
+            try:
+                return await handler(request.override(tool=_Tool.of(offer, self._adapter, step)))
+            except InputRequiredError as error:
+                return _paused(error, request)
+
+        while isinstance(outcome := await (task(one_round)() if step.can_ask else one_round()), dict):
+            step = replace(step, resume=_ask_questions(outcome))
+        return outcome
 
     async def _with_tools(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
         context = self._adapter.context_of(request.runtime.context)
@@ -149,18 +187,34 @@ class _LiveTools(AgentMiddleware[Any, Any]):
         tools = [_Tool.of(offer, self._adapter) for offer in offered]
         return request.override(tools=[*request.tools, *tools])
 
-    async def _with_called_tool(self, request: ToolCallRequest) -> ToolCallRequest | ToolMessage:
-        if request.tool is not None:
-            return request
+    async def _prepare(self, request: ToolCallRequest) -> tuple[Offer, _Step] | ToolMessage | None:
+        """Return how to run the call, its result if a person refuses it, or None if the tool is not ours."""
         call, context = request.tool_call, self._adapter.context_of(request.runtime.context)
-        if (offer := await self._adapter.offer_named(call["name"], context)) is None:
-            return request
+        if (
+            request.tool is not None
+            or (offer := await self._adapter.offer_named(call["name"], context)) is None
+        ):
+            return None
         # Here each call is a task of its own. Inside a tool, a resumed run could repeat other calls.
         approval = await self._adapter.approval_request(call["name"], call["args"], context)
         if approval is not None and (decision := _ask(approval))["type"] == "reject":
+            handle = self._adapter.provider.handle
+            self._adapter.record_refusal(Call(handle, Wanted(call["name"], None), call["args"], context))
             reason = decision.get("message") or NOT_APPROVED
             return ToolMessage(reason, name=call["name"], tool_call_id=call["id"], status="error")
-        return request.override(tool=_Tool.of(offer, self._adapter, approved=approval is not None))
+        made = (getattr(each, "tool_calls", None) for each in reversed(request.state["messages"]))
+        calls = next(filter(None, made), [call])
+        return offer, _Step(approval is not None, len(calls), await self._adapter.may_pause(context))
+
+
+def _paused(error: InputRequiredError, request: ToolCallRequest) -> dict[str, Any]:
+    questions = {key: wire_form(each) for key, each in error.questions.items()}
+    return {"name": request.tool_call["name"], "questions": questions, "state": error.state}
+
+
+def _ask_questions(paused: dict[str, Any]) -> Resume:
+    """Interrupt the run with the server's questions, and return the answers that it is resumed with."""
+    return Resume(paused["state"], interrupt({"name": paused["name"], "questions": paused["questions"]}))
 
 
 def _appended(message: SystemMessage | None, text: str) -> SystemMessage:
@@ -194,7 +248,7 @@ def _run_context() -> Any:
     return getattr(runtime, "context", None)
 
 
-def _block(part: str | Image) -> dict[str, str]:
+def _block(part: str | Media) -> dict[str, str]:
     if isinstance(part, str):
         return {"type": "text", "text": part}
-    return {"type": "image", "base64": part.base64, "mime_type": part.media_type}
+    return {"type": "image" if part.is_image else "file", "base64": part.base64, "mime_type": part.media_type}

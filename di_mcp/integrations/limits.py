@@ -17,13 +17,16 @@ class Limits:
         plain_names: An argument's name is 1 to 64 of letters, digits, `_`, `.` and `-`.
         plain_refs: A `$ref` is a plain pointer, and no loop of them is required all the way round.
         lone_refs: Only `description` and `default` may stand beside a `$ref`.
+        plain_classes: A `pattern` spells out classes such as `\\d`, of which llama.cpp makes no grammar.
         most_images: In one message.
+        many_images: A lower count of images, and the side in pixels above which it applies.
     """
 
     name: str
     not_at_root: frozenset[str] = frozenset()
     needs_items: bool = False
     no_lookaround: bool = False
+    plain_classes: bool = False
     plain_names: bool = False
     plain_refs: bool = False
     lone_refs: bool = False
@@ -31,7 +34,12 @@ class Limits:
     image_types: frozenset[str] = frozenset({"image/gif", "image/jpeg", "image/png", "image/webp"})
     most_image_bytes: int = 15_000_000  # 20 MB as base64.
     most_image_side: int | None = None
-    most_images: int | None = None
+    most_images: int = 100
+    many_images: tuple[int, int] | None = None
+    # Of PDF files, within what Bedrock and Anthropic take. A larger one would also fill the model's context.
+    most_documents: int = 5
+    most_document_bytes: int = 4_500_000
+    most_pages: int = 100
 
 
 OPENAI = Limits(
@@ -39,6 +47,7 @@ OPENAI = Limits(
     not_at_root=_COMBINATORS | {"const", "enum", "not"},
     needs_items=True,
     no_lookaround=True,
+    plain_classes=True,
     most_tools=128,
 )
 ANTHROPIC = Limits(
@@ -47,6 +56,7 @@ ANTHROPIC = Limits(
     plain_names=True,
     most_image_bytes=3_932_160,  # 5 MiB as base64.
     most_image_side=8000,
+    many_images=(20, 2000),
 )
 BEDROCK = replace(ANTHROPIC, name="Bedrock", most_image_bytes=3_750_000, most_images=20)
 GEMINI = Limits(
@@ -59,4 +69,5 @@ ANY_MODEL = replace(
     plain_refs=True,
     most_image_bytes=BEDROCK.most_image_bytes,
     most_image_side=BEDROCK.most_image_side,
+    most_images=BEDROCK.most_images,
 )

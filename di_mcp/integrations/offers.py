@@ -9,7 +9,6 @@ from weakref import WeakKeyDictionary
 
 from di_mcp.integrations.limits import Limits
 from di_mcp.integrations.schemas import Repaired, UnrepairableError, repair
-from di_mcp.tools.callback import ToolCallback
 from di_mcp.tools.exposure import ToolDefinition
 
 logger = logging.getLogger("di_mcp.integrations")
@@ -18,7 +17,7 @@ logger = logging.getLogger("di_mcp.integrations")
 class Offer(NamedTuple):
     """A tool, with its input schema as the API takes it."""
 
-    callback: ToolCallback
+    callback: ToolDefinition
     schema: dict[str, Any]
 
 
@@ -32,11 +31,14 @@ class _Cached:
 _cache: WeakKeyDictionary[ToolDefinition, _Cached] = WeakKeyDictionary()
 
 
-def offers(callbacks: Iterable[ToolCallback], limits: Limits) -> list[Offer]:
-    """Return the tools that the API takes, each with a copy of its schema."""
+def offers(callbacks: Iterable[ToolDefinition], limits: Limits) -> list[Offer]:
+    """Return the tools that the API takes, each with a copy of its schema.
+
+    They are sorted by name, since any other order would empty the vendor's prompt cache.
+    """
     offered = [
         Offer(callback, deepcopy(repaired.schema))
-        for callback in callbacks
+        for callback in sorted(callbacks, key=lambda each: each.name)
         if (repaired := _repaired(callback, limits)) is not None
     ]
     _warn_if_too_many(offered, limits)

@@ -9,9 +9,9 @@ from di_mcp.context import CallContext
 from di_mcp.errors import UsageError
 from di_mcp.extras import needs_extra
 from di_mcp.integrations.adapter import FrameworkImages, ProviderAdapter, framework_adapter
-from di_mcp.integrations.images import Image
+from di_mcp.integrations.media import Media
 from di_mcp.integrations.providers import AnyProvider, ContextReader
-from di_mcp.tools.callback import ToolCallback
+from di_mcp.tools.exposure import ToolDefinition
 
 with needs_extra("openai-agents", "di_mcp.integrations.openai_agents"):
     from agents import Agent, AgentBase, ModelBehaviorError, RunContextWrapper, ToolApprovalItem
@@ -126,7 +126,8 @@ class _ProviderServer(MCPServer):
             tool_name, arguments, run_values.context, approved=run_values.approved, meta=meta
         )
         # The SDK does not pass `isError` on to the model.
-        parts = reply.parts if reply.images else [reply.flagged_text]
+        reply = reply.with_marks(lambda media: media.is_image)
+        parts = reply.parts if reply.media else [reply.flagged_text]
         result = {"content": list(map(_block, parts)), "isError": reply.failed}
         data = {"structuredContent": reply.data} if isinstance(reply.data, dict) else {}
         return CallToolResult.model_validate(result | data)
@@ -179,7 +180,7 @@ def _tell_model_or_raise(run_context: RunContextWrapper[Any], error: Exception) 
     raise error
 
 
-def _tool(callback: ToolCallback, schema: dict[str, Any], *, may_need_approval: bool) -> Tool:
+def _tool(callback: ToolDefinition, schema: dict[str, Any], *, may_need_approval: bool) -> Tool:
     # Without `_meta`, which the SDK would send back with each call.
     tool = callback.tool
     return (_ApprovalTool if may_need_approval else Tool).model_validate(
@@ -193,7 +194,7 @@ def _tool(callback: ToolCallback, schema: dict[str, Any], *, may_need_approval: 
     )
 
 
-def _block(part: str | Image) -> dict[str, str]:
+def _block(part: str | Media) -> dict[str, str]:
     if isinstance(part, str):
         return {"type": "text", "text": part}
     return {"type": "image", "data": part.base64, "mimeType": part.media_type}

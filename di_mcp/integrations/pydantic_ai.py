@@ -4,14 +4,17 @@ from typing import Any
 
 from pydantic_core import SchemaValidator, core_schema
 
+from di_mcp.client.operations.paused import resume_from
+from di_mcp.client.results import wire_form
+from di_mcp.errors import InputRequiredError
 from di_mcp.extras import needs_extra
 from di_mcp.integrations.adapter import FrameworkImages, ProviderAdapter, framework_adapter
-from di_mcp.integrations.images import Image
+from di_mcp.integrations.media import Media
 from di_mcp.integrations.providers import AnyProvider, ContextReader
-from di_mcp.tools.callback import ToolCallback
+from di_mcp.tools import exposure
 
 with needs_extra("pydantic-ai", "di_mcp.integrations.pydantic_ai"):
-    from pydantic_ai import ApprovalRequired, BinaryContent, RunContext, ToolFailed, ToolReturn
+    from pydantic_ai import ApprovalRequired, BinaryContent, CallDeferred, RunContext, ToolFailed, ToolReturn
     from pydantic_ai.tools import ToolAnnotations, ToolDefinition
     from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 
@@ -75,14 +78,35 @@ class _ProviderToolset(AbstractToolset[Any]):
         approved = ctx.tool_call_approved
         if not approved and (request := await self._adapter.approval_request(name, tool_args, context)):
             raise ApprovalRequired(metadata={"name": request.name, "arguments": request.arguments})
-        reply = await self._adapter.reply(name, tool_args, context, approved=approved)
+        given = ctx.tool_call_metadata or {}
+        try:
+            reply = await self._adapter.reply(
+                name,
+                tool_args,
+                context,
+                approved=approved,
+                resume=resume_from(given.get("state"), given["answers"]) if "answers" in given else None,
+                can_ask=True,
+                calls_in_turn=_calls_in_turn(ctx),
+            )
+        except InputRequiredError as error:
+            # Not as an approval, since a bare yes would run the first round again.
+            questions = {key: wire_form(each) for key, each in error.questions.items()}
+            raise CallDeferred(
+                metadata={"name": name, "questions": questions, "state": error.state}
+            ) from None
         if reply.failed:
             raise ToolFailed(reply.text)  # ModelRetry would end the run at the second failure.
-        value = list(map(_content, reply.parts)) if reply.images else reply.text
+        value = list(map(_content, reply.parts)) if reply.media else reply.text
         return value if reply.data is None else ToolReturn(value, metadata={"structured_content": reply.data})
 
 
-def _definition(callback: ToolCallback, schema: dict[str, Any]) -> ToolDefinition:
+def _calls_in_turn(ctx: RunContext[Any]) -> int:
+    response = next((each for each in reversed(ctx.messages) if each.kind == "response"), None)
+    return len(response.tool_calls) if response else 1
+
+
+def _definition(callback: exposure.ToolDefinition, schema: dict[str, Any]) -> ToolDefinition:
     hints = callback.tool.annotations
     return ToolDefinition(
         name=callback.name,
@@ -100,5 +124,5 @@ def _definition(callback: ToolCallback, schema: dict[str, Any]) -> ToolDefinitio
     )
 
 
-def _content(part: str | Image) -> str | BinaryContent:
+def _content(part: str | Media) -> str | BinaryContent:
     return part if isinstance(part, str) else BinaryContent(part.data, media_type=part.media_type)

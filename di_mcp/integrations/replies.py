@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Awaitable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,8 +11,9 @@ import mcp_types as types
 from di_mcp.errors import (
     ApprovalRequiredError,
     ClientClosedError,
+    InputRequiredError,
     LimitError,
-    MCPError,
+    LoginRequiredError,
     RequestTimeoutError,
     ServerError,
     StateLostError,
@@ -22,14 +23,16 @@ from di_mcp.errors import (
     ToolRefusedError,
     TransportError,
 )
-from di_mcp.integrations.images import Image, image_in
 from di_mcp.integrations.limits import Limits
-from di_mcp.redaction import redact
-from di_mcp.tool_result import ToolResult, block_text
+from di_mcp.integrations.media import Media, file_in
+from di_mcp.integrations.structured import has_own_ui, holds_all_values
+from di_mcp.tool_result import ToolResult, block_text, mark_unknown
+from di_mcp.tools.exposure import ExposedTool, ToolDefinition
 
 logger = logging.getLogger("di_mcp.integrations")
 
 NOT_APPROVED = "The call needs a person's approval, and did not get it. It did not run."
+_MAY_HAVE_RUN = "may have run, so check before repeating it."
 
 
 @dataclass(frozen=True)
@@ -37,63 +40,81 @@ class Reply:
     """What a model is told of a call.
 
     Attributes:
-        parts: Text and images in the tool's order. No text is empty, and a failure has no images.
-        data: The structured content, for the application.
+        parts: Text, images and documents in the tool's order. No text is empty, and a failure has only text.
+        data: The structured content, whole, for the application.
+        reader: The fingerprint of the caller who may read on if it is cut, or None if it is not to be kept.
     """
 
-    parts: tuple[str | Image, ...]
+    parts: tuple[str | Media, ...]
     failed: bool = False
     data: Any = None
+    reader: dict[str, str] | None = None
 
     @property
-    def images(self) -> list[Image]:
-        return [part for part in self.parts if isinstance(part, Image)]
+    def media(self) -> list[Media]:
+        return [part for part in self.parts if isinstance(part, Media)]
 
     @property
     def text(self) -> str:
         return "\n".join(map(str, self.parts))
 
     @property
+    def size(self) -> int:
+        """How many characters the model gets, in whichever form."""
+        return sum(len(str(part)) + 1 for part in self.parts) + len("Error: ")
+
+    @property
     def flagged_text(self) -> str:
         """The text for an API that has no error flag."""
         return f"Error: {self.text}" if self.failed else self.text
 
-    def with_marks(self, keep: int = 0) -> "Reply":
-        """Return the reply with a mark in place of each image but the first `keep`."""
-        places = [index for index, part in enumerate(self.parts) if isinstance(part, Image)]
-        marked = set(places[keep:])
-        parts = (str(part) if index in marked else part for index, part in enumerate(self.parts))
+    def with_marks(self, keeps: Callable[[Media], bool] = lambda media: False) -> "Reply":
+        """Return the reply with a mark in place of each image and document that is not kept."""
+        parts = (part if isinstance(part, str) or keeps(part) else str(part) for part in self.parts)
         return replace(self, parts=tuple(parts))
 
 
-async def reply_to(call: Awaitable[ToolResult], limits: Limits) -> Reply:
-    """Await a call, and turn a failure that the model can work around into its reply.
+def failure(text: str) -> Reply:
+    return Reply((text,), failed=True)
 
-    What only the application can repair is raised: settings, credentials, the lock, a missing context
-    value, a closed container, and any bug in a policy.
-    """
-    try:
-        result = await call
-    except MCPError as error:
-        if (text := failure_text(error)) is None:
-            raise
-        return Reply((text,), failed=True)
-    return Reply(tuple(filter(None, _parts(result, limits))), data=result.data)
+
+def parts_of(result: ToolResult, tool: ToolDefinition, limits: Limits) -> tuple[str | Media, ...]:
+    """Return all of a result that is for the model, with a mark for each block that it cannot be given."""
+    settings = tool.source.settings if isinstance(tool, ExposedTool) else None
+    choice = settings.tools.structured_content if settings else "auto"
+    parts = list(filter(None, _blocks(result, limits)))
+    if result.data is None:
+        return tuple(parts)
+    has_text = any(isinstance(block, types.TextContent) and block.text for block in result.content)
+    if choice == "data":
+        parts = [part for part in parts if isinstance(part, Media)]
+    elif has_text and (
+        choice == "text" or has_own_ui(tool.tool) or holds_all_values("\n".join(map(str, parts)), result.data)
+    ):
+        return tuple(parts)
+    return (*parts, json.dumps(result.data, ensure_ascii=False, check_circular=False))
 
 
 def failure_text(error: Exception) -> str | None:
     """Return what a model is told of a failure, or None if only the application can repair it."""
-    if isinstance(error, ToolError):
-        text = redact(error.result.text) if error.masked_text is None else error.masked_text
-        return text or "The tool failed and gave no reason."
     if isinstance(error, ApprovalRequiredError):  # Its fix is for the application.
         return NOT_APPROVED
-    if isinstance(error, StateLostError | ToolArgumentsError | ToolNotFoundError | ToolRefusedError):
+    if isinstance(error, ToolNotFoundError):
+        return error.text_for_model
+    if isinstance(error, InputRequiredError):
+        asked = " ".join(question.message for question in error.questions.values())
+        return (
+            f"The tool stopped to ask the user a question, and nobody could be asked. The question: {asked}"
+        )
+    if isinstance(error, LoginRequiredError):
+        return f"The user has to log in to the server {error.client!r} to use this tool. {outcome_of(error)}"
+    if isinstance(error, StateLostError | ToolArgumentsError | ToolError | ToolRefusedError):
         return " ".join(filter(None, (error.reason[:1].upper() + error.reason[1:], error.fix)))
     if isinstance(error, ServerError):
         # The fix has the addresses that the user must visit, if the server asks for that.
         told = f"The server answered with error {error.code}: {error.message}"
-        return f"{told}\n{error.fix}" if error.fix else told
+        more = outcome_of(error) if isinstance(error, TransportError) else error.fix
+        return f"{told}\n{more}" if more else told
     if isinstance(error, TransportError) and not isinstance(error, ClientClosedError):
         # Its text is for the operator: it holds addresses, paths and the server's stderr.
         logger.warning("The model is told that a tool call failed. %s", error)
@@ -101,25 +122,28 @@ def failure_text(error: Exception) -> str | None:
     return None
 
 
+def outcome_of(error: BaseException) -> str:
+    return f"The call {_MAY_HAVE_RUN}" if getattr(error, "may_have_run", True) else "The call did not run."
+
+
 def _transport_failure_text(error: TransportError) -> str:
-    if not error.may_have_run:
-        cause = (
-            "The call timed out"
-            if isinstance(error, RequestTimeoutError)
-            else "The tool's server is unavailable"
-        )
-        return f"{cause}. The call did not run."
     if isinstance(error, RequestTimeoutError):
-        return "The call timed out. It may have run, so check before repeating it."
+        return f"The call timed out. It {_MAY_HAVE_RUN if error.may_have_run else 'did not run.'}"
+    if not error.may_have_run:
+        return "The tool's server is unavailable. The call did not run."
     if isinstance(error, LimitError):
         return "The result was too large. The call may have run."
-    return "The tool's server gave no usable answer. The call may have run, so check before repeating it."
+    return f"The tool's server gave no usable answer. The call {_MAY_HAVE_RUN}"
 
 
-def _parts(result: ToolResult, limits: Limits) -> Iterator[str | Image]:
+def _blocks(result: ToolResult, limits: Limits) -> Iterator[str | Media]:
     for block in result.content:
-        yield image_in(block, limits) or block_text(block)
-    yield ToolResult(content=[], unknown_content=result.unknown_content).text
-    has_text = any(isinstance(block, types.TextContent) and block.text for block in result.content)
-    if result.data is not None and not has_text:
-        yield json.dumps(result.data, ensure_ascii=False)
+        audience = block.annotations.audience if block.annotations else None
+        if audience and "assistant" not in audience:
+            yield f"[{block.type}: for the user only]"
+        elif isinstance(block, types.ResourceLink):
+            details = filter(None, (block.title or block.name, block.mime_type, block.description))
+            yield f"[resource link: {' | '.join([block.uri, *details])}]"
+        else:
+            yield file_in(block, limits) or block_text(block)
+    yield from map(mark_unknown, result.unknown_content)

@@ -112,8 +112,8 @@ class Logins:
     async def forget(self, /, **values: Any) -> int:
         """Revoke and delete every login with these context values, such as `tenant_id="acme"`.
 
-        Unfinished logins go too, and the connections close in every worker. It stays within the tenant that
-        the values or the `tool_context` name. With no tenant in either, it covers all tenants.
+        Unfinished logins and kept results go too, and the connections close in every worker. It stays
+        within the tenant that the values or the `tool_context` name. With no tenant in either, it covers all.
 
         Returns:
             How many logins went.
@@ -129,6 +129,8 @@ class Logins:
         context = {tenant_key: current_context().get(tenant_key), **values}
         servers, _ = await _servers(self._provider, context)
         specs = [server.pool.spec for server in servers.values() if _has_own_logins(server)]
+        if deployment.tools.kept is not None:
+            await deployment.tools.kept.forget(texts)
         return await deployment.factory.runtime.run_on_loop(erasure.forget, texts, specs)
 
     def _erasure(self) -> "Erasure":

@@ -58,13 +58,19 @@ class Deadline:
         self.seconds = seconds
         self.spent = spent
 
+    @property
+    def left(self) -> float | None:
+        """What the next step gets of the caller's timeout."""
+        seconds = self.seconds
+        return max(seconds - self.spent, min(seconds, SHORTEST_STEP)) if seconds and self.spent else seconds
+
     def start(self, what: str, client: str | None, default: float) -> None:
         """Begin a step. `default` is its timeout if the caller gave none."""
         timeout = default if self.seconds is None else self.seconds
         if not (isinstance(timeout, (int, float)) and timeout >= 0):
             raise UsageError(f"the timeout {timeout!r} is no number of seconds.", client=client)
         self.what, self.client, self.timeout = what, client, timeout
-        self._left = timeout if not self.spent else max(timeout - self.spent, min(timeout, SHORTEST_STEP))
+        self._left = timeout if not self.spent else self.left or 0.0
         self._pauses: tuple[Pause, ...] = ()
         self._began = time.monotonic()
 

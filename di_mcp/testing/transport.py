@@ -12,7 +12,8 @@ from di_mcp.client.caller import Caller
 from di_mcp.client.protocol.modern import MODERN_VERSION
 from di_mcp.client.results import wire_form
 from di_mcp.client.spec import ConnectionSpec
-from di_mcp.errors import OUTCOME_UNKNOWN, ConnectError, OutcomeUnknownError
+from di_mcp.context import CallContext, current_context
+from di_mcp.errors import OUTCOME_UNKNOWN, ConnectError, LoginRequiredError, OutcomeUnknownError
 from di_mcp.events import MCPEvents
 from di_mcp.transports import wire
 from di_mcp.transports.base import RETRY_ADVICE, Headers, Transport
@@ -30,21 +31,35 @@ class RecordedCall:
         name: The tool's original name.
         meta: The request's `_meta`, without the protocol's own keys.
         headers: The client's `headers`, filled from the caller's context.
+        answer: The person's answer, as an elicitation result in wire form, if the fake asked a question.
     """
 
     name: str
     arguments: dict[str, Any]
     meta: dict[str, Any] = field(default_factory=dict)
     headers: dict[str, str] = field(default_factory=dict, repr=False)
+    answer: dict[str, Any] | None = None
+
+
+class Script(NamedTuple):
+    """What the fake sends during a call, before the tool runs: the parameters of each message."""
+
+    question: Message | None = None
+    reports: tuple[Message, ...] = ()
 
 
 class Behaviour(NamedTuple):
-    """What the fake does. `accept` gets each new transport, and may refuse it."""
+    """What the fake does. `accept` gets each new transport, and may refuse it.
+
+    `is_logged_in` gets the context of each request, and `script` the name of a tool.
+    """
 
     instructions: str | None
     list_tools: Callable[[], Iterable[Tool]]
     call_tool: Callable[[RecordedCall], Awaitable[Message]]
     accept: Callable[["FakeTransport"], None]
+    is_logged_in: Callable[[CallContext], bool]
+    script: Callable[[str], Script]
 
 
 class FakeTransportFactory:
@@ -67,13 +82,18 @@ class FakeTransport(Transport):
         super().__init__(spec.name, spec.settings.max_message_size)
         self.events = events
         self._server = server
-        self._headers = caller.headers
+        self._caller = caller
+        self._questions: dict[str, asyncio.Future[Message]] = {}
 
     async def open(self) -> None:
         self._server.accept(self)
 
     async def begin_request(self, message: Message, headers: Headers) -> Message:
         [request] = wire.decode(self._encode(message))
+        if not self._server.is_logged_in({**self._caller.values, **current_context()}):
+            raise LoginRequiredError(
+                "this user is not logged in.", client=self.client, fix="Call the fake's log_in()."
+            )
         reply = self._expect(request)
         answering = self._tasks.spawn_for_caller(self._answer(request))
         try:
@@ -91,6 +111,8 @@ class FakeTransport(Transport):
 
     async def notify(self, message: Message, headers: Headers = None) -> None:
         self._encode(message)
+        if (waiting := self._questions.get(message.get("id", ""))) and not waiting.done():
+            waiting.set_result(message.get("result") or {"action": "cancel"})
 
     def crash(self) -> None:
         """Called from any thread. No request is taken after it returns."""
@@ -114,7 +136,7 @@ class FakeTransport(Transport):
         result: Message
         match request["method"]:
             case "tools/call":
-                return await self._server.call_tool(self._record(params))
+                return await self._call(request["id"], params)
             case "tools/list":
                 result = {"tools": [wire_form(tool) for tool in self._server.list_tools()]}
             case "server/discover":
@@ -128,13 +150,33 @@ class FakeTransport(Transport):
                 return error_reply(METHOD_NOT_FOUND, f"The fake server offers tools only, not {method}.")
         return {"result": result}
 
-    def _record(self, params: Message) -> RecordedCall:
+    async def _call(self, request_id: int, params: Message) -> Message:
+        script, meta = self._server.script(params["name"]), params.get("_meta") or {}
+        answer = params.get("inputResponses", {}).get("question")
+        if script.question and answer is None:
+            asked = {"method": "elicitation/create", "params": script.question}
+            if META_PREFIX + "protocolVersion" in meta:
+                return {"result": {"resultType": "input_required", "inputRequests": {"question": asked}}}
+            waiting = self._questions[key := f"question-{request_id}"] = self._loop.create_future()
+            self._deliver({"jsonrpc": "2.0", "id": key, **asked})
+            try:
+                answer = await waiting
+            finally:
+                del self._questions[key]
+        for report in script.reports if "progressToken" in meta else ():
+            progress = {"progressToken": meta["progressToken"], **report}
+            self._deliver({"jsonrpc": "2.0", "method": "notifications/progress", "params": progress})
+        return await self._server.call_tool(self._record(params, answer))
+
+    def _record(self, params: Message, answer: Message | None) -> RecordedCall:
         meta = {
             key: value
             for key, value in (params.get("_meta") or {}).items()
             if not key.startswith(META_PREFIX) and key != "progressToken"
         }
-        return RecordedCall(params["name"], params.get("arguments") or {}, meta, dict(self._headers()))
+        return RecordedCall(
+            params["name"], params.get("arguments") or {}, meta, dict(self._caller.headers()), answer
+        )
 
 
 def error_reply(code: int, message: str) -> Message:

@@ -4,7 +4,6 @@ import inspect
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -12,9 +11,18 @@ from mcp_types import Tool
 
 from di_mcp.client.arguments import Arguments, parse_arguments
 from di_mcp.client.handle import ProgressCallback
+from di_mcp.client.operations.paused import Resume
 from di_mcp.config.models.sections import SearchSettings
 from di_mcp.context import AmbientContext, CallContext, current_context
-from di_mcp.errors import ApprovalRequiredError, ConfigError, MCPError, ToolError, before_sending
+from di_mcp.errors import (
+    ApprovalRequiredError,
+    ConfigError,
+    MCPError,
+    ToolError,
+    UsageError,
+    after_sending,
+    before_sending,
+)
 from di_mcp.redaction import redact
 from di_mcp.runtime import Deadline, call_user
 from di_mcp.tool_result import ToolResult
@@ -39,6 +47,8 @@ class Call:
 
     Attributes:
         arguments: The caller's, as a dict once the tool is found. For `call_tool` they are the inner ones.
+        wanted, given: The tool and the arguments, as the caller gave them.
+        tool: What `find` has found.
         approved: A person has said yes to it.
     """
 
@@ -53,65 +63,102 @@ class Call:
         *,
         approved: bool = False,
     ) -> None:
+        if meta is not None and not isinstance(meta, Mapping):
+            raise UsageError(f"`meta` must be a mapping, not {type(meta).__name__}.")
         self.arguments: dict[str, Any] = {}
         self.approved = approved
         self._provider = provider
-        self._wanted = wanted
-        self._given = arguments
-        self._context = current_context(context)
-        self._meta = meta
+        self.wanted = wanted
+        self.given = arguments
+        self.context = current_context(context)
+        self._meta = meta or {}
         self._deadline = Deadline(timeout)
-        self._tool: ToolDefinition | None = None
+        self.tool: ToolDefinition | None = None
+        self._on_progress: ProgressCallback | None = None
+        self._resume: Resume | None = None
+        self._is_postponed = self._may_have_run = False
         self._record: ToolCall | None = None
         self._result: ToolResult | None = None
 
     def __enter__(self) -> Self:
-        self._started, self._in_context = time.perf_counter(), AmbientContext(self._context)
+        self._started, self._in_context = time.perf_counter(), AmbientContext(self.context)
         self._in_context.__enter__()
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         try:
-            if (signal := self._provider.pipeline.events.tool_called).receivers:
-                call, duration = self._record or self._as_asked(error), time.perf_counter() - self._started
+            if (signal := self._provider.pipeline.events.tool_called).receivers and not self._is_postponed:
+                call, duration = self._record or self.as_asked(error), time.perf_counter() - self._started
                 signal.send(call.client_name, call=call, result=self._result, error=error, duration=duration)
         finally:
             self._in_context.__exit__()
 
     async def find(self) -> ToolDefinition:
         """Return the tool that would really run, also behind `call_tool`."""
-        if self._tool is None:
-            wanted = self._wanted
+        if self.tool is None:
+            wanted = self.wanted
             if wanted.client is None and wanted.name in META_TOOLS and self._provider.index().search:
                 if wanted.name == SEARCH:
-                    self._tool = META_TOOLS[SEARCH]
+                    self.tool = META_TOOLS[SEARCH]
                 else:
-                    name, self._given = inner_call(self._given)
-                    wanted = self._wanted = Wanted(name, None)
-            tool = self._tool = self._tool or await self._look_up(wanted, self._context, self._deadline)
-            self.arguments = parse_arguments(self._given, tool.name, tool.client_name)
-        return self._tool
+                    name, self.given = inner_call(self.given)
+                    wanted = self.wanted = Wanted(name, None)
+            tool = self.tool = self.tool or await self._look_up(wanted, self.context, self._deadline)
+            self.arguments = parse_arguments(self.given, tool.name, tool.client_name)
+        return self.tool
 
-    async def run(self, on_progress: ProgressCallback | None = None) -> ToolResult:
+    async def needs_approval(self) -> bool:
+        """Tell whether the call still needs a person's yes. Nothing runs, and no `lazy` server is started."""
+        tool = await self.find()
+        if not isinstance(tool, ExposedTool) or self.approved is True:
+            return False
+        return tool.needs_approval or (await self._judged(tool)).needs_approval
+
+    def postpone(self) -> None:
+        """Send no `tool_called`, since the call will be made anew once a person has decided."""
+        self._is_postponed = True
+
+    async def run(
+        self, on_progress: ProgressCallback | None = None, resume: Resume | None = None
+    ) -> ToolResult:
         """Return the tool's result, or raise a `ToolError` if that is a failure."""
         tool, pipeline = await self.find(), self._provider.pipeline
+        if resume is not None and not (
+            isinstance(tool, ExposedTool) and tool.source.settings and not tool.is_added
+        ):
+            raise UsageError(f"The tool {tool.name!r} never pauses, so it cannot be resumed.")
         if not isinstance(tool, ExposedTool):
             self._result = await self._search()
             return self._result
         if tool.is_pinned:  # Every policy is to judge the live definition.
-            if not pipeline.interceptors:  # A call that nothing can approve starts no server.
-                _check_approval(tool, approved=self.approved)
-            tool = await self._look_up(_original(tool), self._context, self._deadline, live=True)
-        call = self._record = self._tool_call(tool, self.arguments)
-        _apply_override(tool, call)  # Already here, so that policies see what will be sent.
-        if pipeline.interceptors or tool.validation:
-            send = partial(self._send_intercepted, tool, on_progress)
-            self._result = await pipeline.intercept(call, tool.validation, send)
-        else:
-            self._result = await self._send(tool, call, self._deadline, on_progress)
+            if not pipeline.interceptors and tool.needs_approval and self.approved is not True:
+                raise approval_required(tool)  # A call that nothing can approve starts no server.
+            tool = self.tool = await self._look_up(_original(tool), self.context, self._deadline, live=True)
+        self._on_progress, self._resume = on_progress, resume
+        call = self._record = await self._judged(tool)
+        try:
+            self._result = await pipeline.intercept(call, partial(self._send, tool))
+        except MCPError as error:
+            # An interceptor may raise any error after the tool has run.
+            if self._may_have_run and not error.may_have_run:
+                raise after_sending(error.copy()) from error
+            raise
         if self._result.is_error:
             raise _tool_error(tool, self._result, call.context)
         return self._result
+
+    def as_asked(self, error: BaseException | None) -> ToolCall:
+        """Describe a call that no policy has seen, as far as it is known."""
+        name, client = self.wanted
+        arguments, tool = {}, self.tool
+        with suppress(MCPError):
+            arguments = parse_arguments(self.given, name, "")
+        with suppress(Exception):  # A policy's fault may be what ended the call.
+            tool = tool or self._provider.index(must_be_open=False).last_known(self.wanted, self.context)
+        if tool is None:
+            client = client or getattr(error, "client", None) or ""
+            tool = ToolDefinition(str(name), client, Tool(name=str(name), input_schema={"type": "object"}))
+        return self._tool_call(tool, arguments, None)
 
     async def _look_up(
         self, wanted: Wanted, context: CallContext, deadline: Deadline, *, live: bool = False
@@ -123,88 +170,90 @@ class Call:
                 raise
             raise explained from None
 
-    async def _send_intercepted(
-        self, tool: ExposedTool, on_progress: ProgressCallback | None, call: ToolCall
-    ) -> ToolResult:
-        """The interceptors may have changed the call, taken long, or be sending it more than once."""
-        spent = self._deadline.spent if call.timeout == self._deadline.seconds else 0.0
-        deadline = Deadline(call.timeout, spent)
-        with AmbientContext(call.context):
-            if tool.source.is_outdated:  # The newest rules decide.
-                tool = await self._look_up(_original(tool), call.context, deadline)
-            _apply_override(tool, call)
-            self._record = replace(call, arguments=dict(call.arguments), context=dict(call.context))
-            return await self._send(tool, call, deadline, on_progress)
+    async def _judged(self, tool: ExposedTool, passed_on: ToolCall | None = None) -> ToolCall:
+        """Return a copy of the call as policies see it: with what will be sent, and its need of approval."""
+        call = self._tool_call(tool, self.arguments, passed_on)
+        if tool.override is not None:
+            call.arguments = completed(
+                call.arguments, tool.original, tool.override, call.context, tool.client_name
+            )
+        if (policy := self._provider.pipeline.approval_policy) and not call.needs_approval:
+            call.needs_approval = call.approved is not True and bool(await call_user(policy, call))
+        return call
 
-    async def _send(
-        self, tool: ExposedTool, call: ToolCall, deadline: Deadline, on_progress: ProgressCallback | None
-    ) -> ToolResult:
-        _check_approval(tool, approved=call.approved)
+    async def _send(self, tool: ExposedTool, call: ToolCall) -> ToolResult:
+        """Send what the interceptors passed on, under the current rules and with its own deadline."""
+        pipeline, deadline = self._provider.pipeline, self._deadline
+        with AmbientContext(call.context):
+            if (
+                pipeline.interceptors
+            ):  # They may have changed it, taken long, or be sending it more than once.
+                deadline = Deadline(call.timeout, deadline.spent if call.timeout == deadline.seconds else 0.0)
+                if tool.source.is_outdated:
+                    tool = await self._look_up(_original(tool), call.context, deadline)
+                call = self._record = await self._judged(tool, call)
+            if deadline.seconds is None and tool.override is not None:
+                deadline.seconds = tool.override.timeout
+            deliver = partial(self._deliver, tool, deadline)
+            try:
+                result = await (tool.validation(call, deliver) if tool.validation else deliver(call))
+            except BaseException as error:
+                self._may_have_run |= getattr(error, "may_have_run", True)
+                raise
+        self._may_have_run = True
+        return result
+
+    async def _deliver(self, tool: ExposedTool, deadline: Deadline, call: ToolCall) -> ToolResult:
+        if call.needs_approval and call.approved is not True:
+            raise approval_required(tool)
         source = tool.source
         if isinstance(source, LocalSource):
             return await source.call(tool.original_name, call.arguments, deadline)
         if tool.is_added:
-            return await call_resource_tool(source.client, tool.original_name, call.arguments, call.timeout)
+            return await call_resource_tool(source.client, tool.original_name, call.arguments, deadline.left)
         # Whatever the operator's converter would send, a tenant's server gets only what its settings forward.
         converter = forward_allowed if source.belongs_to_tenant else self._provider.pipeline.meta_converter
         converted: Any = converter(tool.info, call.tool, call.context)
         if type(converted) is not dict:
             converted = await _as_entries(converted, source.name)
         meta = {**source.settings.meta.static, **converted, **call.meta}
-        return await source.client.call_tool(tool.original_name, call.arguments, meta, deadline, on_progress)
+        return await source.client.call_tool(
+            tool.original_name, call.arguments, meta, deadline, self._on_progress, self._resume
+        )
 
     async def _search(self) -> ToolResult:
-        """No policy sees this tool, and no server's `timeout` applies to it."""
+        """Run `search_tools`, without interceptors or a client's timeout."""
         index, deadline = self._provider.index(), self._deadline
         limit = (index.search or SearchSettings()).limit
-        search = partial(self._provider.search, query_in(self.arguments), limit, self._context, deadline)
-        return search_result(await index.in_time(search, SEARCH, (), deadline))
+        search = partial(self._provider.search, query_in(self.arguments), limit, self.context, deadline)
+        return search_result(await index.within_deadline(search, SEARCH, (), deadline))
 
-    def _tool_call(self, tool: ToolDefinition, arguments: dict[str, Any]) -> ToolCall:
+    def _tool_call(
+        self, tool: ToolDefinition, arguments: dict[str, Any], passed_on: ToolCall | None
+    ) -> ToolCall:
         return ToolCall(
             name=tool.name,
             client_name=tool.client_name,
             tool=tool.tool,
-            arguments=arguments,
-            context=dict(self._context),
-            meta=dict(self._meta or {}),
-            timeout=self._deadline.seconds,
             needs_approval=tool.needs_approval,
-            approved=self.approved,
+            arguments=dict(passed_on.arguments if passed_on else arguments),
+            context=dict(passed_on.context if passed_on else self.context),
+            meta=dict(passed_on.meta if passed_on else self._meta),
+            timeout=passed_on.timeout if passed_on else self._deadline.seconds,
+            approved=passed_on.approved if passed_on else self.approved,
         )
-
-    def _as_asked(self, error: BaseException | None) -> ToolCall:
-        """Describe a call that no policy has seen, as far as it is known."""
-        name, client = self._wanted
-        arguments, tool = {}, self._tool
-        with suppress(MCPError):
-            arguments = parse_arguments(self._given, name, "")
-        with suppress(Exception):  # A policy's fault may be what ended the call.
-            tool = tool or self._provider.index(must_be_open=False).last_known(self._wanted, self._context)
-        if tool is None:
-            client = client or getattr(error, "client", None) or ""
-            tool = ToolDefinition(str(name), client, Tool(name=str(name), input_schema={"type": "object"}))
-        return self._tool_call(tool, arguments)
 
 
 def _original(tool: ExposedTool) -> Wanted:
     return Wanted(tool.original_name, tool.client_name)
 
 
-def _apply_override(tool: ExposedTool, call: ToolCall) -> None:
-    if tool.override is not None:
-        call.arguments = completed(
-            call.arguments, tool.original, tool.override, call.context, tool.client_name
-        )
-
-
-def _check_approval(tool: ExposedTool, *, approved: bool) -> None:
-    if tool.needs_approval and approved is not True:
-        raise ApprovalRequiredError(
-            f"the call of {tool.name!r} needs a person's approval.",
-            client=tool.client_name,
-            fix="Ask the user. The application then calls again with approved=True.",
-        )
+def approval_required(tool: ToolDefinition) -> ApprovalRequiredError:
+    return ApprovalRequiredError(
+        f"the call of {tool.name!r} needs a person's approval.",
+        client=tool.client_name,
+        fix="Ask the user. The application then calls again with approved=True.",
+    )
 
 
 async def _as_entries(converted: Any, client: str) -> Mapping[str, Any]:
@@ -221,9 +270,6 @@ async def _as_entries(converted: Any, client: str) -> Mapping[str, Any]:
 
 def _tool_error(tool: ExposedTool, result: ToolResult, context: CallContext) -> ToolError:
     with tool.source.masking(context):
-        masked = redact(result.text)
-        text = masked or "it gave no reason."
+        text = redact(result.text) or "it gave no reason."
         quote = text if len(text) <= _QUOTED_CHARACTERS else text[:_QUOTED_CHARACTERS] + "..."
-        error = ToolError(f"the tool {tool.name!r} failed: {quote}", result=result, client=tool.client_name)
-    error.masked_text = masked
-    return error
+        return ToolError(f"the tool {tool.name!r} failed: {quote}", result=result, client=tool.client_name)

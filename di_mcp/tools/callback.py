@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from di_mcp.client.arguments import Arguments
 from di_mcp.client.handle import ProgressCallback
+from di_mcp.client.operations.paused import resume_from
 from di_mcp.context import CallContext
 from di_mcp.globs import matcher
 from di_mcp.runtime import blocking
@@ -40,10 +41,12 @@ class ToolCallback(ToolDefinition):
         timeout: float | None = None,
         on_progress: ProgressCallback | None = None,
         approved: bool = False,
+        resume: str | None = None,
+        answers: Mapping[str, Any] | None = None,
     ) -> ToolResult:
         """Call the tool. The arguments and errors are those of `ToolCallbackProvider.call`."""
         with Call(self._provider, self._wanted, arguments, context, meta, timeout, approved=approved) as call:
-            return await call.run(on_progress)
+            return await call.run(on_progress, resume_from(resume, answers))
 
 
 class SyncToolCallback(ToolDefinition):

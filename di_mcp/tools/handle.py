@@ -13,6 +13,8 @@ from di_mcp.client.handle import ClientHandle
 from di_mcp.client.operations.listing import Listing
 from di_mcp.client.sync import handle_of
 from di_mcp.config import credential_keys
+from di_mcp.config.models.sections import ResultsSettings
+from di_mcp.config.models.tenants import DEFAULT_TENANT_KEY
 from di_mcp.context import CallContext
 from di_mcp.errors import UnknownNameError, UsageError, did_you_mean, list_names
 from di_mcp.events import MCPEvents
@@ -20,6 +22,7 @@ from di_mcp.runtime import Deadline, Runtime
 from di_mcp.tools.exposure import ExposedTool, ExposedTools, ExposureRules, check_unique
 from di_mcp.tools.index import Listed, OutdatedError, ToolIndex, Wanted
 from di_mcp.tools.interceptors import Pipeline
+from di_mcp.tools.kept_results import KeptResults
 from di_mcp.tools.search.meaning import Embeddings
 from di_mcp.tools.search.ranking import Ranking
 from di_mcp.tools.sources import ServerSource, ToolSource
@@ -36,6 +39,9 @@ class ToolPolicies:
     tenants: TenantDirectory | None = None
     pinned: Mapping[str, Listing | None] = field(default_factory=dict)
     embeddings: Embeddings | None = None
+    results: ResultsSettings = field(default_factory=ResultsSettings)
+    kept: KeptResults | None = None
+    tenant_key: str = DEFAULT_TENANT_KEY
 
 
 class OtherWorkers(Protocol):
@@ -89,6 +95,16 @@ class ProviderHandle:
         """The provider's signals, and those of any client that has others."""
         servers = _servers(self.index(must_be_open=False).own.all)
         return {self._policies().pipeline.events, *(each.client.events for each in servers)}
+
+    @property
+    def policies(self) -> ToolPolicies:
+        return self._policies()
+
+    @property
+    def tenant_key(self) -> str:
+        """The context key that names a call's tenant."""
+        servers = _servers(self.index(must_be_open=False).own.all)
+        return servers[0].pool.spec.tenant_key if servers else self._policies().tenant_key
 
     @property
     def pipeline(self) -> Pipeline:

@@ -19,6 +19,7 @@ from di_mcp.errors import (
     MCPError,
     RequestTimeoutError,
     ToolNotFoundError,
+    before_sending,
     did_you_mean,
     list_names,
 )
@@ -91,7 +92,7 @@ class ToolIndex:
         """Return this caller's tools of each source, in order, or raise the failure of a required one."""
         sources = await self.sources(context)
         if (results := self._all_cached(sources, context)) is not None:
-            return [self.for_caller(each, context).exposed for each in self._settled(results)]
+            return [self.for_caller(each, context).exposed for each in self._without_name_clashes(results)]
         async with aclosing(self.discover(sources, context, deadline)) as arrivals:
             arrived = {each.source: self.for_caller(each, context).usable() async for each in arrivals}
         return [arrived[source] for source in sources]
@@ -104,16 +105,18 @@ class ToolIndex:
         Args:
             live: A `lazy` client's list from the lock file will not do.
         """
-        results = await self._listed(self.own.candidates(*wanted), wanted, context, deadline, live=live)
+        results = await self._tools_for_call(
+            self.own.candidates(*wanted), wanted, context, deadline, live=live
+        )
         theirs, matches = NO_CLIENTS, self._matches(results, wanted, context)
         if not matches and self.tenants and not (results and wanted.client):
-            theirs = self.tenants.fresh(context) or await self.in_time(
+            theirs = self.tenants.fresh(context) or await self.within_deadline(
                 partial(self.tenants.load, context), wanted.name, (), deadline
             )
-            more = await self._listed(
+            more = await self._tools_for_call(
                 theirs.sources.candidates(*wanted), wanted, context, deadline, live=live
             )
-            results = self._settled(results + more)
+            results = self._without_name_clashes(results + more)
             matches = self._matches(results, wanted, context)
         if matches:
             return matches[0]
@@ -122,7 +125,9 @@ class ToolIndex:
         is_only_candidate = len(results) == 1 or wanted.client is not None
         if not results and wanted.client is None:  # All are asked, so that the error can suggest a name.
             everyone = [*self.own.all, *theirs.sources.all]
-            results = self._settled(await self._listed(everyone, wanted, context, deadline, live=False))
+            results = self._without_name_clashes(
+                await self._tools_for_call(everyone, wanted, context, deadline, live=False)
+            )
         for source, _, failure in results:
             if failure and (source.is_required or is_only_candidate):
                 raise failure.copy()
@@ -177,7 +182,7 @@ class ToolIndex:
         finally:
             for job in jobs:
                 job.cancel()
-        for listed in self._settled([arrived[source] for source in sources]):
+        for listed in self._without_name_clashes([arrived[source] for source in sources]):
             if listed.source.belongs_to_tenant:
                 yield listed
 
@@ -209,7 +214,7 @@ class ToolIndex:
             **{name: failure for name, failure in found.items() if failure is not None},
         }
 
-    async def in_time(
+    async def within_deadline(
         self, lookup: Callable[[], Awaitable[T]], name: str, sources: Sequence[ToolSource], deadline: Deadline
     ) -> T:
         """Await the lookup for a call of that name, within its deadline or else the sources' `timeout`."""
@@ -219,16 +224,17 @@ class ToolIndex:
         try:
             return await within(deadline, lookup())
         except OverdueError:
-            raise RequestTimeoutError(
+            error = RequestTimeoutError(
                 f"{deadline.what} timed out after {deadline.timeout:g} s, "
                 "while the tools were still being listed. It was not sent.",
                 client=client,
                 fix="If listing needs longer, raise `timeout` in the config or for this call.",
-            ) from None
+            )
+            raise before_sending(error) from None
         finally:
             deadline.stop()
 
-    async def _listed(
+    async def _tools_for_call(
         self,
         sources: Sequence[ToolSource],
         wanted: Wanted,
@@ -254,7 +260,7 @@ class ToolIndex:
         ]
         holders = [each.source for each in old if self._matches([each], wanted, context)]
         if live or len(holders) != 1:
-            return await self.in_time(partial(ask, sources), wanted.name, sources, deadline)
+            return await self.within_deadline(partial(ask, sources), wanted.name, sources, deadline)
         deadline.start(wanted.name, holders[0].name, _longest_timeout(holders))
         seconds = listing_wait(deadline.timeout)
         if any(isinstance(each, ServerSource) and each.is_slower_than(seconds, context) for each in sources):
@@ -271,7 +277,9 @@ class ToolIndex:
         """Return what each of the caller's sources last gave, without asking any."""
         theirs = self.tenants.last(context) if self.tenants else NO_CLIENTS
         sources = (*self.own.all, *theirs.sources.all)
-        return self._settled([self._with_rules(source, source.last(context)) for source in sources])
+        return self._without_name_clashes(
+            [self._with_rules(source, source.last(context)) for source in sources]
+        )
 
     def _all_cached(self, sources: Sequence[ToolSource], context: CallContext) -> list[Listed] | None:
         """Return the sources' tools if every listing is fresh."""
@@ -294,7 +302,7 @@ class ToolIndex:
             check_unique(matches)
         return matches
 
-    def _settled(self, results: list[Listed]) -> list[Listed]:
+    def _without_name_clashes(self, results: list[Listed]) -> list[Listed]:
         if len(results) < 2 or not results[-1].source.belongs_to_tenant:
             return results
         return list(_without_taken_names(results, self._rules.name_prefix_generator))
@@ -342,30 +350,36 @@ def _longest_timeout(sources: Sequence[ToolSource]) -> float:
 
 def _not_found(wanted: Wanted, results: list[Listed], unusable_clients: list[str]) -> ToolNotFoundError:
     name, client = wanted
-    if client is not None and not results:
-        return ToolNotFoundError(
-            f"the provider has no such client, so it does not offer the tool {name!r}.",
-            client=client,
-            fix="Check that the client is enabled, and in the toolset if you use one.",
-        )
-    for tool, rule in (hidden for each in results for hidden in each.exposed.hidden):
-        if name == (tool.name if client is None else tool.original_name):
-            return ToolNotFoundError(f"the tool {name!r} is hidden by {rule}.", client=tool.client_name)
     tools = [tool for each in results for tool in each.exposed.tools]
     names = [tool.name if client is None else tool.original_name for tool in tools]
     prefixed = [tool.name for tool in tools if tool.original_name == name]
-    hints = f" Did you mean {prefixed[0]!r}?" if prefixed else did_you_mean(name, names)
+    suggestion = f" Did you mean {prefixed[0]!r}?" if prefixed else did_you_mean(name, names)
+    choices = f"Use one of: {list_names(names)}." if names else ""
+    hints = suggestion
     if failed := [*(each.source.name for each in results if each.failure), *unusable_clients]:
         hints += f" The tools of {list_names(failed)} could not be listed."
+    for_model = f"There is no tool {name!r}.{hints} {choices}".strip()
     if any(tool.is_pinned for tool in tools):
         hints += " A lazy client's list comes from the lock file, which `di-mcp lock` renews."
-    if client is not None:
-        reason = f"the server does not offer the tool {name!r}."
-    else:
+    fix: str | None = choices or "Run `di-mcp check` to see why there are none."
+    hidden = (each for listed in results for each in listed.exposed.hidden)
+    if same := [each for each in hidden if name == (each.tool.original_name if client else each.tool.name)]:
+        reason, client, fix = (
+            f"the tool {name!r} is hidden by {same[0].rule}.",
+            same[0].tool.client_name,
+            None,
+        )
+    elif client is None:
         client = results[0].source.name if len(results) == 1 else None
-        reason = f"{'there' if client else 'There'} is no tool {name!r}."
-    fix = f"Use one of: {list_names(names)}." if names else "Run `di-mcp check` to see why there are none."
-    return ToolNotFoundError(reason + hints, client=client, fix=fix)
+        reason = f"{'there' if client else 'There'} is no tool {name!r}.{hints}"
+    elif results:
+        reason = f"the server does not offer the tool {name!r}.{hints}"
+    else:
+        reason = f"the provider has no such client, so it does not offer the tool {name!r}."
+        fix = "Check that the client is enabled, and in the toolset if you use one."
+    error = ToolNotFoundError(reason, client=client, fix=fix)
+    error.text_for_model = for_model
+    return error
 
 
 def _without_taken_names(results: Iterable[Listed], generator: NamePrefixGenerator) -> Iterator[Listed]:

@@ -26,7 +26,7 @@ class ToolCall:
         name: The exposed name.
         client_name: The client that offers the tool.
         tool: The definition that is offered.
-        needs_approval: Whether `tools.approval` names the tool.
+        needs_approval: Whether `tools.approval` or `approval_policy` asks for a person's yes.
         arguments: A copy of the caller's.
         context: The ambient context with the call's own laid over it.
         meta: The entries that the caller gave for `_meta`.
@@ -51,10 +51,11 @@ class ToolCall:
 
 CallNext = Callable[[ToolCall], Awaitable[ToolResult]]
 Interceptor = Callable[[ToolCall, CallNext], Awaitable[ToolResult]]
+ApprovalPolicy = Callable[[ToolCall], bool | Awaitable[bool]]
 
 
 def require_approval(approve: Callable[[ToolCall], bool | Awaitable[bool]]) -> Interceptor:
-    """Ask `approve` before each tool that is not annotated read-only, or that `tools.approval` names.
+    """Ask `approve` before each tool that is not annotated read-only, or that needs approval.
 
     The call is refused unless it returns True. It may be async, or block: a plain function does not hold up
     the caller's loop.
@@ -126,19 +127,20 @@ class Pipeline:
     interceptors: Sequence[Interceptor]
     meta_converter: MetaConverter
     events: MCPEvents
+    approval_policy: ApprovalPolicy | None
 
     def __post_init__(self) -> None:
         check_function("meta_converter", self.meta_converter, "info", "tool", "context")
+        if self.approval_policy is not None:
+            check_function("approval_policy", self.approval_policy, "call")
         for interceptor in self.interceptors:
             check_function("Each of interceptors", interceptor, "call", "call_next")
 
-    async def intercept(self, call: ToolCall, validation: Interceptor | None, send: CallNext) -> ToolResult:
-        """Validation is innermost, so that it sees the arguments that are really sent."""
-        step = send if validation is None else partial(_pass_through, validation, send)
+    def intercept(self, call: ToolCall, send: CallNext) -> Awaitable[ToolResult]:
+        """Pass the call through the interceptors, the first outermost, and then to `send`."""
         for interceptor in reversed(self.interceptors):
-            step = partial(_pass_through, interceptor, step)
-        result: ToolResult = await (call_user(step, call) if self.interceptors else step(call))
-        return result
+            send = partial(_pass_through, interceptor, send)
+        return call_user(send, call) if self.interceptors else send(call)
 
 
 async def _pass_through(interceptor: Interceptor, call_next: CallNext, call: ToolCall) -> ToolResult:

@@ -106,7 +106,7 @@ def offered(tool: Tool, override: ToolOverride) -> Tool:
         if argument.description is not None:
             own["description"] = argument.description
         if argument.has_default:
-            own["default"] = _fitted(argument.default, own)
+            own["default"] = _as_schema_type(argument.default, own)
             _unrequire(schema, name)
     changes: dict[str, Any] = {"input_schema": schema}
     if override.description is not None:
@@ -126,7 +126,7 @@ def visible(arguments: dict[str, Any], tool: Tool, override: ToolOverride) -> di
     # Some servers match names without regard to case, and would take `Organization` for `organization`.
     alike = {name.casefold() for name in hidden}
     return {
-        name: _fitted(deepcopy(argument.default), properties[name])
+        name: _as_schema_type(deepcopy(argument.default), properties[name])
         for name, argument in known.items()
         if argument.has_default
     } | {
@@ -142,7 +142,7 @@ def completed(
     """Return the arguments as they are sent."""
     properties = _properties(tool)
     return visible(arguments, tool, override) | {
-        name: _fitted(_filled(argument.value, context, client), properties[name])
+        name: _as_schema_type(_filled(argument.value, context, client), properties[name])
         for name, argument in override.arguments.items()
         if argument.is_hidden and name in properties
     }
@@ -220,8 +220,8 @@ def _filled(value: Any, context: CallContext, client: str) -> Any:
     return [_filled(item, context, client) for item in value] if isinstance(value, list) else value
 
 
-def _fitted(value: Any, schema: Any) -> Any:
-    """The context gives text, and YAML makes a number of `123`. The argument's type decides."""
+def _as_schema_type(value: Any, schema: Any) -> Any:
+    """Convert a value to the argument's type: the context gives text, and YAML makes a number of `123`."""
     branches = (
         [schema, *schema["anyOf"]]
         if isinstance(schema, dict) and isinstance(schema.get("anyOf"), list)

@@ -7,6 +7,7 @@ from typing import Any, Self, TypedDict, Unpack
 from di_mcp.client import MCPClient, SyncMCPClient
 from di_mcp.client.arguments import Arguments
 from di_mcp.client.handle import ProgressCallback
+from di_mcp.client.operations.paused import resume_from
 from di_mcp.config import ToolsetSettings
 from di_mcp.context import CallContext, current_context
 from di_mcp.errors import MCPError, UsageError, list_names
@@ -19,7 +20,7 @@ from di_mcp.tools.callback import Callbacks, SyncToolCallback, ToolCallback, Too
 from di_mcp.tools.exposure import ExposureRules, ToolDefinition, check_unique
 from di_mcp.tools.handle import ProviderHandle, ToolPolicies, client_handle
 from di_mcp.tools.index import Wanted
-from di_mcp.tools.interceptors import Interceptor, Pipeline
+from di_mcp.tools.interceptors import ApprovalPolicy, Interceptor, Pipeline
 from di_mcp.tools.local_tool import LocalTool
 from di_mcp.tools.policies import (
     CallerFilter,
@@ -52,6 +53,7 @@ class ToolCallbackProvider:
         events: Where `tool_called` is sent. By default the first client's.
         caller_filter: `(info, tool, context) -> bool`, asked at each lookup and call.
         embedder: `(texts) -> vectors`, with which `search` knows meaning.
+        approval_policy: `(call) -> bool`, sync or async. True makes that call need a person's approval.
     """
 
     def __init__(
@@ -68,6 +70,7 @@ class ToolCallbackProvider:
         events: MCPEvents | None = None,
         caller_filter: CallerFilter | None = None,
         embedder: Embedder | None = None,
+        approval_policy: ApprovalPolicy | None = None,
         _handle: ProviderHandle | None = None,
     ) -> None:
         if _handle is None:
@@ -81,7 +84,12 @@ class ToolCallbackProvider:
                     name_prefix_generator=name_prefix_generator,
                     toolset=ToolsetSettings.model_validate({"include": include, "exclude": exclude}),
                 ),
-                Pipeline(tuple(interceptors), meta_converter, events or next(enabled, None) or MCPEvents()),
+                Pipeline(
+                    tuple(interceptors),
+                    meta_converter,
+                    events or next(enabled, None) or MCPEvents(),
+                    approval_policy,
+                ),
                 local_sources(local_tools, EVERY_SETTING),
                 embeddings=Embeddings(embedder) if embedder else None,
             )
@@ -156,6 +164,8 @@ class ToolCallbackProvider:
         timeout: float | None = None,
         on_progress: ProgressCallback | None = None,
         approved: bool = False,
+        resume: str | None = None,
+        answers: Mapping[str, Any] | None = None,
     ) -> ToolResult:
         """Call a tool by its exposed name.
 
@@ -166,18 +176,21 @@ class ToolCallbackProvider:
             meta: Entries for the request's `_meta`, sent as they are.
             timeout: Seconds, in place of the client's setting.
             on_progress: Called with `(progress, total, message)`.
-            approved: A person has said yes to this call, which a tool in `tools.approval` needs.
+            approved: A person has said yes to this call, as `tools.approval` or `approval_policy` may demand.
+            resume: The `state` of an `InputRequiredError`, to go on with that call.
+            answers: With `resume`, an elicitation result for each key of the error's `questions`.
 
         Raises:
             ToolNotFoundError: There is no such tool, or a rule hides it.
             ToolArgumentsError: The arguments are malformed.
             ApprovalRequiredError: The tool needs approval, and has none.
+            InputRequiredError: The server has a question, and the client's `elicitation` is `pause`.
             ToolError: The tool ran and failed.
         """
         with Call(
             self.handle, Wanted(name, None), arguments, context, meta, timeout, approved=approved
         ) as call:
-            return await call.run(on_progress)
+            return await call.run(on_progress, resume_from(resume, answers))
 
     async def search(
         self, query: str, *, limit: int = 5, context: CallContext | None = None
@@ -221,6 +234,7 @@ class _Policies(TypedDict, total=False):
     events: MCPEvents | None
     caller_filter: CallerFilter | None
     embedder: Embedder | None
+    approval_policy: ApprovalPolicy | None
 
 
 class SyncToolCallbackProvider:

@@ -145,6 +145,13 @@ def large(origin):
         row(f"A result of 16 MiB, {name}", *map(milliseconds, seconds), f"{seconds[1] / seconds[0]:.1f}")
 
 
+def bounds(origin):
+    table("A result of 32 MiB over stdio", "Receiving it", "Bounding it for a model")
+    for name, arguments in (("Text", {"size": 32 * MIB}), ("Structured rows", {"rows": 32 * MIB // 128})):
+        (rounds,) = interleaved(("bounding", {"arguments": arguments}))
+        row(name, *(milliseconds(median(each), 1) for each in zip(*rounds, strict=True)))
+
+
 def lookup(origin):
     print(f"\nA cached lookup of 1,000 tools takes {medians(('cached_lookup', {}))[0] * 1e6:.1f} µs.")
 
@@ -205,7 +212,20 @@ def main():
     command = [sys.executable, Path(__file__).with_name("server.py"), "http"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
         origin = f"http://127.0.0.1:{int(server.stdout.readline())}"
-        for part in (stdio, http, session, sync, cold, large, lookup, scale, callers, floods, tenants):
+        for part in (
+            stdio,
+            http,
+            session,
+            sync,
+            cold,
+            large,
+            bounds,
+            lookup,
+            scale,
+            callers,
+            floods,
+            tenants,
+        ):
             if part.__name__ in sys.argv[2:] or not sys.argv[2:]:
                 part(origin)
 

@@ -77,6 +77,23 @@ async def cached_lookup():
         return (time.perf_counter() - started) / 50_000
 
 
+async def bounding(arguments):
+    """Return the seconds to receive a result, and the further ones until a model's message is ready."""
+    from di_mcp.integrations.model_apis import ModelTools
+
+    with container_of({"s": client_settings()}) as container:
+        tools, received = ModelTools(container.tools(), "anthropic"), []
+        container.events().tool_called.connect(
+            lambda *_, **__: received.append(time.perf_counter()), weak=False
+        )
+        await tools.definitions()
+        started = time.perf_counter()
+        messages = await tools.run([{"type": "tool_use", "id": "1", "name": "s_echo", "input": arguments}])
+        ended = time.perf_counter()
+        assert "characters were cut here" in messages[0]["content"][0]["content"]
+        return received[0] - started, ended - received[0]
+
+
 async def large_result(contender, target, size):
     async with getattr(contenders, contender)(target) as call:
         started = time.perf_counter()

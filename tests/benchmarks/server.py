@@ -43,6 +43,12 @@ def answer(data, unknown="initialize"):
         arguments = request["params"]["arguments"]
         if "flood" in arguments:
             threading.Thread(target=flood, args=(arguments["flood"],), daemon=True).start()
+        if "rows" in arguments:
+            rows = b",".join([b'{"id":12345,"note":"%s"}' % (b"x" * 105)] * arguments["rows"])
+            result = (
+                b'{"content":[{"type":"text","text":"Found some."}],"structuredContent":{"rows":[%s]}}' % rows
+            )
+            return b'%s"result":%s}\n' % (head, result)
         text = b"x" * arguments["size"] if "size" in arguments else arguments["text"].encode()
         return b'%s"result":{"resultType":"complete","content":[{"type":"text","text":"%s"}]}}\n' % (
             head,

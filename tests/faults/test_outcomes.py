@@ -139,6 +139,16 @@ async def test_a_call_that_times_out_in_the_queue_did_not_run(make):
     assert (caught.value.may_have_run, (await client.call_tool("count")).text) == (False, "1")
 
 
+def test_an_interceptor_that_refuses_after_the_run_does_not_hide_it(make):
+    async def too_late(call, call_next):
+        await call_next(call)
+        raise di_mcp.ToolRefusedError("Not this result.")
+
+    with pytest.raises(di_mcp.ToolRefusedError) as caught:
+        make({"srv": stdio()}, interceptors=[too_late]).sync_tools().call("srv_count")
+    assert caught.value.may_have_run
+
+
 def test_a_stateful_client_repeats_no_call(make, web):
     error = error_of(make, web("legacy"), [status(503)], stateful=True, tools={"retry": ["echo"]})
     assert type(error) is di_mcp.GatewayError

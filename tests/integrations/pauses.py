@@ -1,14 +1,15 @@
 """Runs one step of calls in each framework's own loop, with a person who is asked for approval.
 
-`decide(name, arguments)` is that person. Each function returns what the model is told of each call, and
-its system prompt. Between the question and the answer, the agent is built anew, as in another worker.
+`decide(name, arguments)` is that person, and `answer(name, questions)` answers a server's questions. Each
+function returns what the model is told of each call, and its system prompt. Between the question and the
+answer, the agent is built anew, as in another worker.
 """
 
 import asyncio
 import json
 
 
-def pydantic_ai(provider, calls, decide, **options):
+def pydantic_ai(provider, calls, decide, answer=None, **options):
     from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults
     from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
     from pydantic_ai.models.function import FunctionModel
@@ -33,11 +34,14 @@ def pydantic_ai(provider, calls, decide, **options):
 
     result = run("go")
     if result.output != "done":
-        answers = {key: decide(**asked) for key, asked in result.output.metadata.items()}
-        result = run(
-            message_history=result.all_messages(),
-            deferred_tool_results=DeferredToolResults(approvals=answers),
-        )
+        results, asked = DeferredToolResults(), result.output.metadata
+        for key in (call.tool_call_id for call in result.output.approvals):
+            results.approvals[key] = decide(**asked[key])
+        for key in (call.tool_call_id for call in result.output.calls):
+            results.approvals[key] = True
+            answers = answer(asked[key]["name"], asked[key]["questions"])
+            results.metadata[key] = {"state": asked[key]["state"], "answers": answers}
+        result = run(message_history=result.all_messages(), deferred_tool_results=results)
     parts = [part for message in result.all_messages() for part in message.parts]
     told = {part.tool_call_id: part.content for part in parts if part.part_kind == "tool-return"}
     return [told[key] for key in sorted(told)], prompts[-1]
@@ -81,7 +85,7 @@ def openai_agents(provider, calls, decide, instructions=False, **options):
     return texts, model.last_call.system_instructions
 
 
-def langchain(provider, calls, decide, *, sync=False, **options):
+def langchain(provider, calls, decide, *, sync=False, answer=None, **options):
     from langchain.agents import create_agent
     from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
     from langchain_core.messages import AIMessage
@@ -110,14 +114,16 @@ def langchain(provider, calls, decide, *, sync=False, **options):
         )
         return agent.invoke(given, thread) if sync else asyncio.run(agent.ainvoke(given, thread))
 
-    def answer(asked):
+    def reply(asked):
+        if "questions" in asked.value:
+            return answer(**asked.value)
         [action] = asked.value["action_requests"]
         decision = decide(action["name"], action["args"])
         return {"decisions": [{"type": {True: "approve", False: "reject"}.get(decision, decision)}]}
 
     state = run({"messages": [("user", "go")]})
     if "__interrupt__" in state:
-        state = run(Command(resume={asked.id: answer(asked) for asked in state["__interrupt__"]}))
+        state = run(Command(resume={asked.id: reply(asked) for asked in state["__interrupt__"]}))
     told = {message.tool_call_id: message.content for message in state["messages"] if message.type == "tool"}
     return [told[key] for key in sorted(told)], prompts[-1]
 

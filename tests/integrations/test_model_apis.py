@@ -13,7 +13,7 @@ from tests.support.helpers import cli, stdio, write_config
 from tests.support.server import tool
 
 SCHEMA = {"$schema": "http://json-schema.org/draft-07/schema#", "type": "object", "properties": {"n": {}}}
-TOOLS = [tool("find", inputSchema=SCHEMA), {"name": "bare", "inputSchema": {"type": "object"}}]
+TOOLS = [tool("find", inputSchema=SCHEMA), {"name": "plain", "inputSchema": {"type": "object"}}]
 CALLS = [
     ("srv_echo", {"text": "hi"}),
     ("srv_fail", {}),
@@ -177,7 +177,7 @@ def test_bedrock(provider, definitions):
     validate_parameters(request, converse.input_shape)
     text, failure, picture, empty = (block["toolResult"] for block in message["content"])
     assert text == {"toolUseId": "c0", "content": [{"text": "hi"}]}
-    assert failure["status"] == "error"
+    assert failure == {"toolUseId": "c1", "content": [{"text": "Error: It went wrong."}]}
     assert picture["content"][1] == {"image": {"format": "png", "source": {"bytes": PNG}}}
     assert empty["content"] == [{"text": "(no output)"}]
 

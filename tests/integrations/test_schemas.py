@@ -185,7 +185,7 @@ def test_the_command_line_repairs_and_warns():
     _, schema, repaired = CASES["root anyOf"]
     write_config(clients={"srv": stdio(tools=[tool("odd", inputSchema=schema), *map(str, range(128))])})
     done = cli("tools", "--format", "openai")
-    assert json.loads(done.stdout)[0]["function"]["parameters"] == repaired
+    assert json.loads(done.stdout)[-1]["function"]["parameters"] == repaired
     assert "129 tools" in done.stderr
 
 

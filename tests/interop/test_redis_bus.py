@@ -9,6 +9,7 @@ import pytest
 import redis
 
 from di_mcp import MCPSettings, StateLostError
+from tests.integrations.test_results import ACME, GLOBEX, SMALL, Reader, log
 from tests.support.helpers import Heard, cli, eventually, names, run_python, stdio, write_config
 from tests.support.server import tool
 
@@ -151,3 +152,17 @@ def test_invalidations_wait_on_one_connection_while_redis_is_frozen(make, web, r
         ]
     assert len(sockets) <= 3
     assert [heard.next()[0] for _ in range(300)] == [str(tenant) for tenant in range(300)]
+
+
+def test_a_kept_result_opens_in_another_worker_until_it_is_forgotten(make, redis_server):
+    keys = {"local_tools": [log], "results": SMALL | {"keep": "1h"}, "redis_url": redis_server.url}
+    here, there = Reader(make(**keys)), Reader(make(**keys))
+    ours, theirs = here.keep(), here.keep(context=GLOBEX)
+    assert "line 01500" in there.call("read_result", id=ours, find="line 01500")
+    assert not there.can_read(ours, GLOBEX)
+    there.container.sync_logins().forget(tenant_id=ACME["tenant_id"])
+    assert (here.can_read(ours), here.can_read(theirs, GLOBEX)) == (False, True)
+    with redis.Redis.from_url(redis_server.url) as connection:
+        assert [0 < connection.ttl(key) <= 3601 for key in connection.scan_iter()] == [True] * 2
+    redis_server.stop()
+    assert "Ask the tool for less" in here.call("log")

@@ -1,5 +1,6 @@
 """The SaaS example in two gunicorn workers with Redis, against the official SDK's servers."""
 
+import json
 import shutil
 import sys
 from contextlib import ExitStack
@@ -151,3 +152,34 @@ def test_each_conversation_has_its_own_process(workers):
     other.ask("ann", "DELETE", "/conversations/c1").raise_for_status()
     eventually(lambda: not first.is_running())
     assert len(one.processes()) == 2
+
+
+def test_a_turn_waits_for_an_approval_and_a_question_and_outlives_its_worker(workers, web):
+    (one, other), server = workers, web()
+    definition = {"url": server.url, "tools": {"approval": ["count"]}}
+    one.ask("ann", "PUT", "/servers/crm", definition).raise_for_status()
+    eventually(lambda: other.tools("ann", "crm_"))
+    question = {"method": "elicitation/create", "params": {"message": "Which?", "requestedSchema": {}}}
+    text = f'crm_echo {{"text": "ran at once"}}\ncrm_count\ncrm_ask {json.dumps(question)}'
+    approval, asking = one.ask("ann", "POST", "/conversations/c1/messages", {"text": text}).json()["waiting"]
+    assert (approval["kind"], asking["questions"]["question"]["message"]) == ("approval", "Which?")
+    psutil.Process(one.pid).kill()
+
+    def answer(answers, user="ann"):
+        return other.ask(user, "POST", "/conversations/c1/answers", answers).json()
+
+    assert (
+        answer({approval["id"]: True}, "eve")["error"]
+        == answer({approval["id"]: "no"})["error"]
+        == "UsageError"
+    )
+    assert answer({approval["id"]: True})["waiting"] == [asking]
+    last = {asking["id"]: {"question": {"action": "decline"}}}
+    assert answer(last)["reply"][0]["text"] == 'ran at once\n1\n{"action": "decline"}'
+    assert answer(last)["error"] == "UsageError"
+    assert sorted(each.params["name"] for each in server.requests("tools/call")) == [
+        "ask",
+        "ask",
+        "count",
+        "echo",
+    ]

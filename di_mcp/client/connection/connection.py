@@ -12,14 +12,16 @@ from di_mcp.client.connection.tool_cache import Fetched, ToolCache
 from di_mcp.client.operations import rounds
 from di_mcp.client.operations.listing import Listing
 from di_mcp.client.operations.requests import OutgoingCall, request
+from di_mcp.client.protocol.modern import MODERN_VERSION
 from di_mcp.client.protocol.owner import SessionOwner
+from di_mcp.client.protocol.session import Session
 from di_mcp.client.results import parse_tool_result
 from di_mcp.client.sessions.capacity import Capacity
 from di_mcp.client.sessions.factory import SessionFactory
 from di_mcp.client.sessions.reconnector import Reconnector, longest_connect
 from di_mcp.client.state import CallerState, StateOwner
 from di_mcp.context import CallContext
-from di_mcp.errors import MAY_HAVE_BEEN_SENT, MCPError, RequestTimeoutError, ServerError
+from di_mcp.errors import MAY_HAVE_BEEN_SENT, MCPError, RequestTimeoutError, ServerError, StateLostError
 from di_mcp.runtime import (
     Deadline,
     OverdueError,
@@ -197,14 +199,13 @@ class Connection:
             if call.state is not None:
                 await call.state.claim()
             with session.observe("tools/call", params) as observation:
-                try:
-                    result = await request(self.reconnector, "tools/call", params, headers, call)
-                except ServerError as error:
-                    # By the specification, this refusal comes before the tool runs. Its definition changed.
-                    if error.code != HEADER_MISMATCH or not session.mirrors_arguments:
-                        raise
-                    params, headers = (await self.tools.list_now()).fit(call.params)
-                    result = await request(self.reconnector, "tools/call", params, headers, call)
+                if call.resumed is None:
+                    result, params, headers = await self._first_round(session, call, params, headers)
+                elif session.version == MODERN_VERSION:
+                    result = call.resumed.result
+                else:  # It would take the next round for a new call.
+                    reason = "the server no longer speaks the revision in which it asked. Nothing was sent."
+                    raise StateLostError(reason, client=session.client, fix="Start the call again.")
                 if "task" in params:
                     result = await rounds.await_legacy_task(self.reconnector, result)
                 elif result.get("resultType", "complete") != "complete":
@@ -216,6 +217,19 @@ class Connection:
             return parse_tool_result(result)
         finally:
             self._slots.release()
+
+    async def _first_round(
+        self, session: Session, call: OutgoingCall, params: Message, headers: dict[str, str] | None
+    ) -> tuple[Message, Message, dict[str, str] | None]:
+        """Return the server's first answer, and the parameters and headers that it took."""
+        try:
+            return await request(self.reconnector, "tools/call", params, headers, call), params, headers
+        except ServerError as error:
+            # By the specification, this refusal comes before the tool runs. Its definition has changed.
+            if error.code != HEADER_MISMATCH or not session.mirrors_arguments:
+                raise
+        params, headers = (await self.tools.list_now()).fit(call.params)
+        return await request(self.reconnector, "tools/call", params, headers, call), params, headers
 
     def _timed_out(self, deadline: Deadline) -> RequestTimeoutError:
         if self.reconnector.session is not None:

@@ -25,7 +25,9 @@ _CLOSE_TIMEOUT = 20.0
 
 
 class ConnectionPool:
-    """Only the I/O loop changes it. `find`, `peek` and `connections` are safe on any thread.
+    """One client's connections, one for each caller.
+
+    Only the I/O loop changes it. `find`, `peek` and `connections` are safe on any thread.
 
     Args:
         of_tenants: For a tenant's client, the bounds on that tenant and on all tenants.

@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 
+from di_mcp.client.operations.paused import PausedCall
 from di_mcp.client.protocol.session import Deliver, Session
 from di_mcp.client.sessions.reconnector import Reconnector
 from di_mcp.client.sessions.session_check import mark_for_check, may_be_lost
@@ -32,6 +33,9 @@ class OutgoingCall:
     Attributes:
         is_repeatable: `tools.retry` names the tool.
         state: The caller's, if the client is `stateful`.
+        caller: The fingerprint to store, if a question pauses the call.
+        resumed: Where it stood when it was paused, if it goes on from there.
+        answers: The person's, until they are sent.
         may_have_run: Some request of it has reached the server, or may have.
         first_failure: That of the first attempt which may have run.
     """
@@ -40,6 +44,9 @@ class OutgoingCall:
     is_repeatable: bool
     on_progress: Deliver | None = None
     state: CallerState | None = None
+    caller: dict[str, str] | None = None
+    resumed: PausedCall | None = None
+    answers: Message | None = None
     may_have_run: bool = False
     first_failure: BaseException | None = None
 

@@ -90,6 +90,8 @@ class ModernSession(Session):
 
     def _declaring(self, *extensions: str) -> Message:
         capabilities = {**self.owner.spec.capabilities, "extensions": {name: {} for name in extensions}}
+        if self.owner.spec.settings.elicitation == "pause":
+            capabilities.setdefault("elicitation", {})
         return {
             META_PREFIX + "protocolVersion": self.version,
             META_PREFIX + "clientCapabilities": capabilities,

@@ -15,7 +15,7 @@ class Member(Protocol):
 
 
 class Capacity:
-    """The least recently used idle connection makes room. None is evicted during a call.
+    """Limits open connections by closing the least recently used idle one. None is closed during a call.
 
     Args:
         key: Names the setting that gives the size.

@@ -89,6 +89,9 @@ class ClientDefaults(Settings):
         default=None, description="Close a connection that was unused this long."
     )
     lazy: bool = Field(default=False, description="List the tools from the lock file until one is called.")
+    elicitation: Literal["handler", "pause"] = Field(
+        default="handler", description="Whether a server's question goes to the handler, or pauses the call."
+    )
     elicitation_timeout: Timeout | None = Field(
         default=None, description="The limit on a person's answer, in place of `timeout`."
     )

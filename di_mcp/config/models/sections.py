@@ -1,11 +1,11 @@
 """The small groups of keys inside a client and at the top level."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from di_mcp.config.models.fields import Count, Json, Seconds, Secret, Text, Texts
+from di_mcp.config.models.fields import Count, Json, Seconds, Secret, Text, Texts, Timeout
 from di_mcp.config.models.settings_base import Settings
 from di_mcp.config.models.tool_overrides import ToolOverride
 from di_mcp.config.problems import InvalidError
@@ -43,6 +43,9 @@ class ToolSettings(Settings):
         default={}, description="Changes to tools, by original name or by a glob of it."
     )
     resources: bool = Field(default=False, description="Add tools that list and read the server's resources.")
+    structured_content: Literal["auto", "text", "data"] = Field(
+        default="auto", description="What a model gets of a result that has both text and structured content."
+    )
     unpinned: Texts = Field(
         default=(), description="Globs of tools whose definition the lock file does not hold to."
     )
@@ -94,6 +97,17 @@ class ToolsetSettings(Settings):
         if is_on(search):
             return {**data, "search": {}}
         return {**data, "search": None} if is_off(search) else data
+
+
+class ResultsSettings(Settings):
+    """How much of a result a model gets."""
+
+    max_characters: Annotated[Count, Field(ge=1000)] = Field(
+        default=100_000, description="Of one result. One turn's results share three times that."
+    )
+    keep: Timeout | None = Field(
+        default=None, description="How long a result that was cut is kept, for the model to read on."
+    )
 
 
 class ClientInfoSettings(Settings):

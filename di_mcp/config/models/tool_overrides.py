@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from di_mcp.config.key_shapes import Shape
-from di_mcp.config.models.fields import Json, Template, Text, as_json
+from di_mcp.config.models.fields import Json, Template, Text, Timeout, as_json
 from di_mcp.config.models.masking import is_credential
 from di_mcp.config.models.settings_base import Settings
 from di_mcp.config.problems import InvalidError
@@ -56,6 +56,7 @@ class ToolOverride(Settings):
 
     description: Text | None = Field(default=None, description="In place of the server's.")
     read_only: bool | None = Field(default=None, description="In place of the server's annotation.")
+    timeout: Timeout | None = Field(default=None, description="In place of the client's.")
     arguments: dict[str, ArgumentOverride] = Field(default={}, description="By the argument's name.")
 
     @classmethod

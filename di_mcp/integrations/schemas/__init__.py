@@ -6,7 +6,7 @@ A repair may lose a constraint. The server still checks each call against its ow
 from typing import NamedTuple
 
 from di_mcp.integrations.limits import Limits
-from di_mcp.integrations.schemas.keywords import JSON, Cleaner, UnrepairableError, check_size
+from di_mcp.integrations.schemas.keywords import JSON, Cleaner, UnrepairableError, canonical, check_size
 from di_mcp.integrations.schemas.references import break_loops, drop_siblings, relink
 from di_mcp.integrations.schemas.root import flatten, rename_arguments
 
@@ -17,7 +17,7 @@ class Repaired(NamedTuple):
     """A schema that an API takes.
 
     Attributes:
-        schema: The given object itself, if it was sound. Do not change it.
+        schema: The same tool always gives the same JSON. Do not change it.
         original_names: The server's name for each argument that was renamed.
     """
 
@@ -32,6 +32,7 @@ def repair(schema: JSON, limits: Limits) -> Repaired:
         UnrepairableError: The schema is too large or too deep, or its root is no object.
     """
     check_size(schema)
+    schema = canonical(schema)
     kind = schema.get("type")
     if kind in ("array", "boolean", "integer", "null", "number", "string") and not schema.get("properties"):
         raise UnrepairableError(f"its arguments are of type {kind!r}, and a call carries an object")
@@ -46,4 +47,4 @@ def repair(schema: JSON, limits: Limits) -> Repaired:
     if limits.plain_refs:
         break_loops(root)
     check_size(root)
-    return Repaired(schema if root == schema else root, original_names)
+    return Repaired(canonical(root), original_names)

@@ -1,5 +1,6 @@
 """Repairs each keyword of a schema by itself, at any depth."""
 
+import json
 import math
 import re
 from collections.abc import Callable, Iterator
@@ -15,6 +16,8 @@ MOST_VALUES = 200_000
 
 _TYPES = ("array", "boolean", "integer", "null", "number", "object", "string")
 _LOOKAROUND = re.compile(r"\(\?<?[=!]")
+_PATTERN_PART = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]", re.DOTALL)
+_CLASSES = {r"\d": "0-9", r"\w": "A-Za-z0-9_", r"\s": r" \t\r\n"}
 _ANCHOR = re.compile(r"[A-Za-z_][-A-Za-z0-9._]*")
 
 _ONE_SCHEMA = frozenset(
@@ -80,12 +83,17 @@ class Cleaner:
                     node[key] = {name: self._entry(key, each) for name, each in value.items()}
             elif _CHECKS.get(key, _is_json)(value):
                 node[key] = value
-        if self.limits.no_lookaround and _LOOKAROUND.search(node.get("pattern", "")):
-            del node["pattern"]
+        self._repair_pattern(node)
         kind = node.get("type", ())
         if self.limits.needs_items and (kind == "array" or (isinstance(kind, list) and "array" in kind)):
             node.setdefault("items", {})
         return node
+
+    def _repair_pattern(self, node: JSON) -> None:
+        if self.limits.no_lookaround and _LOOKAROUND.search(node.get("pattern", "")):
+            del node["pattern"]
+        elif self.limits.plain_classes and "pattern" in node:
+            node["pattern"] = _PATTERN_PART.sub(_spelled_out, node["pattern"])
 
     def _inner(self, value: Any) -> JSON | bool:
         if isinstance(value, dict):
@@ -96,6 +104,34 @@ class Cleaner:
 
     def _entry(self, key: str, value: Any) -> Any:
         return value if key == "dependencies" and _is_names(value) else self._inner(value)
+
+
+def canonical(schema: JSON) -> JSON:
+    """Return a copy in one fixed order. A lock file sorts keys, and some servers build lists from sets."""
+    copy: JSON = json.loads(json.dumps(schema, sort_keys=True))
+    for node in subschemas(copy):
+        for keyword in ("enum", "required", "type"):
+            if isinstance(node.get(keyword), list):
+                node[keyword].sort(
+                    key=lambda each: (not _is_number(each), each if _is_number(each) else repr(each))
+                )
+    return copy
+
+
+def _spelled_out(part: re.Match[str]) -> str:
+    """Rewrite one escape, or one class in brackets."""
+    text = part[0]
+    if text.startswith("["):
+        # After a class, a hyphen stands for itself. After a single character it would make a range.
+        return re.sub(r"(\\.)(-?)", _in_brackets, text)
+    return f"[{'^' if text.isupper() else ''}{_CLASSES[text.lower()]}]" if text.lower() in _CLASSES else text
+
+
+def _in_brackets(escape: re.Match[str]) -> str:
+    if escape[1] not in _CLASSES:
+        return escape[0]
+    is_last = escape.string[escape.end() :] == "]"
+    return _CLASSES[escape[1]] + (escape[2] if is_last else escape[2].replace("-", r"\-"))
 
 
 def _modernized(schema: JSON) -> JSON:

@@ -31,7 +31,7 @@ async def run_call(
                 tool = await call.find()
                 if isinstance(tool, ExposedTool):
                     mask = Mask([tool.source], context)
-                    if tool.needs_approval:
+                    if await call.needs_approval():
                         shown = DefinitionMask([tool.source], context).data(tool.shown(call.arguments))
                         await get_approval(host, tool.name, shown)
                         call.approved = True

@@ -12,7 +12,6 @@ from di_mcp.errors import (
     CallInterruptedError,
     ClientClosedError,
     ContextError,
-    LoginRequiredError,
     MCPError,
 )
 from di_mcp.integrations.replies import failure_text
@@ -26,9 +25,7 @@ def text_for_host(error: Exception) -> str:
     if told := failure_text(error):
         return told
     # The other integrations raise the rest to the application. Here there is none to raise it to.
-    if isinstance(error, LoginRequiredError):
-        told = f"The user has to log in to the server {error.client!r} before this tool can be used."
-    elif isinstance(error, AuthError):
+    if isinstance(error, AuthError):
         told = f"The server {error.client!r} has no valid credentials. The operator has to repair that."
     elif isinstance(error, ContextError):
         told = "The tool's server needs to know more of the caller than it was given. The call did not run."

@@ -24,7 +24,7 @@ async def tools_for(provider: ToolCallbackProvider, context: CallContext, versio
     sources = {each.name: [each] for each in await provider.handle.index().sources(context)}
     tools = (
         definition(each, DefinitionMask(sources.get(each.client_name, []), context), version)
-        for each in callbacks
+        for each in sorted(callbacks, key=lambda each: each.name)
     )
     return [tool for tool in tools if tool is not None]
 

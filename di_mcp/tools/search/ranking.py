@@ -2,6 +2,7 @@
 
 import functools
 import heapq
+import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -36,8 +37,19 @@ class Ranking:
         if embeddings and (cosines := await embeddings.similarities(query, [*map(_text_of, tools)])):
             scores = _blended(scores, cosines)
         ranked = [tools[at] for at in heapq.nlargest(limit, scores, key=scores.__getitem__)]
-        named = [tool for tool in tools if tool.name == query] if " " not in query else []
-        return list(dict.fromkeys(named + ranked))[:limit]
+        named = _named_in(query, tools)
+        return list(dict.fromkeys(named + ranked))[: max(limit, len(named))]
+
+
+def _named_in(query: str, tools: Sequence[ExposedTool]) -> list[ExposedTool]:
+    """Return the tools whose names the query has. In a sentence, a name such as "list" is only a word."""
+    words = {word.strip(".-") for word in re.findall(r"[\w.-]+", query)}
+    exposed = {tool.name for tool in tools}
+    names = {word for word in words if not (word.isalpha() and word[1:].islower())}
+    if words <= exposed:
+        names = words
+    originals = names - exposed
+    return [tool for tool in tools if tool.name in names or (tool.original_name in originals)]
 
 
 def _word_index(tools: Sequence[ExposedTool]) -> "WordIndex":

@@ -61,7 +61,7 @@ NO_CLIENTS = TenantClients(SourceGroup((), prefixed_name, names_kept=0), {})
 
 
 class CachedTenant:
-    """The last answer for one tenant. To its clients it is what the reloader is to the operator's."""
+    """One tenant's clients, rebuilt when `tenant_clients` returns something new."""
 
     def __init__(
         self, tenant: Tenant, settings: TenantsSettings, capacity: LoopLocal[Capacity], tasks: TaskSet

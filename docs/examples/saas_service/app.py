@@ -8,16 +8,18 @@ For several workers, set DI_MCP_REDIS_URL too, and send each conversation to one
 """
 
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import Annotated, Any
 
+import chat
 import database
-from fastapi import Depends, FastAPI, Request
+from fastapi import Body, Depends, FastAPI, Request
 from fastapi.responses import JSONResponse, RedirectResponse
 from mcp_types import Tool
 from users import AdminsTenant, SignedIn
 
 from di_mcp import ConnectionInfo, MCPContainer, MCPError, TenantClientSettings, tool_context
 from di_mcp.integrations.asgi import lifespan
+from di_mcp.integrations.model_apis import ModelTools
 
 
 def may_use(info: ConnectionInfo, tool: Tool, context: dict[str, Any]) -> bool:
@@ -82,6 +84,18 @@ async def list_tools(conversation: str) -> dict[str, Any]:
 @app.post("/conversations/{conversation}/tools/{tool}")
 async def call_tool(conversation: str, tool: str, arguments: dict[str, Any]) -> str:
     return (await mcp.tools().call(tool, arguments, context={"conversation_id": conversation})).text
+
+
+@app.post("/conversations/{conversation}/messages")
+async def send_message(conversation: str, text: Annotated[str, Body(embed=True)], user: SignedIn) -> Any:
+    with tool_context(conversation_id=conversation):
+        return await chat.send(ModelTools(mcp.tools(), "anthropic"), user, conversation, text)
+
+
+@app.post("/conversations/{conversation}/answers")
+async def answer_waiting_calls(conversation: str, answers: dict[str, Any], user: SignedIn) -> Any:
+    with tool_context(conversation_id=conversation):
+        return await chat.answer(ModelTools(mcp.tools(), "anthropic"), user, conversation, answers)
 
 
 @app.delete("/conversations/{conversation}")

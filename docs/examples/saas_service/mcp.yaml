@@ -6,6 +6,7 @@ clients:
     stateful: true
     idle_timeout: 10m
 tenants:                            # the customers' own servers, at which each user connects an account
+  defaults: {elicitation: pause}
   oauth:
     per: user_id
     redirect_uri: ${PUBLIC_URL:-http://localhost:8000}/callback

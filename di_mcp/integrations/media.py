@@ -1,8 +1,11 @@
-"""Finds the image in a content block. Its bytes decide its type and size, since labels are often wrong."""
+"""Finds the image, document or text file in a content block, by its bytes: labels are often wrong."""
 
 import base64
+import re
 import struct
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from email.message import Message
 
 import mcp_types as types
 
@@ -11,15 +14,26 @@ from di_mcp.integrations.limits import Limits
 _LABELS = frozenset({"image/gif", "image/jpeg", "image/jpg", "image/png", "image/webp"})
 _JPEG_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _MOST_JPEG_SEGMENTS = 1000
+_PDF = "application/pdf"
+_PDF_PAGE = re.compile(rb"/Type\s*/Page\b")
+_TEXT_LABEL = re.compile(
+    r"text/.*|application/(.*[+-])?(json|jsonl|ndjson|xml|yaml|toml|csv|sql|javascript|sh)"
+)
 
 
 @dataclass(frozen=True)
-class Image:
+class Media:
+    """An image or a PDF document. As text it is a mark."""
+
     media_type: str
     data: bytes
 
     def __str__(self) -> str:
-        return f"[image: {self.media_type}]"
+        return f"[{'image' if self.is_image else 'document'}: {self.media_type}]"
+
+    @property
+    def is_image(self) -> bool:
+        return self.media_type != _PDF
 
     @property
     def base64(self) -> str:
@@ -30,30 +44,59 @@ class Image:
         return f"data:{self.media_type};base64,{self.base64}"
 
 
-def image_in(block: types.ContentBlock, limits: Limits) -> Image | str | None:
-    """Return the block's image, a mark if the API would refuse it, or None if there is none."""
-    data = _bytes_of(block)
+def file_in(block: types.ContentBlock, limits: Limits) -> Media | str | None:
+    """Return the block's image, document or text, a mark if the API would refuse it, or else None."""
+    match block:
+        case (
+            types.ImageContent(mime_type=label, data=encoded)
+            | types.EmbeddedResource(resource=types.BlobResourceContents(mime_type=label, blob=encoded))
+        ):
+            header = Message()
+            header["content-type"] = label or "application/octet-stream"
+        case _:
+            return None
+    kind = header.get_content_type()
+    try:
+        data = base64.b64decode("".join(encoded.split()), validate=True)
+        if _TEXT_LABEL.fullmatch(kind):
+            return data.decode(header.get_content_charset("utf-8-sig"), errors="replace")
+    except (LookupError, ValueError):
+        return None
+    if data.startswith(b"%PDF-"):
+        return _document(data, limits)
+    return _image(data, limits) if kind in _LABELS else None
+
+
+def within_count(media: Sequence[Media], limits: Limits) -> Callable[[Media], bool]:
+    """Return what says yes to as many of these images and documents as one message may have, in turn."""
+    left = {True: limits.most_images, False: limits.most_documents}
+    if limits.many_images and any(_longest_side(each) > limits.many_images[1] for each in media):
+        left[True] = min(limits.most_images, limits.many_images[0])
+
+    def keeps(each: Media) -> bool:
+        left[each.is_image] -= 1
+        return left[each.is_image] >= 0
+
+    return keeps
+
+
+def _document(data: bytes, limits: Limits) -> Media | str:
+    if len(data) > limits.most_document_bytes:
+        return f"[document: {_PDF}, too large to show: {len(data)} bytes, over {limits.most_document_bytes}]"
+    if (pages := len(_PDF_PAGE.findall(data))) > limits.most_pages:
+        return f"[document: {_PDF}, too large to show: {pages} pages, over {limits.most_pages}]"
+    return f"[document: {_PDF}, encrypted]" if b"/Encrypt" in data else Media(_PDF, data)
+
+
+def _image(data: bytes, limits: Limits) -> Media | str | None:
     if (media_type := _media_type(data)) is None:
         return None
-    image = Image(media_type, data)
+    image = Media(media_type, data)
     if len(data) > limits.most_image_bytes:
         return f"[image: {media_type}, too large to show: {len(data)} bytes, over {limits.most_image_bytes}]"
     if limits.most_image_side and (side := _longest_side(image)) > limits.most_image_side:
         return f"[image: {media_type}, too large to show: {side} pixels long, over {limits.most_image_side}]"
     return image if media_type in limits.image_types else str(image)
-
-
-def _bytes_of(block: types.ContentBlock) -> bytes:
-    match block:
-        case (
-            types.ImageContent(mime_type=label, data=encoded)
-            | types.EmbeddedResource(resource=types.BlobResourceContents(mime_type=label, blob=encoded))
-        ) if label and label.lower() in _LABELS:
-            try:
-                return base64.b64decode("".join(encoded.split()), validate=True)
-            except ValueError:
-                return b""
-    return b""
 
 
 def _media_type(data: bytes) -> str | None:
@@ -66,7 +109,7 @@ def _media_type(data: bytes) -> str | None:
     return "image/webp" if data.startswith(b"RIFF") and data[8:12] == b"WEBP" else None
 
 
-def _longest_side(image: Image) -> int:
+def _longest_side(image: Media) -> int:
     """In pixels, or 0 if the header does not tell."""
     data = image.data
     try:

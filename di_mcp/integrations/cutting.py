@@ -1,0 +1,115 @@
+"""Bounds what a model gets of each result, and lets it page and search what was cut."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from mcp_types import Tool, ToolAnnotations
+
+from di_mcp.context import CallContext
+from di_mcp.errors import ToolArgumentsError
+from di_mcp.integrations.replies import Reply, failure
+from di_mcp.runtime import call_user_off_loop
+from di_mcp.tools.exposure import ToolDefinition
+from di_mcp.tools.handle import ToolPolicies
+
+# One turn's results share this many times `results.max_characters`.
+RESULTS_IN_TURN = 3
+# So that a turn can hold this many pages uncut.
+_PAGES_IN_TURN = 9
+_AROUND_MATCH = 150
+
+READ_RESULT = ToolDefinition(
+    "read_result",
+    "results",
+    Tool(
+        name="read_result",
+        description="Read or search a tool result that was cut. The note at the cut has its id.",
+        input_schema={
+            "type": "object",
+            "properties": {
+                "id": {"type": "string", "description": "The id from the note."},
+                "offset": {"type": "integer", "description": "The character to start at. The first is 0."},
+                "find": {"type": "string", "description": "Plain text to search for, in place of a page."},
+            },
+            "required": ["id"],
+        },
+        annotations=ToolAnnotations(read_only_hint=True, open_world_hint=False),
+    ),
+)
+
+
+def shares(sizes: Sequence[int], total: int, most: int) -> list[int]:
+    """Divide `total` evenly. What a small result does not need goes to the larger ones."""
+    granted = [0] * len(sizes)
+    for done, place in enumerate(sorted(range(len(sizes)), key=sizes.__getitem__)):
+        granted[place] = min(sizes[place], most, total // (len(sizes) - done))
+        total -= granted[place]
+    return granted
+
+
+async def bounded(reply: Reply, limit: int, policies: ToolPolicies, context: CallContext) -> Reply:
+    """Return the reply within that many characters: both its ends, and a note on what lies between."""
+    if reply.size > limit:
+        text, result_id = reply.text, None
+        if policies.kept and policies.results.keep and reply.reader is not None:
+            result_id = await policies.kept.keep(text, policies.results.keep, reply.reader, context)
+        room = (
+            limit
+            - replace(reply, parts=(_note(len(text), len(text), len(text), result_id), *reply.media)).size
+        )
+        head, tail = max(room, 0) * 2 // 3, max(room, 0) // 3
+        if len(note := _note(head, len(text) - tail, len(text), result_id)) < len(text):
+            reply = replace(reply, parts=(text[:head] + note + text[len(text) - tail :], *reply.media))
+    # JSON can carry half a surrogate pair, which no API takes.
+    parts = (
+        each.encode(errors="replace").decode() if isinstance(each, str) else each for each in reply.parts
+    )
+    return replace(reply, parts=tuple(parts))
+
+
+async def read_result(arguments: Mapping[str, Any], policies: ToolPolicies, context: CallContext) -> Reply:
+    """Run the model's call of `read_result`. Its answer is never kept in turn."""
+    result_id, offset, find = arguments.get("id"), arguments.get("offset") or 0, arguments.get("find") or ""
+    if not (isinstance(result_id, str) and isinstance(offset, int | float) and isinstance(find, str)):
+        raise ToolArgumentsError(
+            "The arguments of 'read_result' do not fit its schema.",
+            fix='Write them as {"id": "...", "offset": 0}.',
+        )
+    text = await policies.kept.read(result_id, context) if policies.kept else None
+    if text is None:
+        return failure("No result is kept under that id. It may have expired.")
+    if not 0 <= offset < len(text):
+        return failure(
+            f"The result has {len(text)} characters, so the offset must be from 0 to {len(text) - 1}."
+        )
+    start, size = int(offset), policies.results.max_characters * RESULTS_IN_TURN // _PAGES_IN_TURN - 200
+    if find:
+        return Reply((await call_user_off_loop(_matches, text, find, start, size),))
+    end = min(start + size, len(text))
+    more = f"Go on with offset {end}." if end < len(text) else "That is the end."
+    return Reply((text[start:end], f"[Characters {start} to {end} of {len(text)}. {more}]"))
+
+
+def _note(start: int, end: int, length: int, result_id: str | None) -> str:
+    advice = "Ask the tool for less."
+    if result_id is not None:
+        advice = f'To read or search them, call read_result with id "{result_id}" and offset {start}.'
+    return f"\n[{end - start} of {length} characters were cut here. {advice}]\n"
+
+
+def _matches(text: str, find: str, start: int, size: int) -> str:
+    """Return each place that has the text, in any case, with what stands around it."""
+    pattern, found, used = re.compile(re.escape(find), re.IGNORECASE), list[str](), 0
+    while match := pattern.search(text, start):
+        if used >= size - 3 * _AROUND_MATCH and found:
+            return "\n".join([*found, f"[There are more. Search on with offset {match.start()}.]"])
+        begin, start = (
+            max(match.start() - _AROUND_MATCH, 0),
+            match.start() + min(len(find), size) + _AROUND_MATCH,
+        )
+        found.append(f"[At offset {begin}] {text[begin:start]}")
+        used += len(found[-1]) + 1
+        start = max(match.end(), start - len(find))
+    return "\n".join(found) or "The text was not found."
