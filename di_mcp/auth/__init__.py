@@ -37,8 +37,8 @@ def build_auth(
     if auth.token_file is not None:
         return bearer.from_file(client, auth.token_file)
     if auth.oauth is not None:
-        from di_mcp.auth.oauth.entries import LoginEntries
         from di_mcp.auth.oauth.grants import Grants
+        from di_mcp.auth.oauth.login_entries import LoginEntries
         from di_mcp.auth.oauth.refresher import TokenRefresher
         from di_mcp.auth.oauth.signer import OAuth
 
@@ -55,7 +55,7 @@ def build_auth(
 
 async def close_auth(auth: "httpx.Auth | None") -> None:
     """Call this before the HTTP client closes, so that a refresh that is under way is not lost."""
-    from di_mcp.auth.flow import RenewingAuth
+    from di_mcp.auth.bearer import RenewingAuth
 
     if isinstance(auth, RenewingAuth):
         await auth.aclose()

@@ -1,5 +1,7 @@
-"""Bearer tokens that someone else obtains: a fixed one, or one that is fetched for each request."""
+"""Bearer tokens from the settings, a file or a function, and the parts of their flow that OAuth reuses."""
 
+import asyncio
+import re
 from collections import OrderedDict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from pathlib import Path
@@ -7,12 +9,13 @@ from pathlib import Path
 import httpx
 from pydantic import SecretStr
 
-from di_mcp.auth.flow import HEADER_SAFE, RenewingAuth, drop_body, read_credential
 from di_mcp.errors import AuthError
 from di_mcp.runtime import SingleFlight, TaskSet
 
 # How many of the latest tokens are told apart.
 _REMEMBERED = 256
+HEADER_SAFE = re.compile(r"[!-~]+")
+_LARGEST_CREDENTIAL = 65_536
 
 
 class FixedBearer(httpx.Auth):
@@ -24,6 +27,13 @@ class FixedBearer(httpx.Auth):
     def auth_flow(self, request: httpx.Request) -> Generator[httpx.Request, httpx.Response, None]:
         request.headers["authorization"] = self.fixed_header
         yield request
+
+
+class RenewingAuth(httpx.Auth):
+    """An auth whose renewals run in tasks of their own, so that no request's cancellation ends one."""
+
+    async def aclose(self) -> None:
+        """End the renewals. The HTTP client is still open."""
 
 
 class _Token:
@@ -102,3 +112,29 @@ def from_file(client: str, path: Path) -> RenewingAuth:
 
 def _bare(token: str) -> str:
     return token.strip().removeprefix("Bearer ").lstrip()
+
+
+async def drop_body(response: httpx.Response) -> None:
+    """Call this before a retry, or httpx reads the refusal's body, however long it is."""
+    if not response.is_closed and isinstance(response.stream, httpx.AsyncByteStream):
+        unread, response.stream = response.stream, httpx.ByteStream(b"")
+        response.headers.pop("content-encoding", None)
+        await unread.aclose()
+
+
+async def read_credential(path: Path, *, key: str, client: str) -> str:
+    """Return the text of the file that the setting `key` names."""
+
+    def read() -> str:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            return file.read(_LARGEST_CREDENTIAL + 1)
+
+    try:
+        text = await asyncio.to_thread(read)
+    except OSError as error:
+        problem = f"cannot be read: {error.strerror}"
+    else:
+        if len(text) <= _LARGEST_CREDENTIAL:
+            return text.strip()
+        problem = "is too large to be a credential"
+    raise AuthError(f"the file {path} {problem}.", client=client, fix=f"Check `{key}`.")

@@ -1,24 +1,31 @@
 """One caller's account at one client's server. What needs the `oauth` extra is imported on use."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
+from di_mcp.addresses import AddressGuard
 from di_mcp.auth.access import digests_of, guard_for
 from di_mcp.client.caller import Selection, named_callers
 from di_mcp.config import is_loopback, oauth_of
 from di_mcp.context import AmbientContext, CallContext
-from di_mcp.errors import ConfigError
+from di_mcp.errors import OUTCOME_UNKNOWN, ConfigError, ConnectError, OutcomeUnknownError
 from di_mcp.redaction import SecretScope
 from di_mcp.runtime import in_empty_context
 from di_mcp.tools.sources import ServerSource
 
 if TYPE_CHECKING:
-    from di_mcp.auth.oauth.entries import LoginEntries
+    import httpx
+
+    from di_mcp.auth.oauth.discovery import Challenge
     from di_mcp.auth.oauth.login import Login
+    from di_mcp.auth.oauth.login_entries import LoginEntries
     from di_mcp.auth.oauth.record import TokenRecord
 
 T = TypeVar("T")
+
+_PING = b'{"jsonrpc": "2.0", "id": 1, "method": "ping"}'
 
 
 class Account:
@@ -97,7 +104,7 @@ class Account:
         return await self._on_loop(with_browser)
 
     def _entries(self) -> "LoginEntries":
-        from di_mcp.auth.oauth.entries import LoginEntries
+        from di_mcp.auth.oauth.login_entries import LoginEntries
 
         return LoginEntries(self.client, self._spec.settings, self._spec.token_storage, self.owner)
 
@@ -125,7 +132,6 @@ class Account:
         from di_mcp.auth.oauth.grants import Grants
         from di_mcp.auth.oauth.login import Login
         from di_mcp.auth.oauth.stored_tokens import StoredTokens
-        from di_mcp.logins.challenge import fetch_challenge
 
         spec, entries = self._spec, self._entries()
         guard = guard_for(spec.settings, spec.tenant.allow if spec.tenant else None)
@@ -133,7 +139,44 @@ class Account:
         try:
             grants = Grants(self.client, spec.settings, http, guard, entries, listening_at)
             tokens = StoredTokens(entries, spec.shared.unsaved_tokens)
-            fetch = partial(fetch_challenge, self._server.pool, self._context, http, guard)
+            fetch = partial(self._fetch_challenge, http, guard)
             return await work(Login(self.client, grants, entries, tokens, fetch, self._close_connections))
         finally:
             await http.aclose()
+
+    async def _fetch_challenge(self, http: "httpx.AsyncClient", guard: AddressGuard) -> "Challenge":
+        """Ping the MCP server with the client's headers but no token, and return what it asks for."""
+        from di_mcp.auth.oauth.discovery import challenge_of
+        from di_mcp.auth.oauth.web import REQUEST_TIMEOUT
+        from di_mcp.transports.http.endpoint import Endpoint, shown
+
+        callers, context, settings = self._server.pool.callers, self._context, self._spec.settings
+        credentials = callers.credentials_in(context) if callers.is_named_by(context) else None
+        fixed = tuple(
+            (name, each.render({})) for name, each in settings.headers.items() if not each.context_keys
+        )
+        endpoint = Endpoint(
+            self.client,
+            http,
+            url=settings.url or "",
+            headers=lambda: credentials.headers if credentials else fixed,
+            auth=None,
+            guard=guard,
+            connect_timeout=lambda: REQUEST_TIMEOUT,
+        )
+        headers = {"accept": "application/json, text/event-stream"}
+        try:
+            async with asyncio.timeout(REQUEST_TIMEOUT):
+                if settings.transport == "sse":
+                    response = await endpoint.send("GET", headers)
+                else:
+                    response = await endpoint.send(
+                        "POST", headers | {"content-type": "application/json"}, _PING
+                    )
+                await response.aclose()
+                return challenge_of(response)
+        except OutcomeUnknownError as error:  # It was only a ping.
+            reason = error.reason.replace(OUTCOME_UNKNOWN, "").strip()
+        except TimeoutError:
+            reason = f"{shown(endpoint.url)} gave no answer within {REQUEST_TIMEOUT:g} s."
+        raise ConnectError(reason, client=self.client, fix="Check `url`, and that the server is running.")

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, Protocol
 import httpx
 
 from di_mcp.auth.access import digests_of, guard_for
-from di_mcp.auth.oauth.entries import Deleted, KeyEntries, LoginEntries, access_to_store
 from di_mcp.auth.oauth.grants import Grants
+from di_mcp.auth.oauth.login_entries import Deleted, KeyEntries, LoginEntries, access_to_store
 from di_mcp.auth.oauth.login_index import NO_TENANT, SHARED, LoginIndex
 from di_mcp.auth.oauth.record import Authority, LoginCard, TokenRecord
 from di_mcp.auth.oauth.store_entry import StoreAccess

@@ -63,7 +63,7 @@ class Logins:
         """
         from di_mcp.auth.oauth.consent import answer_in
         from di_mcp.auth.oauth.login import client_named_in
-        from di_mcp.auth.oauth.pending import unknown_login
+        from di_mcp.auth.oauth.pending_logins import unknown_login
 
         answer, whole = answer_in(str(callback_url)), current_context(context)
         client = client_named_in(answer)

@@ -8,10 +8,9 @@ from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from di_mcp.auth.oauth import jose
-from di_mcp.auth.oauth.parameters import Form
 from di_mcp.auth.oauth.record import LOGIN_LIFETIME, Authority, PendingLogin, TokenRecord
 from di_mcp.auth.oauth.refusals import login_refusal
-from di_mcp.auth.oauth.web import OAuthWeb
+from di_mcp.auth.oauth.web import Form, OAuthWeb
 from di_mcp.config import OAuthSettings
 from di_mcp.errors import AuthError, ConfigError
 from di_mcp.extras import import_object

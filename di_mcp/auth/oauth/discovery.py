@@ -1,9 +1,17 @@
-"""Finds a server's authorization server: resource metadata (RFC 9728), then its own (RFC 8414)."""
+"""Finds a server's authorization server.
 
+The server's `WWW-Authenticate` leads to its resource metadata (RFC 9728), and that to the authorization
+server's own metadata (RFC 8414).
+"""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import httpx
 from pydantic import ValidationError
 
-from di_mcp.auth.oauth.challenge import Challenge
-from di_mcp.auth.oauth.metadata import Document, MetadataSearch, resource_places
 from di_mcp.auth.oauth.record import Authority
 from di_mcp.auth.oauth.urls import bare_url, covers, is_same_issuer, is_same_origin, origin_of, path_of
 from di_mcp.auth.oauth.web import OAuthWeb
@@ -11,8 +19,39 @@ from di_mcp.config import OAuthSettings
 from di_mcp.errors import AuthError
 from di_mcp.redaction import excerpt
 
+_CHALLENGE_PART = re.compile(
+    r'(?P<name>[^\s,="]+)(?:\s*=\s*(?:"(?P<quoted>(?:[^"\\]|\\.)*)"|(?P<plain>[^\s,"]*)))?'
+)
 _ENDPOINTS = ("authorization_endpoint", "token_endpoint", "registration_endpoint", "revocation_endpoint")
 _PKCE = "code_challenge_methods_supported"
+_Document = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Challenge:
+    """What a server that refused a request asks for."""
+
+    error: str | None = None
+    scopes: tuple[str, ...] = ()
+    resource_metadata: str | None = None
+
+    @property
+    def wants_more_scope(self) -> bool:
+        return self.error == "insufficient_scope"
+
+
+def challenge_of(response: httpx.Response) -> Challenge:
+    """Merge the Bearer and DPoP challenges, and leave out those of other schemes."""
+    values: dict[str, str] = {}
+    scheme = ""
+    for part in _CHALLENGE_PART.finditer(response.headers.get("www-authenticate", "")):
+        name, quoted, plain = part["name"].lower(), part["quoted"], part["plain"]
+        if quoted is None and plain is None:
+            scheme = name
+        elif scheme in {"bearer", "dpop"}:
+            values.setdefault(name, plain if quoted is None else re.sub(r"\\(.)", r"\1", quoted))
+    scopes = tuple(values.get("scope", "").split())
+    return Challenge(values.get("error"), scopes, values.get("resource_metadata"))
 
 
 class Discovery:
@@ -21,7 +60,7 @@ class Discovery:
     def __init__(self, web: OAuthWeb, oauth: OAuthSettings) -> None:
         self._web = web
         self._oauth = oauth
-        self._search = MetadataSearch(web)
+        self._search = _MetadataSearch(web)
         self._is_configured = bool(oauth.issuer or oauth.token_endpoint)
 
     @property
@@ -54,10 +93,10 @@ class Discovery:
             return None
         return self._validated(metadata, authority.resource).revocation_endpoint
 
-    async def _resource_metadata(self, named: str | None) -> Document | None:
+    async def _resource_metadata(self, named: str | None) -> _Document | None:
         places = [named] if named else []
         if self._is_configured or not named:
-            places += resource_places(self._web.server)
+            places += _resource_places(self._web.server)
         metadata = await self._search.for_resource(places, self._is_our_resource)
         if metadata is None and named and not self._is_configured:
             failure = self._search.failure or self._web.error(
@@ -76,7 +115,7 @@ class Discovery:
         is_configured = isinstance(resource, str) and resource == self._oauth.resource
         return is_configured or covers(resource, str(self._web.server))
 
-    async def _server_metadata(self, about: Document | None) -> Document:
+    async def _server_metadata(self, about: _Document | None) -> _Document:
         oauth, named = self._oauth, _texts((about or {}).get("authorization_servers"))
         if oauth.issuer:
             return self._with_settings(await self._of_configured(oauth.issuer, named))
@@ -91,7 +130,7 @@ class Discovery:
             )
         return self._issued_by(named[0], await self._search.for_issuer(named[0]))
 
-    async def _of_origin(self) -> Document:
+    async def _of_origin(self) -> _Document:
         """A 2025-03-26 server has no resource metadata, and is its own authorization server."""
         origin = origin_of(self._web.server)
         metadata = await self._search.for_issuer(origin)
@@ -105,7 +144,7 @@ class Discovery:
             }
         return self._issued_by(origin, metadata)
 
-    async def _of_configured(self, issuer: str, named: list[str]) -> Document:
+    async def _of_configured(self, issuer: str, named: list[str]) -> _Document:
         is_named = not named or any(is_same_issuer(each, issuer) for each in named)
         if not is_named and (metadata := await self._of_other_path(issuer, named)):
             return metadata
@@ -116,7 +155,7 @@ class Discovery:
             return {"issuer": issuer}
         return self._issued_by(issuer, metadata)
 
-    async def _of_other_path(self, issuer: str, named: list[str]) -> Document | None:
+    async def _of_other_path(self, issuer: str, named: list[str]) -> _Document | None:
         """Providers give each customer a path. None means that the issuer's own metadata is to be used."""
         address = next((each for each in named if is_same_origin(each, issuer)), None)
         if address is None:
@@ -132,7 +171,7 @@ class Discovery:
             raise self._names_another(issuer, named)
         return None
 
-    def _with_settings(self, metadata: Document) -> Document:
+    def _with_settings(self, metadata: _Document) -> _Document:
         endpoints = {
             "authorization_endpoint": self._oauth.authorization_endpoint,
             "token_endpoint": self._oauth.token_endpoint,
@@ -140,7 +179,7 @@ class Discovery:
         given = {key: address for key, address in endpoints.items() if address}
         return metadata | given | {_PKCE: metadata.get(_PKCE) or ["S256"]}
 
-    def _issued_by(self, issuer: str, metadata: Document | None) -> Document:
+    def _issued_by(self, issuer: str, metadata: _Document | None) -> _Document:
         if metadata is None:
             raise self._search.failure or self._web.error(
                 f"the authorization server {bare_url(issuer)} publishes no metadata.",
@@ -160,7 +199,7 @@ class Discovery:
             "If you trust it, make it `auth.oauth.issuer`.",
         )
 
-    def _validated(self, metadata: Document, resource: str) -> Authority:
+    def _validated(self, metadata: _Document, resource: str) -> Authority:
         try:
             return Authority.model_validate(metadata | {"resource": resource})
         except ValidationError as error:
@@ -174,3 +213,68 @@ def _is_nested(one: object, other: str) -> bool:
 
 def _texts(value: object) -> list[str]:
     return [item for item in value if isinstance(item, str)] if isinstance(value, list) else []
+
+
+class _MetadataSearch:
+    """Goes on past an address that fails.
+
+    Attributes:
+        failure: The first one. With it, a document that was not found may exist all the same.
+        is_incomplete: A document was not found after a failure.
+    """
+
+    def __init__(self, web: OAuthWeb) -> None:
+        self.failure: AuthError | None = None
+        self.is_incomplete = False
+        self._web = web
+
+    async def for_resource(self, places: Iterable[str], fits: Callable[[object], bool]) -> _Document | None:
+        return await self._best(places, "resource", lambda found: fits(found["resource"]))
+
+    async def for_issuer(self, issuer: str) -> _Document | None:
+        try:
+            url = await self._web.checked(issuer)
+        except AuthError as error:
+            self.failure, self.is_incomplete = self.failure or error, True
+            return None
+        origin, path = origin_of(url), path_of(url)
+        places = [
+            f"{origin}/.well-known/oauth-authorization-server{path}",
+            f"{origin}/.well-known/openid-configuration{path}",
+            f"{origin}{path}/.well-known/openid-configuration",
+        ]
+        return await self._best(
+            places,
+            "issuer",
+            lambda found: is_same_issuer(found["issuer"], issuer) and "token_endpoint" in found,
+        )
+
+    async def _best(
+        self, places: Iterable[str], key: str, fits: Callable[[_Document], bool]
+    ) -> _Document | None:
+        """Of the documents with that key, return the first that fits, or else the first."""
+        first = None
+        for place in dict.fromkeys(places):
+            try:
+                document = await self._read(place)
+            except AuthError as error:
+                self.failure = self.failure or error
+                continue
+            if key in document:
+                if fits(document):
+                    return document
+                first = first or document
+        self.is_incomplete |= first is None and self.failure is not None
+        return first
+
+    async def _read(self, place: str) -> _Document:
+        reply = await self._web.get(place)
+        if reply.is_outage:
+            raise self._web.error(f"{bare_url(place)} answered {reply.complaint}", "Try again later.")
+        given = {key: value for key, value in reply.document.items() if value is not None}
+        return given if reply.is_success else {}
+
+
+def _resource_places(server: httpx.URL) -> list[str]:
+    root = f"{origin_of(server)}/.well-known/oauth-protected-resource"
+    return [root + path_of(server), root]

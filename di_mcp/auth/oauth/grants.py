@@ -1,24 +1,30 @@
-"""The ways to a token."""
+"""Gets tokens by each of OAuth's grants: a person's login, a refresh, or a service's credentials."""
 
 import httpx
 
 from di_mcp.addresses import AddressGuard
-from di_mcp.auth.oauth import consent, jose, parameters
-from di_mcp.auth.oauth.challenge import Challenge
-from di_mcp.auth.oauth.discovery import Discovery
-from di_mcp.auth.oauth.entries import LoginEntries
+from di_mcp.auth.bearer import read_credential
+from di_mcp.auth.oauth import consent, jose
+from di_mcp.auth.oauth.discovery import Challenge, Discovery
+from di_mcp.auth.oauth.login_entries import LoginEntries
 from di_mcp.auth.oauth.record import OFFLINE_ACCESS, Authority, PendingLogin, TokenRecord
 from di_mcp.auth.oauth.refusals import is_client_unknown
 from di_mcp.auth.oauth.registrar import Registrar, SharingRegistrar
-from di_mcp.auth.oauth.service_grant import ServiceGrant
-from di_mcp.auth.oauth.token_endpoint import TokenEndpoint
+from di_mcp.auth.oauth.token_endpoint import (
+    IN_HEADER,
+    TokenEndpoint,
+    extra_parameters,
+    secret_proof,
+    send_with_fallback,
+)
 from di_mcp.auth.oauth.urls import is_same_issuer
-from di_mcp.auth.oauth.web import OAuthWeb
-from di_mcp.config import ClientSettings, oauth_of
+from di_mcp.auth.oauth.web import Form, OAuthWeb, Reply
+from di_mcp.config import ClientSettings, OAuthSettings, oauth_of
 from di_mcp.errors import GrantRefusedError
 
 # For an `authorize` callable, which takes the code from the redirect and so needs no listener.
 _DEFAULT_REDIRECT_URI = "http://127.0.0.1:8765/callback"
+_JWT_BEARER = "urn:ietf:params:oauth:grant-type:jwt-bearer"
 
 
 class Grants:
@@ -80,7 +86,7 @@ class Grants:
         return await self._endpoint.redeem(record, grant)
 
     async def for_service(self, record: TokenRecord) -> TokenRecord:
-        grant = await ServiceGrant(self._web, self._oauth, self._endpoint).form_for(record)
+        grant = await _ServiceGrant(self._web, self._oauth, self._endpoint).form_for(record)
         return await self._endpoint.redeem(record, grant)
 
     async def for_person(self, record: TokenRecord, authorize: consent.Authorize) -> TokenRecord:
@@ -152,7 +158,8 @@ class Grants:
             record = record.model_copy(update={"registration": registration, "dropped_client_id": None})
             if registration.rules_out(OFFLINE_ACCESS):
                 record = record.model_copy(update={"scopes": scopes})
-        client_id, further = self._endpoint.client_id(record) or "", parameters.for_login(oauth, authority)
+        client_id = self._endpoint.client_id(record) or ""
+        further = extra_parameters(oauth.login_parameters, oauth, authority)
         return await consent.prepare(self._web, record, client_id, redirect_uri, state_prefix, further)
 
     async def _visit(self, url: str, login: PendingLogin, authorize: consent.Authorize) -> TokenRecord:
@@ -171,3 +178,46 @@ class Grants:
 
 def _exceeds_registration(plan: TokenRecord) -> bool:
     return plan.registration is not None and not plan.registration.was_made_for(plan.scopes)
+
+
+class _ServiceGrant:
+    def __init__(self, web: OAuthWeb, oauth: OAuthSettings, endpoint: TokenEndpoint) -> None:
+        self._web = web
+        self._oauth = oauth
+        self._endpoint = endpoint
+
+    async def form_for(self, record: TokenRecord) -> Form:
+        """Return the fields that the token endpoint redeems."""
+        scope = {"scope": " ".join(record.scopes)} if record.scopes else {}
+        if self._oauth.grant == "client_credentials":
+            return {"grant_type": "client_credentials", **scope}
+        if self._oauth.grant == "jwt_bearer":
+            return {"grant_type": _JWT_BEARER, "assertion": await self._assertion(), **scope}
+        return {"grant_type": _JWT_BEARER, "assertion": await self._exchange(record.authority, scope)}
+
+    async def _exchange(self, authority: Authority, scope: Form) -> str:
+        """Trade the user's ID token for a grant that the authorization server takes (ID-JAG, RFC 8693)."""
+        provider = self._oauth.identity_provider
+        assert provider is not None
+        form = {
+            "grant_type": "urn:ietf:params:oauth:grant-type:token-exchange",
+            "requested_token_type": "urn:ietf:params:oauth:token-type:id-jag",
+            "subject_token": await self._assertion(),
+            "subject_token_type": "urn:ietf:params:oauth:token-type:id_token",
+            "audience": authority.issuer,
+            **extra_parameters({}, self._oauth, authority),
+            **scope,
+        }
+        secret = provider.client_secret.get_secret_value() if provider.client_secret else None
+
+        async def send(method: str) -> Reply:
+            fields, headers = secret_proof(provider.client_id or None, secret, method)
+            return await self._endpoint.post(provider.token_endpoint, form | fields, headers)
+
+        reply, _ = await send_with_fallback(send, IN_HEADER, has_secret=bool(secret))
+        return self._endpoint.token_in(reply, provider.token_endpoint, form["grant_type"])
+
+    async def _assertion(self) -> str:
+        if path := self._oauth.assertion_file:
+            return await read_credential(path, key="auth.oauth.assertion_file", client=self._web.client)
+        return self._oauth.assertion.get_secret_value().strip() if self._oauth.assertion else ""

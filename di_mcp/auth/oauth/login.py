@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
 from di_mcp.auth.oauth import consent, jose
-from di_mcp.auth.oauth.challenge import Challenge
-from di_mcp.auth.oauth.entries import LoginEntries
+from di_mcp.auth.oauth.discovery import Challenge
 from di_mcp.auth.oauth.grants import Grants
-from di_mcp.auth.oauth.pending import PendingLoginStore, unknown_login
+from di_mcp.auth.oauth.login_entries import LoginEntries
+from di_mcp.auth.oauth.pending_logins import PendingLoginStore, unknown_login
 from di_mcp.auth.oauth.record import StoredChallenge, TokenRecord
 from di_mcp.auth.oauth.stored_tokens import StoredTokens
 from di_mcp.errors import MCPError, TokenStoreError

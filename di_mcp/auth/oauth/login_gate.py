@@ -3,8 +3,8 @@
 import logging
 from functools import partial
 
-from di_mcp.auth.oauth.challenge import Challenge
-from di_mcp.auth.oauth.entries import LoginEntries
+from di_mcp.auth.oauth.discovery import Challenge
+from di_mcp.auth.oauth.login_entries import LoginEntries
 from di_mcp.auth.oauth.record import StoredChallenge, TokenRecord
 from di_mcp.auth.oauth.refresher import TokenRefresher
 from di_mcp.errors import LoginRequiredError, TokenStoreError

@@ -7,10 +7,10 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from typing import NamedTuple
 
-from di_mcp.auth.oauth.challenge import Challenge
 from di_mcp.auth.oauth.consent import load_authorize
-from di_mcp.auth.oauth.entries import LoginEntries
+from di_mcp.auth.oauth.discovery import Challenge
 from di_mcp.auth.oauth.grants import Grants
+from di_mcp.auth.oauth.login_entries import LoginEntries
 from di_mcp.auth.oauth.record import TokenRecord
 from di_mcp.auth.oauth.refusals import blames_grant, is_client_unknown, may_have_moved
 from di_mcp.auth.oauth.stored_tokens import StoredTokens

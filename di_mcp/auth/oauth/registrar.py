@@ -7,8 +7,7 @@ from contextlib import suppress
 import httpx
 from pydantic import ValidationError
 
-from di_mcp.auth.oauth import client_secret
-from di_mcp.auth.oauth.entries import LoginEntries
+from di_mcp.auth.oauth.login_entries import LoginEntries
 from di_mcp.auth.oauth.record import (
     LOGIN_LIFETIME,
     OFFLINE_ACCESS,
@@ -17,6 +16,7 @@ from di_mcp.auth.oauth.record import (
     SharedRegistration,
     TokenRecord,
 )
+from di_mcp.auth.oauth.token_endpoint import IN_FORM, IN_HEADER
 from di_mcp.auth.oauth.urls import is_same_issuer
 from di_mcp.auth.oauth.web import OAuthWeb, Reply
 from di_mcp.config import is_loopback
@@ -143,4 +143,4 @@ def _method_to_register(authority: Authority) -> str:
     if "none" in methods or not methods:
         return "none"
     # Some servers that offer both look for the client's id only in the form.
-    return client_secret.IN_FORM if client_secret.IN_FORM in methods else client_secret.IN_HEADER
+    return IN_FORM if IN_FORM in methods else IN_HEADER

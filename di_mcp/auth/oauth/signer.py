@@ -5,10 +5,10 @@ from collections.abc import AsyncGenerator
 
 import httpx
 
-from di_mcp.auth.flow import RenewingAuth, drop_body
-from di_mcp.auth.oauth.challenge import Challenge, challenge_of
-from di_mcp.auth.oauth.entries import LoginEntries
+from di_mcp.auth.bearer import RenewingAuth, drop_body
+from di_mcp.auth.oauth.discovery import Challenge, challenge_of
 from di_mcp.auth.oauth.jose import DPoPKey
+from di_mcp.auth.oauth.login_entries import LoginEntries
 from di_mcp.auth.oauth.login_gate import LoginGate
 from di_mcp.auth.oauth.record import TokenRecord
 from di_mcp.auth.oauth.refresher import TokenRefresher

@@ -3,7 +3,7 @@
 import logging
 from contextlib import AbstractAsyncContextManager
 
-from di_mcp.auth.oauth.entries import LoginEntries
+from di_mcp.auth.oauth.login_entries import LoginEntries
 from di_mcp.auth.oauth.record import TokenRecord
 from di_mcp.auth.oauth.unsaved import Unsaved, UnsavedTokens
 from di_mcp.auth.oauth.urls import is_same_issuer

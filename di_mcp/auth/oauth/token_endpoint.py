@@ -1,19 +1,23 @@
 """Requests to a token endpoint, with the client's authentication and DPoP."""
 
 import asyncio
+import base64
 import math
 import time
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
+from urllib.parse import quote
 
-from di_mcp.auth.flow import HEADER_SAFE, read_credential
-from di_mcp.auth.oauth import client_secret, jose, parameters
-from di_mcp.auth.oauth.parameters import Form
+from pydantic import SecretStr
+
+from di_mcp.auth.bearer import HEADER_SAFE, read_credential
+from di_mcp.auth.oauth import jose
 from di_mcp.auth.oauth.record import Authority, TokenRecord
 from di_mcp.auth.oauth.refusals import grant_refusal
 from di_mcp.auth.oauth.urls import bare_url, is_same_origin
-from di_mcp.auth.oauth.web import OAuthWeb, Reply
+from di_mcp.auth.oauth.web import Form, OAuthWeb, Reply
 from di_mcp.config import OAuthSettings
 from di_mcp.redaction import excerpt
 
@@ -27,6 +31,9 @@ _SECRET_FIELDS = (
     "subject_token",
     "client_assertion",
 )
+IN_HEADER, IN_FORM = "client_secret_basic", "client_secret_post"
+# The form fields and the headers that say who the client is.
+_Proof = tuple[Form, dict[str, str]]
 
 
 class TokenEndpoint:
@@ -58,7 +65,7 @@ class TokenEndpoint:
         # Workers take the later of two records, and the clock of the one that wrote this may be ahead.
         asked_at, obtained_at = time.time(), max(time.time(), record.obtained_at + 0.001)
         address = record.authority.token_endpoint
-        reply, method = await client_secret.send_with_fallback(
+        reply, method = await send_with_fallback(
             partial(self._ask, record, grant), _method(record), has_secret=bool(self._secret(record))
         )
         token = self.token_in(reply, address, grant["grant_type"])
@@ -83,9 +90,7 @@ class TokenEndpoint:
                 send = partial(
                     self._post_as_client, record, address, {"token": token, "token_type_hint": kind}
                 )
-                reply, _ = await client_secret.send_with_fallback(
-                    send, _method(record), has_secret=has_secret
-                )
+                reply, _ = await send_with_fallback(send, _method(record), has_secret=has_secret)
                 if not (reply.is_success or reply.error == "unsupported_token_type"):
                     refusals.append(reply.complaint)
         if refusals:
@@ -109,8 +114,7 @@ class TokenEndpoint:
         return token
 
     async def _post_as_client(self, record: TokenRecord, address: str, fields: Form, method: str) -> Reply:
-        self.check_recipient(record.authority, address)
-        form, headers = await self._client_proof(record, method)
+        form, headers = await self._client_proof(record, address, method)
         return await self.post(address, fields | form, headers)
 
     async def _ask(self, record: TokenRecord, grant: Form, method: str) -> Reply:
@@ -119,18 +123,17 @@ class TokenEndpoint:
 
     async def _attempt(self, record: TokenRecord, grant: Form, method: str) -> Reply:
         address = record.authority.token_endpoint
-        self.check_recipient(record.authority, address)
-        form, headers = await self._client_proof(record, method)
+        form, headers = await self._client_proof(record, address, method)
         if record.dpop_key:
             headers["dpop"] = jose.DPoPKey(record.dpop_key).proof("POST", address, self._nonces.get(address))
-        reply = await self.post(
-            address, parameters.for_token(self._oauth, record.authority) | grant | form, headers
-        )
+        extra = extra_parameters(self._oauth.token_parameters, self._oauth, record.authority)
+        reply = await self.post(address, extra | grant | form, headers)
         if nonce := reply.headers.get("dpop-nonce"):
             self._nonces = {address: nonce}
         return reply
 
-    async def _client_proof(self, record: TokenRecord, method: str) -> client_secret.Proof:
+    async def _client_proof(self, record: TokenRecord, address: str, method: str) -> _Proof:
+        self.check_recipient(record.authority, address)
         client_id = self.client_id(record)
         if client_id is not None and record.registration is None and (pem := await self._private_key()):
             signed = await asyncio.to_thread(
@@ -138,7 +141,7 @@ class TokenEndpoint:
             )
             fields = {"client_assertion_type": _CLIENT_ASSERTION, "client_assertion": signed}
             return {"client_id": client_id, **fields}, {}
-        return client_secret.proof(client_id, self._secret(record), method)
+        return secret_proof(client_id, self._secret(record), method)
 
     def _secret(self, record: TokenRecord) -> str | None:
         if record.registration is not None:
@@ -153,9 +156,15 @@ class TokenEndpoint:
         return self._oauth.private_key.get_secret_value() if self._oauth.private_key else None
 
 
+def extra_parameters(configured: Mapping[str, SecretStr], oauth: OAuthSettings, authority: Authority) -> Form:
+    """Return the configured parameters of a login or a token request, and `resource` (RFC 8707)."""
+    resource = {} if oauth.resource is False else {"resource": oauth.resource or authority.resource}
+    return {name: value.get_secret_value() for name, value in configured.items()} | resource
+
+
 def _method(record: TokenRecord) -> str:
     registered = record.registration.token_endpoint_auth_method if record.registration else None
-    return record.auth_method or registered or client_secret.usual_method(record.authority)
+    return record.auth_method or registered or _usual_method(record.authority)
 
 
 def _seconds(value: Any) -> float | None:
@@ -163,3 +172,43 @@ def _seconds(value: Any) -> float | None:
         if 0 < float(value) < math.inf:
             return float(value)
     return None
+
+
+def _usual_method(authority: Authority) -> str:
+    methods = authority.token_endpoint_auth_methods_supported
+    return IN_FORM if IN_FORM in methods and IN_HEADER not in methods else IN_HEADER
+
+
+def secret_proof(client_id: str | None, secret: str | None, method: str) -> _Proof:
+    if client_id is None:
+        return {}, {}
+    if not secret or method == "none":
+        return {"client_id": client_id}, {}
+    if method == IN_FORM:
+        return {"client_id": client_id, "client_secret": secret}, {}
+    pair = f"{quote(client_id, safe='')}:{quote(secret, safe='')}"  # RFC 6749 encodes both first.
+    return {}, {"authorization": f"Basic {base64.b64encode(pair.encode()).decode()}"}
+
+
+async def send_with_fallback(
+    send: Callable[[str], Awaitable[Reply]], method: str, *, has_secret: bool
+) -> tuple[Reply, str]:
+    """Send with `method`, and once with the other if the client is refused.
+
+    Return the reply that counts, and the method that got it.
+    """
+    first = await send(method)
+    if not (has_secret and _refuses_client(first)):
+        return first, method
+    other = IN_HEADER if method == IN_FORM else IN_FORM
+    second = await send(other)
+    if _refuses_client(second) or second.error == "invalid_request":
+        return first, method
+    return second, other
+
+
+def _refuses_client(reply: Reply) -> bool:
+    if reply.is_outage or reply.error == "invalid_grant":
+        return False
+    lacks_field = reply.error == "invalid_request" and "client" in reply.description.lower()
+    return reply.error == "invalid_client" or reply.status == 401 or lacks_field

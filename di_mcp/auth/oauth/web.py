@@ -11,8 +11,7 @@ import httpx
 
 from di_mcp.addresses import CHECK_ADDRESS, AddressGuard
 from di_mcp.auth.access import oauth_hosts
-from di_mcp.auth.oauth.guard import URLGuard
-from di_mcp.auth.oauth.urls import bare_url
+from di_mcp.auth.oauth.urls import URLGuard, bare_url
 from di_mcp.config import ClientSettings
 from di_mcp.errors import AuthError
 from di_mcp.redaction import Secrets, excerpt
@@ -26,6 +25,8 @@ _HEADERS = {
     "accept-encoding": "identity",
     "user-agent": f"di-mcp/{__version__}",
 }
+
+Form = dict[str, str]
 
 
 class Reply(NamedTuple):

@@ -9,8 +9,7 @@ import httpx
 from di_mcp.errors import TransportError
 from di_mcp.transports import wire
 from di_mcp.transports.base import Refusal, Transport
-from di_mcp.transports.http.body import chunks, read_up_to
-from di_mcp.transports.http.endpoint import Endpoint
+from di_mcp.transports.http.endpoint import Endpoint, chunks, read_up_to
 from di_mcp.transports.http.sse import Event, EventTooLargeError, SSEParser
 
 EVENT_STREAM = "text/event-stream"

@@ -1,11 +1,12 @@
-"""One caller's way to a URL: its headers and cookies, redirects, and HTTP failures as our errors."""
+"""Sends one caller's HTTP requests to a server, reads the responses, and turns failures into our errors."""
 
 import base64
 import functools
 import logging
 import re
+import zlib
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping
 
 import httpx
 
@@ -25,7 +26,6 @@ from di_mcp.errors import (
 from di_mcp.redaction import MASK, Secrets, excerpt, redact
 from di_mcp.runtime import descriptors, on_io_thread
 from di_mcp.transports.base import RETRY_ADVICE
-from di_mcp.transports.http.body import close, media_type
 
 MAX_REDIRECTS = 5
 _REMEMBERED_CREDENTIALS = 256
@@ -39,6 +39,9 @@ _NEVER_SENT = (
     httpx.UnsupportedProtocol,
 )
 _LINE_BREAK = re.compile(r"[\r\n\0]")
+_LARGEST_CHUNK = 262_144
+_EMPTY_STREAM = httpx.ByteStream(b"")
+_GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 
 
 class Endpoint:
@@ -241,6 +244,50 @@ def _mask_our_urls(record: logging.LogRecord) -> bool:
     if on_io_thread() and isinstance(record.args, tuple):
         record.args = tuple(shown(arg) if isinstance(arg, httpx.URL) else arg for arg in record.args)
     return True
+
+
+def media_type(response: httpx.Response) -> str:
+    return str(response.headers.get("content-type", "")).partition(";")[0].partition(",")[0].strip().lower()
+
+
+def chunks(response: httpx.Response) -> AsyncIterable[bytes]:
+    if response.is_stream_consumed:  # By a user's hook or mock.
+        return httpx.ByteStream(response.content)
+    assert isinstance(response.stream, httpx.AsyncByteStream)
+    encoding = ",".join(response.headers.get_list("content-encoding")).lower()
+    return response.stream if encoding in ("", "identity") else _expand(response.stream, encoding)
+
+
+async def close(response: httpx.Response) -> None:
+    await response.aclose()
+    # httpx ties a response and its stream in a cycle, which would leave all of it to the garbage collector.
+    response.stream = _EMPTY_STREAM
+
+
+async def read_up_to(response: httpx.Response, limit: int) -> bytes:
+    """Return the body. Reading stops with the first chunk past `limit`."""
+    parts, size = [], 0
+    async for chunk in chunks(response):
+        parts.append(chunk)
+        size += len(chunk)
+        if size > limit:
+            break
+    return b"".join(parts)
+
+
+async def _expand(packed: AsyncIterable[bytes], encoding: str) -> AsyncIterator[bytes]:
+    if encoding not in {"gzip", "x-gzip", "deflate"}:
+        raise httpx.DecodingError(f"the reply has the encoding {encoding!r}, which was not asked for")
+    inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+    try:
+        async for chunk in packed:
+            while expanded := inflater.decompress(chunk, _LARGEST_CHUNK):
+                yield expanded
+                chunk = inflater.unconsumed_tail
+                if inflater.eof:  # Streaming servers may send one gzip member for each event.
+                    chunk, inflater = inflater.unused_data, zlib.decompressobj(_GZIP_OR_ZLIB)
+    except zlib.error as error:
+        raise httpx.DecodingError(f"the compressed reply is damaged: {error}") from None
 
 
 logging.getLogger("httpx").addFilter(_mask_our_urls)

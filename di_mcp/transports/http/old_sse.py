@@ -20,8 +20,7 @@ from di_mcp.redaction import excerpt
 from di_mcp.transports import wire
 from di_mcp.transports.base import RETRY_ADVICE, Headers, Refusal
 from di_mcp.transports.http.base import EVENT_STREAM, HTTPTransport
-from di_mcp.transports.http.body import close, media_type
-from di_mcp.transports.http.endpoint import Endpoint, shown
+from di_mcp.transports.http.endpoint import Endpoint, close, media_type, shown
 from di_mcp.transports.http.sse import Event, SSEParser
 from di_mcp.transports.wire import EDGE, Message
 

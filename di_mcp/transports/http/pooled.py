@@ -20,10 +20,8 @@ from aiohttp.connector import Connection
 from di_mcp.addresses import CHECK_ADDRESS
 from di_mcp.config import ClientSettings
 from di_mcp.runtime import descriptors
+from di_mcp.transports.http.connecting import Resolver, Sockets, address_check, proxy_for, tls_context
 from di_mcp.transports.http.exchange import encode, exchange
-from di_mcp.transports.http.proxy import proxy_for
-from di_mcp.transports.http.sockets import Resolver, Sockets, address_check
-from di_mcp.transports.http.tls import tls_context
 
 # Below the 5 s of uvicorn and Node, so that a request does not race the server's closing.
 _KEEP_ALIVE = 4.0

@@ -2,23 +2,29 @@
 
 import asyncio
 import logging
+import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
 import httpx
 
-from di_mcp.errors import OUTCOME_UNKNOWN, ConnectError, HTTPStatusError, MCPError, OutcomeUnknownError
-from di_mcp.redaction import Secrets
+from di_mcp.errors import (
+    OUTCOME_UNKNOWN,
+    ConnectError,
+    ConnectionGoneError,
+    HTTPStatusError,
+    MCPError,
+    OldSSEServerError,
+    OutcomeUnknownError,
+)
+from di_mcp.redaction import Secrets, excerpt
 from di_mcp.transports import wire
-from di_mcp.transports.base import Headers, Refusal
+from di_mcp.transports.base import RETRY_ADVICE, Headers, Refusal
 from di_mcp.transports.http.base import DRAIN_TIMEOUT, EVENT_STREAM, HTTPTransport
-from di_mcp.transports.http.body import close, media_type
-from di_mcp.transports.http.endpoint import Endpoint
-from di_mcp.transports.http.lost_session import lost_session
-from di_mcp.transports.http.reply_stream import ReplyStream
+from di_mcp.transports.http.endpoint import Endpoint, close, media_type, shown
 from di_mcp.transports.http.sse import Event, SSEParser
-from di_mcp.transports.wire import NO_IDS, Message, RequestId
+from di_mcp.transports.wire import INVALID_REQUEST, NO_IDS, UNSUPPORTED_VERSION, Message, RequestId
 
 logger = logging.getLogger("di_mcp.transports")
 
@@ -26,6 +32,19 @@ _POST_HEADERS = {"accept": f"application/json, {EVENT_STREAM}", "content-type": 
 _DELETE_TIMEOUT = 2.0
 _RESUME_PAUSE = 0.2
 _RESUME_ATTEMPTS = 3
+# How long a sound reply may take to follow what looks like a damaged one.
+_DAMAGE_GRACE = 1.0
+# Many servers refuse an unknown session with 400 instead of 404, and only their words tell.
+# They must be the whole message: a tool's own failure may mention a session too, and has run.
+_NO_SUCH_SESSION = re.compile(
+    r"(bad request: )?("
+    r"(no valid|invalid|unknown|missing|expired)( or \w+)? session( id)?( provided)?"
+    r"|(mcp-)?session([ -]id)?( header)? (not found|expired|is required)"
+    r"|server not initialized|unsupported protocol version\b.*"
+    r")\.?",
+    re.IGNORECASE,
+)
+_GENERIC_CODES = (None, -32000, -32001, INVALID_REQUEST)
 
 
 class StreamableTransport(HTTPTransport):
@@ -165,7 +184,7 @@ class StreamableTransport(HTTPTransport):
     async def _read_reply_stream(
         self, response: httpx.Response, reply: asyncio.Future[Message], answer: Callable[[Message], None]
     ) -> None:
-        stream = ReplyStream(self.client, reply, answer, self._unreadable)
+        stream = _ReplyStream(self.client, reply, answer, self._unreadable)
         parser = self.new_parser()
         try:
             await self._read_events(response, parser, stream.take)
@@ -242,8 +261,8 @@ class StreamableTransport(HTTPTransport):
         try:
             refusal = await super()._read_refusal(response)
         except HTTPStatusError as error:
-            raise lost_session(self.client, self.version, response, error) or error from None
-        if (lost := lost_session(self.client, self.version, response, refusal)) is not None:
+            raise _lost_session(self.client, self.version, response, error) or error from None
+        if (lost := _lost_session(self.client, self.version, response, refusal)) is not None:
             raise lost
         return refusal
 
@@ -278,3 +297,85 @@ def _once(header: str) -> str:
     """Undo a proxy's doubling of the session id, which may hold a comma but no space."""
     parts = header.split(",")
     return parts[0] if len(set(parts)) == 1 else header.partition(", ")[0]
+
+
+class _ReplyStream:
+    """Hands on the messages, and skips the heartbeats and other text between them."""
+
+    def __init__(
+        self,
+        client: str,
+        reply: asyncio.Future[Message],
+        answer: Callable[[Message], None],
+        unreadable: Callable[[bytes, ValueError], MCPError],
+    ) -> None:
+        self._client = client
+        self._reply = reply
+        self._answer = answer
+        self._unreadable = unreadable
+        self._skipped = b""
+        self._damage: MCPError | None = None
+        self._deadline: asyncio.TimerHandle | None = None
+
+    def take(self, event: Event) -> None:
+        try:
+            messages = wire.decode(event.data)
+        except ValueError as cause:
+            self._skip(event, cause)
+            return
+        for message in messages:
+            self._answer(message)
+
+    def why_no_reply(self) -> MCPError:
+        said = f" It last sent: {excerpt(self._skipped.decode(errors='replace'))}" if self._skipped else ""
+        return self._damage or OutcomeUnknownError(
+            f"the server ended the stream without a reply.{said}\n{OUTCOME_UNKNOWN}",
+            client=self._client,
+            fix=RETRY_ADVICE,
+        )
+
+    def _skip(self, event: Event, cause: ValueError) -> None:
+        if event.name == "endpoint":
+            raise OldSSEServerError(
+                "the server speaks the HTTP+SSE transport.", client=self._client, fix="Set `transport: sse`."
+            )
+        if event.name != "message":
+            return
+        self._skipped = event.data[:4096]
+        is_cut = event.data.startswith(b"{") and not event.data.rstrip().endswith(b"}")
+        if self._deadline is not None or not (is_cut or wire.looks_like_reply(self._skipped)):
+            return
+        self._damage = self._unreadable(event.data, cause)
+        # Sound JSON may be a heartbeat with a `result` or an `error`, so it counts only if no reply comes.
+        if wire.is_damaged(cause):
+            self._deadline = asyncio.get_running_loop().call_later(_DAMAGE_GRACE, self._give_up)
+
+    def _give_up(self) -> None:
+        if not self._reply.done():
+            self._reply.set_exception(self.why_no_reply())
+
+
+def _lost_session(
+    client: str, version: str | None, response: httpx.Response, refusal: Refusal | HTTPStatusError
+) -> ConnectionGoneError | None:
+    """Return an error if what was agreed at the start is refused, so that the request did not run."""
+    sent = response.request.headers
+    if version is None or sent.get("mcp-protocol-version") != version:
+        return None
+    if isinstance(refusal, Refusal):
+        code, words = refusal["error"]["code"], str(refusal["error"].get("message"))
+    else:
+        code, words = None, refusal.reason.partition(": ")[2]
+    is_generic, says_so = code in _GENERIC_CODES, _NO_SUCH_SESSION.fullmatch(words) is not None
+    expired = response.status_code == 404 and "mcp-session-id" in sent and (is_generic or says_so)
+    unknown = response.status_code == 400 and (code == UNSUPPORTED_VERSION or (is_generic and says_so))
+    if not (expired or unknown):
+        return None
+    error = ConnectionGoneError(
+        f"{shown(response.url)} does not know the session "
+        f"(HTTP {response.status_code}: {excerpt(words) or 'no body'}).",
+        client=client,
+        fix="If the server has several replicas, route each session to one of them.",
+    )
+    error.refusal = refusal if isinstance(refusal, Refusal) else None
+    return error

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from di_mcp.auth.oauth.entries import KeyEntries, LoginEntries
+from di_mcp.auth.oauth.login_entries import KeyEntries, LoginEntries
 from di_mcp.auth.oauth.record import LOGIN_LIFETIME, LoginDeadlines, PendingLogin, PendingLogins
 from di_mcp.auth.oauth.store_entry import StoreEntry
 from di_mcp.errors import AuthError, TokenStoreError
