@@ -102,13 +102,9 @@ class StartupTimeoutError(ConnectError, TimeoutError):
 
 
 class ConnectionGoneError(ConnectError):
-    """The process or session ended before it took the request, so a new one may be given it.
+    """The process or session ended before it took the request, so a new one may be given it."""
 
-    Attributes:
-        refusal: The JSON-RPC message that said so, if there was one.
-    """
-
-    refusal: dict[str, Any] | None = None
+    _refusal: dict[str, Any] | None = None  # The JSON-RPC message that said so, if there was one.
 
 
 class UnreachableError(ConnectError):
@@ -195,13 +191,11 @@ class GrantRefusedError(AuthError):
 
     Attributes:
         code: OAuth's `error`, such as "invalid_grant".
-        is_about_scope: Other scopes may be granted.
-        is_definite: It is no outage, so the same request would be refused again.
     """
 
     code: str | None = None
-    is_about_scope = False
-    is_definite = False
+    _is_about_scope = False
+    _is_definite = False
 
 
 class LoginRequiredError(AuthError):

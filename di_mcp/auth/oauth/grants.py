@@ -8,7 +8,7 @@ from di_mcp.auth.oauth import consent, jose
 from di_mcp.auth.oauth.discovery import Challenge, Discovery
 from di_mcp.auth.oauth.login_entries import LoginEntries
 from di_mcp.auth.oauth.record import OFFLINE_ACCESS, Authority, PendingLogin, TokenRecord
-from di_mcp.auth.oauth.refusals import is_client_unknown
+from di_mcp.auth.oauth.refusals import is_about_scope, is_client_unknown
 from di_mcp.auth.oauth.registrar import Registrar, SharingRegistrar
 from di_mcp.auth.oauth.token_endpoint import (
     IN_HEADER,
@@ -97,7 +97,7 @@ class Grants:
         except GrantRefusedError as refusal:
             must_register = _exceeds_registration(login.plan)
             added_offline_access = login.plan.scopes != record.scopes
-            if not (refusal.is_about_scope and (must_register or added_offline_access)):
+            if not (is_about_scope(refusal) and (must_register or added_offline_access)):
                 raise
         registration = None if must_register else login.plan.registration
         record = record.model_copy(update={"registration": registration})
@@ -113,7 +113,7 @@ class Grants:
         try:
             return consent.code_in(self._web, answer, login)
         except GrantRefusedError as refusal:
-            if refusal.is_about_scope and login.plan.registration and _exceeds_registration(login.plan):
+            if is_about_scope(refusal) and login.plan.registration and _exceeds_registration(login.plan):
                 await self._registrar.note_limit(login.plan.registration)
             raise
 

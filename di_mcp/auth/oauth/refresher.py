@@ -12,7 +12,7 @@ from di_mcp.auth.oauth.discovery import Challenge
 from di_mcp.auth.oauth.grants import Grants
 from di_mcp.auth.oauth.login_entries import LoginEntries
 from di_mcp.auth.oauth.record import TokenRecord
-from di_mcp.auth.oauth.refusals import blames_grant, is_client_unknown, may_have_moved
+from di_mcp.auth.oauth.refusals import blames_grant, is_client_unknown, is_definite, may_have_moved
 from di_mcp.auth.oauth.stored_tokens import StoredTokens
 from di_mcp.auth.oauth.unsaved import UnsavedTokens
 from di_mcp.auth.oauth.urls import is_same_issuer
@@ -244,7 +244,7 @@ class TokenRefresher:
             self._hold_new(await self._grants.refresh(record))
         except GrantRefusedError as refusal:
             # Without a plan, the address is the stored one. The server's 401 will lead to today's.
-            if not refusal.is_definite or (plan is None and may_have_moved(refusal)):
+            if not is_definite(refusal) or (plan is None and may_have_moved(refusal)):
                 raise
             if self._may_blame_settings(record, refusal):
                 raise  # This worker's credentials may be what is wrong, and the others still need the login.

@@ -1,5 +1,8 @@
 """Tells what an authorization server's refusal means."""
 
+# This module alone reads and writes the private attributes of `GrantRefusedError`.
+# ruff: noqa: SLF001
+
 import re
 
 from di_mcp.auth.oauth.web import Reply
@@ -26,7 +29,7 @@ _FIXES: dict[str | None, str] = {
 
 def login_refusal(client: str, reason: str, code: str | None, description: str) -> GrantRefusedError:
     refusal = GrantRefusedError(reason, client=client, fix=_FIXES.get(code, "Log in again."))
-    refusal.code, refusal.is_about_scope = code, _is_about_scope(code, description)
+    refusal.code, refusal._is_about_scope = code, _names_scope(code, description)
     return refusal
 
 
@@ -35,9 +38,19 @@ def grant_refusal(client: str, reason: str, reply: Reply) -> GrantRefusedError:
     if _is_transient(reply):
         fix = "Try again later."
     refusal = GrantRefusedError(reason, status=reply.status, client=client, fix=fix)
-    refusal.code, refusal.is_definite = reply.error, _is_definite(reply)
-    refusal.is_about_scope = refusal.is_definite and _is_about_scope(reply.error, reply.description)
+    refusal.code, refusal._is_definite = reply.error, _is_final(reply)
+    refusal._is_about_scope = refusal._is_definite and _names_scope(reply.error, reply.description)
     return refusal
+
+
+def is_about_scope(refusal: GrantRefusedError) -> bool:
+    """Tell whether a request for other scopes may be granted."""
+    return refusal._is_about_scope
+
+
+def is_definite(refusal: GrantRefusedError) -> bool:
+    """Tell whether the same request would be refused again, since the cause is no outage."""
+    return refusal._is_definite
 
 
 def is_client_unknown(refusal: GrantRefusedError) -> bool:
@@ -57,7 +70,7 @@ def may_have_moved(refusal: GrantRefusedError) -> bool:
     return refusal.status in (404, 405, 410) and refusal.code != "invalid_grant"
 
 
-def _is_about_scope(code: str | None, description: str) -> bool:
+def _names_scope(code: str | None, description: str) -> bool:
     words = description.lower()
     return code == "invalid_scope" or "offline" in words or (code == "invalid_request" and "scope" in words)
 
@@ -68,7 +81,7 @@ def _is_transient(reply: Reply) -> bool:
     return reply.is_outage or reply.error in _TRANSIENT
 
 
-def _is_definite(reply: Reply) -> bool:
+def _is_final(reply: Reply) -> bool:
     is_refusal = "error" in reply.document or reply.status in (400, 401, 403, 422)
     return is_refusal and not (_is_transient(reply) or _is_from_gateway(reply))
 

@@ -32,9 +32,9 @@ async def send(reconnector: Reconnector, message: Message, headers: Headers) -> 
     try:
         return await _on_a_live_session(reconnector, lambda session: _send_once(session, message, headers))
     except ConnectionGoneError as error:
-        if error.refusal is None:
+        if (refusal := error._refusal) is None:  # noqa: SLF001
             raise
-        return dict(error.refusal)
+        return dict(refusal)
 
 
 async def stream(
@@ -55,7 +55,8 @@ async def stream(
             ),
         )
     except ConnectionGoneError as error:
-        raise error if error.refusal is None else server_error(error.refusal, reconnector.client) from None
+        refusal = error._refusal  # noqa: SLF001
+        raise error if refusal is None else server_error(refusal, reconnector.client) from None
 
 
 async def _on_a_live_session(reconnector: Reconnector, attempt: Callable[[Session], Awaitable[T]]) -> T:

@@ -377,5 +377,5 @@ def _lost_session(
         client=client,
         fix="If the server has several replicas, route each session to one of them.",
     )
-    error.refusal = refusal if isinstance(refusal, Refusal) else None
+    error._refusal = refusal if isinstance(refusal, Refusal) else None  # noqa: SLF001
     return error
