@@ -40,11 +40,11 @@ def build_auth(
         from di_mcp.auth.oauth.grants import Grants
         from di_mcp.auth.oauth.login_entries import LoginEntries
         from di_mcp.auth.oauth.refresher import TokenRefresher
-        from di_mcp.auth.oauth.signer import OAuth
+        from di_mcp.auth.oauth.signer import OAuthSigner
 
         entries = LoginEntries(client, settings, storage, caller.login)
         grants = Grants(client, settings, http, guard, entries)
-        return OAuth(
+        return OAuthSigner(
             TokenRefresher(client, auth.oauth, grants, entries, unsaved, caller.on_login_ended), entries
         )
     from di_mcp.auth.provider import from_provider
@@ -54,7 +54,7 @@ def build_auth(
 
 
 async def close_auth(auth: "httpx.Auth | None") -> None:
-    """Call this before the HTTP client closes, so that a refresh that is under way is not lost."""
+    """Finish or end any token renewal. Call it before the HTTP client closes, or a refresh may be lost."""
     from di_mcp.auth.bearer import RenewingAuth
 
     if isinstance(auth, RenewingAuth):

@@ -1,4 +1,4 @@
-"""What a client's credentials depend on, beside its settings."""
+"""Whose credentials a connection uses, where its tokens are kept, and which addresses it may reach."""
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
@@ -20,13 +20,13 @@ class TokenStorage:
 
 @dataclass(frozen=True)
 class TokenOwner:
-    """Whose login it is.
+    """The user or tenant that an OAuth login belongs to.
 
     Attributes:
         tenant: The owner of the client, or None for the operator.
-        user: Stands for the user in the store key, or is None where the client's users share the login.
+        user: The user's part of the store key, or None if all the client's users share the login.
         tenant_key: The context key of the tenant.
-        values: The context values that all who use the login have. The tenant's is "" if they have none.
+        values: The context values that select the login. The tenant's value is "" if there is no tenant.
         wider: The `user` of a login that more callers would share, and the setting that would select it.
     """
 
@@ -38,6 +38,7 @@ class TokenOwner:
 
     @property
     def is_everyone(self) -> bool:
+        """Whether all callers share the login, since it has neither a tenant nor a user."""
         return self.tenant is None and self.user is None
 
 
@@ -60,13 +61,18 @@ def digests_of(values: Mapping[str, str]) -> dict[str, str]:
 
 
 def guard_for(settings: ClientSettings, tenants_allow: Sequence[str] | None) -> AddressGuard:
-    """Return the guard of a tenant's client, or with None of an operator's, whose settings are trusted."""
+    """Return the check of the addresses that a client may reach.
+
+    `tenants_allow` is `tenants.allow` for a tenant's client. It is None for an operator's client, whose
+    configured hosts are trusted.
+    """
     if tenants_allow is not None:
         return AddressGuard(tenants_allow)
     return AddressGuard(oauth_hosts(settings), trusted_server=urlsplit(settings.url or "").hostname)
 
 
 def oauth_hosts(settings: ClientSettings) -> set[str]:
+    """Return the hosts that the client's `auth.oauth` settings name."""
     oauth = oauth_of(settings)
     if oauth is None:
         return set()

@@ -19,7 +19,7 @@ _LARGEST_CREDENTIAL = 65_536
 
 
 class FixedBearer(httpx.Auth):
-    """An endpoint may send `fixed_header` itself, and spare each request the flow."""
+    """Sends one token that never changes. An endpoint may set `fixed_header` itself, which is faster."""
 
     def __init__(self, token: str) -> None:
         self.fixed_header = f"Bearer {_bare(token)}"
@@ -99,6 +99,7 @@ def checked_token(value: object, key: str, client: str) -> str:
 
 
 def from_file(client: str, path: Path) -> RenewingAuth:
+    """Return an auth that reads its token from the file for each request."""
     latest = ""
 
     async def read() -> str:
@@ -115,7 +116,7 @@ def _bare(token: str) -> str:
 
 
 async def drop_body(response: httpx.Response) -> None:
-    """Call this before a retry, or httpx reads the refusal's body, however long it is."""
+    """Discard a response's body before a retry. Otherwise httpx reads it, however long it is."""
     if not response.is_closed and isinstance(response.stream, httpx.AsyncByteStream):
         unread, response.stream = response.stream, httpx.ByteStream(b"")
         response.headers.pop("content-encoding", None)

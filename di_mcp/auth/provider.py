@@ -33,10 +33,10 @@ _MAX_UNDECIDED = 3
 def from_provider(client: str, provider: object, values: CallContext, *, has_per: bool) -> httpx.Auth:
     """Return the auth of one connection, whose calls all have these context values."""
     if isinstance(provider, httpx.Auth):
-        return _WatchedAuth(provider, _Connection(client, values, has_per=has_per))
+        return _WatchedAuth(provider, _AllowedContext(client, values, has_per=has_per))
     if callable(provider):
         return FetchedBearer(
-            client, _TokenCallable(provider, _Connection(client, values, has_per=has_per)).token
+            client, _TokenCallable(provider, _AllowedContext(client, values, has_per=has_per)).token
         )
     raise ConfigError(
         f"auth.provider is of type {type(provider).__name__}.",
@@ -45,7 +45,7 @@ def from_provider(client: str, provider: object, values: CallContext, *, has_per
     )
 
 
-class _Connection:
+class _AllowedContext:
     """Knows on which context values the credentials of one connection may depend."""
 
     def __init__(self, client: str, values: CallContext, *, has_per: bool) -> None:
@@ -74,44 +74,47 @@ class _Connection:
 
 
 class _TokenCallable:
-    """Each new token is compared with the one that the callable gives outside any request."""
+    """Gets tokens from the application's function, and refuses one that depends on the caller.
 
-    def __init__(self, function: Callable[[], Any], connection: _Connection) -> None:
+    To tell, it compares each new token with the one that the function gives outside any request.
+    """
+
+    def __init__(self, function: Callable[[], Any], allowed: _AllowedContext) -> None:
         self._function = function
-        self._connection = connection
+        self._allowed = allowed
         self._shared_token: str | None = None
         self._undecided = 0
 
     async def token(self) -> str:
-        connection, context = self._connection, self._connection.context()
+        allowed, context = self._allowed, self._allowed.context()
         with context:
             token = await self._call()
-        if connection.has_per or token == self._shared_token:
+        if allowed.has_per or token == self._shared_token:
             return token
-        may_differ = connection.undeclared(context) or application_variables(copy_context())
+        may_differ = allowed.undeclared(context) or application_variables(copy_context())
         if may_differ and await self._is_callers_own(token, context):
-            raise connection.refusal(context.read)
+            raise allowed.refusal(context.read)
         return token
 
     async def _is_callers_own(self, token: str, context: WatchedContext) -> bool:
         if self._undecided < _MAX_UNDECIDED:
             try:
-                nobodys = await asyncio.create_task(
-                    self._call(), context=with_only(self._connection.values, copy_context())
+                without_caller = await asyncio.create_task(
+                    self._call(), context=with_only(self._allowed.values, copy_context())
                 )
             except AuthError:
                 return True
-            if nobodys == token:
+            if without_caller == token:
                 self._shared_token, self._undecided = token, 0
                 return False
             with context:
                 if await self._call() == token:  # Otherwise it may just have been renewed.
                     return True
             self._undecided += 1
-        return bool(self._connection.undeclared(context.read))
+        return bool(self._allowed.undeclared(context.read))
 
     async def _call(self) -> str:
-        client, deadline = self._connection.client, asyncio.timeout(_CALLABLE_TIMEOUT)
+        client, deadline = self._allowed.client, asyncio.timeout(_CALLABLE_TIMEOUT)
         try:
             async with deadline:
                 return checked_token(await call_user_repeatably(self._function), "auth.provider", client)
@@ -125,20 +128,23 @@ class _TokenCallable:
 
 
 class _WatchedAuth(httpx.Auth):
-    """A signature differs for each request, so what counts here is which context values the flow reads."""
+    """Runs the application's `httpx.Auth`, and refuses a request if it read the caller's context values.
 
-    def __init__(self, auth: httpx.Auth, connection: _Connection) -> None:
+    Comparing results would not do, since a signature differs for each request.
+    """
+
+    def __init__(self, auth: httpx.Auth, allowed: _AllowedContext) -> None:
         self._auth = auth
-        self._connection = connection
+        self._allowed = allowed
 
     async def async_auth_flow(self, request: httpx.Request) -> AsyncGenerator[httpx.Request, httpx.Response]:
-        context = self._connection.context()
+        context = self._allowed.context()
         response: Any = None
         async with aclosing(self._auth.async_auth_flow(request)) as flow:
             with suppress(StopAsyncIteration):
                 while True:
                     with context:
                         request = await flow.asend(response)
-                    if self._connection.undeclared(context.read):
-                        raise self._connection.refusal(context.read)
+                    if self._allowed.undeclared(context.read):
+                        raise self._allowed.refusal(context.read)
                     response = yield request

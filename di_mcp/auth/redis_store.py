@@ -21,7 +21,7 @@ _PREFIX = "di-mcp:oauth:v1:"
 
 
 class RedisTokenStore:
-    """Connects for each use: tokens change rarely, and so nothing is left to close."""
+    """A `TokenStore` in Redis. It connects for each use, since tokens change rarely, so it needs no close."""
 
     def __init__(self, url: str) -> None:
         self._url = url

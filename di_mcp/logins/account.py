@@ -1,4 +1,4 @@
-"""One caller's account at one client's server. What needs the `oauth` extra is imported on use."""
+"""Logs one caller in to and out of one client's server. What needs the `oauth` extra is imported on use."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -29,7 +29,7 @@ _PING = b'{"jsonrpc": "2.0", "id": 1, "method": "ping"}'
 
 
 class Account:
-    """It serves one call, whose work it does on the client's I/O loop.
+    """One caller's login to one client. It is made for each operation, and works on the client's I/O loop.
 
     Args:
         close: Closes some callers' connections, in every worker.
@@ -66,7 +66,7 @@ class Account:
         await self._run(lambda login: login.finish(answer, self._tenant))
 
     async def log_out(self) -> bool:
-        """Return whether there was a login."""
+        """End the login, and return whether there was one."""
         from di_mcp.logins.erasure import log_out
 
         return await self._on_loop(partial(log_out, self._entries(), self._spec, self._close_connections))
@@ -75,7 +75,7 @@ class Account:
         return await self._on_loop(self._read_login)
 
     async def log_in_here(self, scopes: Sequence[str], show: Callable[[str], object]) -> "TokenRecord":
-        """Have a browser on this machine come back to this process. `show` takes the person to a URL."""
+        """Log in through a browser on this machine, and wait for it. `show` takes the person to a URL."""
         import httpx
 
         from di_mcp.auth.oauth.browser import listening
@@ -148,7 +148,7 @@ class Account:
         """Ping the MCP server with the client's headers but no token, and return what it asks for."""
         from di_mcp.auth.oauth.discovery import challenge_of
         from di_mcp.auth.oauth.web import REQUEST_TIMEOUT
-        from di_mcp.transports.http.endpoint import Endpoint, shown
+        from di_mcp.transports.http.endpoint import Endpoint, masked_url
 
         callers, context, settings = self._server.pool.callers, self._context, self._spec.settings
         credentials = callers.credentials_in(context) if callers.is_named_by(context) else None
@@ -178,5 +178,5 @@ class Account:
         except OutcomeUnknownError as error:  # It was only a ping.
             reason = error.reason.replace(OUTCOME_UNKNOWN, "").strip()
         except TimeoutError:
-            reason = f"{shown(endpoint.url)} gave no answer within {REQUEST_TIMEOUT:g} s."
+            reason = f"{masked_url(endpoint.url)} gave no answer within {REQUEST_TIMEOUT:g} s."
         raise ConnectError(reason, client=self.client, fix="Check `url`, and that the server is running.")

@@ -12,7 +12,7 @@ import httpx
 
 from di_mcp.auth.access import digests_of, guard_for
 from di_mcp.auth.oauth.grants import Grants
-from di_mcp.auth.oauth.login_entries import Deleted, KeyEntries, LoginEntries, access_to_store
+from di_mcp.auth.oauth.login_entries import DeletedLogin, KeyEntries, LoginEntries, access_to_store
 from di_mcp.auth.oauth.login_index import NO_TENANT, SHARED, LoginIndex
 from di_mcp.auth.oauth.record import Authority, LoginCard, TokenRecord
 from di_mcp.auth.oauth.store_entry import StoreAccess
@@ -54,14 +54,14 @@ class Deployed(Protocol):
     def tenants_factory(self) -> EntryFactory: ...
 
 
-class _Stored(NamedTuple):
+class _FoundLogin(NamedTuple):
     access: StoreAccess
     key: str
     card: LoginCard
 
 
 class Erasure:
-    """Finds logins by their context values and ends them. It serves one call, on the I/O loop.
+    """Finds logins by their context values and ends them. It is made for each operation, on the I/O loop.
 
     Args:
         close: Closes some callers' connections, in every worker.
@@ -81,7 +81,7 @@ class Erasure:
         digests = digests_of(values)
         tenant = digests.pop(self._settings.tenants.key, NO_TENANT)
         found = [
-            _Stored(access, key, card)
+            _FoundLogin(access, key, card)
             for access in self._stores()
             for key, card in (await LoginIndex(access).usable_by(tenant, digests)).items()
             if card.client == client
@@ -92,14 +92,14 @@ class Erasure:
         """End every login that has these values, and return how many there were.
 
         Args:
-            clients: Those at which the values may name a login in full.
+            clients: The clients at which to look for a login that the index lacks.
         """
         for spec in clients:
-            await _make_findable(spec, values)
+            await _add_to_index(spec, values)
         digests = digests_of(values)
         tenant = digests.pop(self._settings.tenants.key, None)
         found = [
-            _Stored(access, key, card)
+            _FoundLogin(access, key, card)
             for access in self._stores()
             for key, card in (await LoginIndex(access).having(tenant, digests)).items()
         ]
@@ -108,7 +108,7 @@ class Erasure:
                 await KeyEntries(access, key).delete_shared()
         return await self._end_all(found)
 
-    async def _end_all(self, found: list[_Stored]) -> int:
+    async def _end_all(self, found: list[_FoundLogin]) -> int:
         waiting, tenant_key = iter(found), self._settings.tenants.key
         unsaved = self._deployment.factory.shared.unsaved_tokens
 
@@ -116,12 +116,14 @@ class Erasure:
             count = 0
             for access, key, card in waiting:
                 tenant = {} if card.tenant_digest == SHARED else {tenant_key: card.tenant_digest}
-                # The card of a tenant's client has no tokens, and its users' connections are not its own.
+                # A tenant's client has a card without tokens, for which no user's connection is closed.
                 has_tokens = await KeyEntries(access, key).tokens().exists()
                 close = partial(self._close, Selection(card.digests | tenant, [card.client], "close"))
                 spec_for = partial(self._spec_for, card)
                 named = access._replace(client=card.client)
-                count += await _end(named, key, unsaved, spec_for, close if has_tokens else bool)
+                count += await _end_login(
+                    named, key, unsaved, spec_for, close if has_tokens else lambda: None
+                )
             return count
 
         outcomes = await asyncio.gather(*(work() for _ in range(_AT_ONCE)), return_exceptions=True)
@@ -141,7 +143,11 @@ class Erasure:
         return dict(zip(places, stores, strict=True)).values()
 
     def _spec_for(self, card: LoginCard, record: TokenRecord) -> ConnectionSpec:
-        """Return the client as it is now, if its credentials are the login's. Otherwise make one up."""
+        """Return the client to revoke a login with.
+
+        That is the configured one if its credentials made the login, and otherwise a stand-in without
+        secrets.
+        """
         deployment, tenants = self._deployment, self._settings.tenants
         entry = self._entry_now(card)
         if entry and (oauth := oauth_of(settings := entry.options.settings)):
@@ -154,16 +160,16 @@ class Erasure:
         defaults = self._settings.defaults if card.tenant is None else tenants.defaults
         keys = {"issuer": card.issuer, "client_id": card.client_id}
         auth: Any = {"oauth": {key: Expanded.of(value) for key, value in keys.items() if value}}
-        made_up = ClientSettings(
+        stand_in = ClientSettings(
             url=Expanded.of(card.origin),
             allow_insecure_http=card.origin.startswith("http:"),
             auth=auth,
             **{key: getattr(defaults, key) for key in _NETWORK_KEYS},
         )
         if card.tenant is None:
-            return deployment.factory.build(card.client, made_up).pool.spec
+            return deployment.factory.build(card.client, stand_in).pool.spec
         tenant = Tenant(tenants.key, card.tenant, card.tenant, tenants.allow)
-        return replace(deployment.tenants_factory, tenant=tenant).build(card.client, made_up).pool.spec
+        return replace(deployment.tenants_factory, tenant=tenant).build(card.client, stand_in).pool.spec
 
     def _entry_now(self, card: LoginCard) -> ClientEntry | None:
         if card.tenant is None:
@@ -176,7 +182,7 @@ async def log_out(entries: LoginEntries, spec: ConnectionSpec, close: Callable[[
     """End the login that an owner has under the client's present settings. Return whether there was one."""
     unsaved = spec.shared.unsaved_tokens
     keys = await _keys_of(entries, unsaved)
-    ended = [await _end(entries.access, key, unsaved, lambda _: spec, close) for key in keys]
+    ended = [await _end_login(entries.access, key, unsaved, lambda _: spec, close) for key in keys]
     if not entries.owner.is_everyone:  # If what all users share is damaged, nobody can log in.
         try:
             await entries.shared.registration().load()
@@ -193,7 +199,7 @@ async def _keys_of(entries: LoginEntries, unsaved: UnsavedTokens) -> list[str]:
     return keys
 
 
-async def _make_findable(spec: ConnectionSpec, values: Mapping[str, str]) -> None:
+async def _add_to_index(spec: ConnectionSpec, values: Mapping[str, str]) -> None:
     """Index the login that has just these values. Release 0.2.0 kept no index, and a lost key hides one."""
     settings, oauth = spec.settings, oauth_of(spec.settings)
     assert settings.auth is not None
@@ -218,7 +224,7 @@ def _allows(oauth: OAuthSettings, authority: Authority) -> bool:
     return is_its_issuer and oauth.token_endpoint in (None, authority.token_endpoint)
 
 
-async def _end(
+async def _end_login(
     access: StoreAccess,
     key: str,
     unsaved: UnsavedTokens,
@@ -233,7 +239,7 @@ async def _end(
         close()
     if waiting := unsaved.get(key):
         unsaved.discard(key, waiting.record)
-        deleted = Deleted(had_tokens=True, record=waiting.record)
+        deleted = DeletedLogin(had_tokens=True, record=waiting.record)
     try:
         await entries.delete_if_unused()
     finally:
@@ -245,7 +251,7 @@ async def _end(
 
 
 async def _revoke(spec: ConnectionSpec, record: TokenRecord) -> str | None:
-    """Return why the tokens could not be revoked, if so."""
+    """Revoke the tokens. Return the reason if that failed."""
     # A scope of its own, so that these secrets change nobody else's text.
     secrets = SecretScope()
     secrets.add(spec.settings.__secrets__())

@@ -48,7 +48,7 @@ class Logins:
             AuthError: Its authorization server cannot be found or used.
         """
         account = await account_at(self._provider, client, current_context(context))
-        return await _own(account).begin()
+        return await _require_user_login(account).begin()
 
     async def finish(self, callback_url: str, *, context: CallContext | None = None) -> str:
         """Redeem the code, in any worker, and return the client's name.
@@ -61,26 +61,26 @@ class Logins:
             AuthError: The user declined, or the callback is forged, another user's, used already or older
                 than 10 minutes. Existing logins are unchanged.
         """
-        from di_mcp.auth.oauth.consent import answer_in
-        from di_mcp.auth.oauth.login import client_named_in
+        from di_mcp.auth.oauth.consent import callback_query
+        from di_mcp.auth.oauth.login import client_in_state
         from di_mcp.auth.oauth.pending_logins import unknown_login
 
-        answer, whole = answer_in(str(callback_url)), current_context(context)
-        client = client_named_in(answer)
-        servers, failures = await _servers(self._provider, whole, client)
+        answer, context = callback_query(str(callback_url)), current_context(context)
+        client = client_in_state(answer)
+        servers, failures = await _servers(self._provider, context, client)
         if client not in servers and LOOKUP_FAILURE in failures:
             raise failures[LOOKUP_FAILURE].copy()
         if client not in servers or not _has_own_logins(servers[client]):
             raise unknown_login(None)
-        await Account(servers[client], whole, self._provider.apply).finish(answer)
+        await Account(servers[client], context, self._provider.apply).finish(answer)
         return client
 
     async def status(self, *, context: CallContext | None = None) -> dict[str, bool]:
         """Tell, for each client that this user can log in to, whether they have. No server is asked."""
-        whole = current_context(context)
-        servers, _ = await _servers(self._provider, whole)
+        context = current_context(context)
+        servers, _ = await _servers(self._provider, context)
         return {
-            name: await Account(server, whole, self._provider.apply).is_logged_in()
+            name: await Account(server, context, self._provider.apply).is_logged_in()
             for name, server in servers.items()
             if _has_own_logins(server)
         }
@@ -98,16 +98,16 @@ class Logins:
             ConfigError: There is no such client and no login to one, or its users have no logins.
             ContextError: The context does not name the user.
         """
-        whole, erasure = current_context(context), self._erasure()
+        context, erasure = current_context(context), self._erasure()
         runtime = self._deployment().factory.runtime
         try:
-            account = _own(await account_at(self._provider, client, whole))
+            account = _require_user_login(await account_at(self._provider, client, context))
         except ConfigError:
-            if await runtime.run_on_loop(erasure.log_out_earlier, client, whole):
+            if await runtime.run_on_loop(erasure.log_out_earlier, client, context):
                 return True
             raise
         had_login = await account.log_out()
-        return await runtime.run_on_loop(erasure.log_out_earlier, client, whole) or had_login
+        return await runtime.run_on_loop(erasure.log_out_earlier, client, context) or had_login
 
     async def forget(self, /, **values: Any) -> int:
         """Revoke and delete every login with these context values, such as `tenant_id="acme"`.
@@ -166,13 +166,16 @@ async def account_at(provider: ProviderHandle, client: str, context: CallContext
 async def _servers(
     provider: ProviderHandle, context: CallContext, wanted: str | None = None
 ) -> tuple[dict[str, ServerSource], Mapping[str, MCPError]]:
-    """The application is not asked for the tenant's if the operator has the `wanted` one."""
-    index, theirs = provider.index(), NO_CLIENTS
+    """Return the operator's and the tenant's servers by name, and the failures of the tenant's.
+
+    `tenant_clients` is not called if `wanted` names one of the operator's.
+    """
+    index, of_tenant = provider.index(), NO_CLIENTS
     servers = {each.name: each for each in index.own.all if isinstance(each, ServerSource)}
     if index.tenants is not None and wanted not in servers:
-        theirs = await index.tenants.load(context)
-    servers |= {each.name: each for each in theirs.sources.all if isinstance(each, ServerSource)}
-    return servers, theirs.failures
+        of_tenant = await index.tenants.load(context)
+    servers |= {each.name: each for each in of_tenant.sources.all if isinstance(each, ServerSource)}
+    return servers, of_tenant.failures
 
 
 def _has_own_logins(server: ServerSource) -> bool:
@@ -180,7 +183,7 @@ def _has_own_logins(server: ServerSource) -> bool:
     return oauth is not None and (server.belongs_to_tenant or oauth.per is not None)
 
 
-def _own(account: Account) -> Account:
+def _require_user_login(account: Account) -> Account:
     if account.owner.is_everyone:
         raise ConfigError(
             "its users have no logins of their own.",

@@ -1,4 +1,5 @@
-"""OAuth 2.1. `signer` signs requests with what `refresher` holds, and `login` logs a person in and out.
+"""OAuth 2.1.
 
-`refresher` and `login` get tokens from `grants`, and keep them in the store that `entries` chooses.
+`signer` adds to each request the token that `refresher` holds, and `login` logs a person in. Both get tokens
+from `grants`, and keep them in the store that `login_entries` chooses.
 """

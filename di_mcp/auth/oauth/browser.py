@@ -13,8 +13,8 @@ from di_mcp.config import is_loopback
 from di_mcp.errors import AuthError, ConfigError
 
 
-class Listener:
-    """Its `authorize` shows the login's address, and waits for the browser to come back.
+class _CallbackListener:
+    """Shows the login's address, and waits for the browser to come back with the answer.
 
     Attributes:
         redirect_uri: Where it listens.
@@ -43,10 +43,12 @@ class Listener:
 @asynccontextmanager
 async def listening(
     client: str, redirect_uri: str | None, show: Callable[[str], object]
-) -> AsyncIterator[Listener]:
+) -> AsyncIterator[_CallbackListener]:
     """Listen at `redirect_uri`, or on a free port. `show` takes the person to a URL, and does not block."""
     with _bind(client, redirect_uri) as bound:
-        listener = Listener(redirect_uri or f"http://127.0.0.1:{bound.getsockname()[1]}/callback", show)
+        listener = _CallbackListener(
+            redirect_uri or f"http://127.0.0.1:{bound.getsockname()[1]}/callback", show
+        )
         runner = web.ServerRunner(web.Server(listener.receive, access_log=None), shutdown_timeout=1)
         await runner.setup()
         try:

@@ -20,11 +20,11 @@ _FIELD = "encrypted_v1"
 _SALT_SIZE, _NONCE_SIZE = 16, 12
 
 
-class Opened(NamedTuple):
-    """What a store holds under one key.
+class Decrypted(NamedTuple):
+    """The result of decrypting one entry of a store.
 
     Attributes:
-        entry: None if there is nothing, or if no key opens it.
+        entry: None if there is nothing, or if no key decrypts it.
         is_outdated: It should be written again with the first key.
     """
 
@@ -34,7 +34,7 @@ class Opened(NamedTuple):
 
 
 class Cipher:
-    """The first key writes, and any reads. With none, entries stay plain.
+    """Encrypts with the first of `token_keys`, and decrypts with any. With no keys, entries stay plain.
 
     An entry's store key is authenticated with it, so that one user's entry does not open as another's.
     """
@@ -44,10 +44,10 @@ class Cipher:
 
     @cached_property
     def key_ids(self) -> list[str]:
-        """A name for each key that does not give it away, and "" for none. The first one writes."""
+        """An id for each key that does not reveal it, in the keys' order, and then "" for unencrypted."""
         return [*(_derive(key, b"key id").hex() for key in self._keys), ""]
 
-    def seal(self, store_key: str, entry: dict[str, Any]) -> dict[str, Any]:
+    def encrypt(self, store_key: str, entry: dict[str, Any]) -> dict[str, Any]:
         if not self._keys:
             return entry
         salt, nonce = os.urandom(_SALT_SIZE), os.urandom(_NONCE_SIZE)
@@ -55,20 +55,20 @@ class Cipher:
         sealed = aes.encrypt(nonce, json.dumps(entry).encode(), store_key.encode())
         return {_FIELD: base64.b64encode(salt + nonce + sealed).decode()}
 
-    def open(self, store_key: str, stored: object) -> Opened:
+    def decrypt(self, store_key: str, stored: object) -> Decrypted:
         if not (isinstance(stored, dict) and _FIELD in stored):
-            return Opened(stored, is_outdated=bool(self._keys and stored))
+            return Decrypted(stored, is_outdated=bool(self._keys and stored))
         for key in self._keys:
             with suppress(InvalidTag, ValueError, TypeError):
                 data = base64.b64decode(stored[_FIELD])
                 salt, rest = data[:_SALT_SIZE], data[_SALT_SIZE:]
                 nonce, sealed = rest[:_NONCE_SIZE], rest[_NONCE_SIZE:]
                 plain = AESGCM(_derive(key, salt)).decrypt(nonce, sealed, store_key.encode())
-                return Opened(json.loads(plain), is_outdated=key != self._keys[0])
-        return Opened(None, lacks_key=True)
+                return Decrypted(json.loads(plain), is_outdated=key != self._keys[0])
+        return Decrypted(None, lacks_key=True)
 
 
 def _derive(key: str, salt: bytes) -> bytes:
-    """Each entry has a key of its own, so no number of writes wears one of `token_keys` out."""
+    """Derive a key for one entry, so that no AES key is used often enough to repeat a nonce."""
     derivation = HKDF(SHA256(), length=32, salt=salt, info=b"di-mcp token store")
     return derivation.derive(key.encode(errors="surrogatepass"))

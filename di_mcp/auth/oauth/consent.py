@@ -18,12 +18,12 @@ from di_mcp.redaction import excerpt
 from di_mcp.runtime import call_user, call_user_off_loop
 
 _LOGIN_TIMEOUT = 300.0
-_LONGEST_ANSWER = 65_536
+_LONGEST_CALLBACK_URL = 65_536
 
 # Takes the authorization URL, and returns the URL that the browser was sent back to. Sync or async.
 Authorize = Callable[[str], Any]
-# The query of that URL.
-Answer = dict[str, str]
+# The query of the URL that the browser was sent back to.
+CallbackQuery = dict[str, str]
 
 
 def load_authorize(client: str, oauth: OAuthSettings) -> Authorize | None:
@@ -73,22 +73,23 @@ async def prepare(
     )
 
 
-def answer_in(url: str) -> Answer:
-    """Anybody can send this URL. One that cannot be read has no `state`, and is refused for that."""
+def callback_query(url: str) -> CallbackQuery:
+    """Return the callback URL's query. An unreadable URL gives none, and is later refused for its `state`."""
     try:
-        query = urlsplit(url).query if len(url.encode()) <= _LONGEST_ANSWER else ""
+        query = urlsplit(url).query if len(url.encode()) <= _LONGEST_CALLBACK_URL else ""
         return dict(parse_qsl(query, keep_blank_values=True))
     except ValueError:
         return {}
 
 
-async def visit(web: OAuthWeb, authorize: Authorize, url: str) -> Answer:
+async def visit(web: OAuthWeb, authorize: Authorize, url: str) -> CallbackQuery:
+    """Have `authorize` take the person to `url`, and return the query that the browser came back with."""
     deadline = asyncio.timeout(_LOGIN_TIMEOUT)
     try:
         async with deadline:
             # It waits for a person, so a sync one must not hold up the caller's loop.
             callback_url = await call_user(call_user_off_loop, authorize, url)
-        return answer_in(str(callback_url))
+        return callback_query(str(callback_url))
     except AuthError:
         raise
     except Exception as error:
@@ -98,7 +99,8 @@ async def visit(web: OAuthWeb, authorize: Authorize, url: str) -> Answer:
     raise web.error(problem, "Log in again.")
 
 
-def code_in(web: OAuthWeb, answer: Answer, login: PendingLogin) -> str:
+def code_from(web: OAuthWeb, answer: CallbackQuery, login: PendingLogin) -> str:
+    """Return the authorization code in a callback, after checking its `state` and its issuer."""
     authority = login.plan.authority
     web.hide(answer.get("code"))
     if answer.get("state") != login.state:

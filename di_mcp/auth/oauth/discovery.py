@@ -13,7 +13,14 @@ import httpx
 from pydantic import ValidationError
 
 from di_mcp.auth.oauth.record import Authority
-from di_mcp.auth.oauth.urls import bare_url, covers, is_same_issuer, is_same_origin, origin_of, path_of
+from di_mcp.auth.oauth.urls import (
+    bare_url,
+    is_same_issuer,
+    is_same_or_parent,
+    is_same_origin,
+    origin_of,
+    path_of,
+)
 from di_mcp.auth.oauth.web import OAuthWeb
 from di_mcp.config import OAuthSettings
 from di_mcp.errors import AuthError
@@ -29,7 +36,7 @@ _Document = dict[str, Any]
 
 @dataclass(frozen=True)
 class Challenge:
-    """What a server that refused a request asks for."""
+    """What a server that refused a request asks for, in its `WWW-Authenticate` header."""
 
     error: str | None = None
     scopes: tuple[str, ...] = ()
@@ -41,7 +48,7 @@ class Challenge:
 
 
 def challenge_of(response: httpx.Response) -> Challenge:
-    """Merge the Bearer and DPoP challenges, and leave out those of other schemes."""
+    """Parse `WWW-Authenticate`. Bearer and DPoP challenges are merged, and other schemes ignored."""
     values: dict[str, str] = {}
     scheme = ""
     for part in _CHALLENGE_PART.finditer(response.headers.get("www-authenticate", "")):
@@ -55,7 +62,7 @@ def challenge_of(response: httpx.Response) -> Challenge:
 
 
 class Discovery:
-    """One search. It admits more where the settings have an `issuer` or endpoints, which are trusted."""
+    """One search for the authorization server. A configured `issuer` or endpoint relaxes its checks."""
 
     def __init__(self, web: OAuthWeb, oauth: OAuthSettings) -> None:
         self._web = web
@@ -65,25 +72,25 @@ class Discovery:
 
     @property
     def is_incomplete(self) -> bool:
-        """Whether a document could not be read, so that what was found may be only the second best."""
+        """Whether a request for metadata failed, so that the result may be only a fallback."""
         return self._search.is_incomplete
 
     async def authority(self, challenge: Challenge, earlier: Authority | None) -> tuple[Authority, list[str]]:
         """Return the authorization server, and the scopes that the resource offers."""
-        about = await self._resource_metadata(challenge.resource_metadata)
-        if about is not None:
-            resource = about["resource"]
+        resource_metadata = await self._resource_metadata(challenge.resource_metadata)
+        if resource_metadata is not None:
+            resource = resource_metadata["resource"]
         elif earlier is not None:  # A refresh for another resource would be refused, and end the login.
             resource = earlier.resource
         else:
             resource = str(self._web.server) if path_of(self._web.server) else origin_of(self._web.server)
-        authority = self._validated(await self._server_metadata(about), resource)
+        authority = self._validated(await self._server_metadata(resource_metadata), resource)
         if self._search.failure and earlier and not is_same_issuer(authority.issuer, earlier.issuer):
             raise self._search.failure  # An outage must not look like a move to another server.
-        return authority, _texts((about or {}).get("scopes_supported"))
+        return authority, _texts((resource_metadata or {}).get("scopes_supported"))
 
     async def revocation_endpoint(self, authority: Authority) -> str | None:
-        """The metadata is read again for a login that was stored without one."""
+        """Return where tokens are revoked. If the stored login does not say, read the metadata again."""
         if authority.revocation_endpoint or (self._oauth.token_endpoint and not self._oauth.issuer):
             return authority.revocation_endpoint
         metadata = await self._search.for_issuer(authority.issuer)
@@ -113,24 +120,26 @@ class Discovery:
 
     def _is_our_resource(self, resource: object) -> bool:
         is_configured = isinstance(resource, str) and resource == self._oauth.resource
-        return is_configured or covers(resource, str(self._web.server))
+        return is_configured or is_same_or_parent(resource, str(self._web.server))
 
-    async def _server_metadata(self, about: _Document | None) -> _Document:
-        oauth, named = self._oauth, _texts((about or {}).get("authorization_servers"))
+    async def _server_metadata(self, resource_metadata: _Document | None) -> _Document:
+        oauth, named = self._oauth, _texts((resource_metadata or {}).get("authorization_servers"))
         if oauth.issuer:
-            return self._with_settings(await self._of_configured(oauth.issuer, named))
+            return self._with_configured_endpoints(
+                await self._metadata_of_configured_issuer(oauth.issuer, named)
+            )
         if oauth.token_endpoint:  # No metadata is read, or the server could add addresses of its choice.
             origin = origin_of(await self._web.checked(oauth.authorization_endpoint or oauth.token_endpoint))
-            return self._with_settings({"issuer": origin})
-        if about is None:
-            return await self._of_origin()
+            return self._with_configured_endpoints({"issuer": origin})
+        if resource_metadata is None:
+            return await self._metadata_of_origin()
         if not named:
             raise self._web.error(
                 "the resource metadata names no authorization server.", "Set `auth.oauth.issuer`."
             )
-        return self._issued_by(named[0], await self._search.for_issuer(named[0]))
+        return self._checked_for_issuer(named[0], await self._search.for_issuer(named[0]))
 
-    async def _of_origin(self) -> _Document:
+    async def _metadata_of_origin(self) -> _Document:
         """A 2025-03-26 server has no resource metadata, and is its own authorization server."""
         origin = origin_of(self._web.server)
         metadata = await self._search.for_issuer(origin)
@@ -142,24 +151,27 @@ class Discovery:
                 "registration_endpoint": f"{origin}/register",
                 _PKCE: ["S256"],
             }
-        return self._issued_by(origin, metadata)
+        return self._checked_for_issuer(origin, metadata)
 
-    async def _of_configured(self, issuer: str, named: list[str]) -> _Document:
+    async def _metadata_of_configured_issuer(self, issuer: str, named: list[str]) -> _Document:
         is_named = not named or any(is_same_issuer(each, issuer) for each in named)
-        if not is_named and (metadata := await self._of_other_path(issuer, named)):
+        if not is_named and (metadata := await self._metadata_at_other_path(issuer, named)):
             return metadata
         metadata = await self._search.for_issuer(issuer)
         if metadata is not None and _is_nested(metadata["issuer"], issuer):
             return metadata
         if self._oauth.token_endpoint:
             return {"issuer": issuer}
-        return self._issued_by(issuer, metadata)
+        return self._checked_for_issuer(issuer, metadata)
 
-    async def _of_other_path(self, issuer: str, named: list[str]) -> _Document | None:
-        """Providers give each customer a path. None means that the issuer's own metadata is to be used."""
+    async def _metadata_at_other_path(self, issuer: str, named: list[str]) -> _Document | None:
+        """Return the metadata of a server that is named at the issuer's origin, but with another path.
+
+        Providers give each customer a path. None means that the issuer's own metadata is to be used.
+        """
         address = next((each for each in named if is_same_origin(each, issuer)), None)
         if address is None:
-            raise self._names_another(issuer, named)
+            raise self._other_issuer_error(issuer, named)
         metadata = await self._search.for_issuer(address)
         if metadata is None:
             return None
@@ -168,10 +180,10 @@ class Discovery:
         if stays and _is_nested(metadata["issuer"], issuer):
             return metadata
         if metadata["issuer"] == address:
-            raise self._names_another(issuer, named)
+            raise self._other_issuer_error(issuer, named)
         return None
 
-    def _with_settings(self, metadata: _Document) -> _Document:
+    def _with_configured_endpoints(self, metadata: _Document) -> _Document:
         endpoints = {
             "authorization_endpoint": self._oauth.authorization_endpoint,
             "token_endpoint": self._oauth.token_endpoint,
@@ -179,7 +191,7 @@ class Discovery:
         given = {key: address for key, address in endpoints.items() if address}
         return metadata | given | {_PKCE: metadata.get(_PKCE) or ["S256"]}
 
-    def _issued_by(self, issuer: str, metadata: _Document | None) -> _Document:
+    def _checked_for_issuer(self, issuer: str, metadata: _Document | None) -> _Document:
         if metadata is None:
             raise self._search.failure or self._web.error(
                 f"the authorization server {bare_url(issuer)} publishes no metadata.",
@@ -193,7 +205,7 @@ class Discovery:
             )
         return metadata
 
-    def _names_another(self, issuer: str, named: list[str]) -> AuthError:
+    def _other_issuer_error(self, issuer: str, named: list[str]) -> AuthError:
         return self._web.error(
             f"the server names the authorization server {excerpt(', '.join(named))}, not {issuer}.",
             "If you trust it, make it `auth.oauth.issuer`.",
@@ -208,7 +220,7 @@ class Discovery:
 
 
 def _is_nested(one: object, other: str) -> bool:
-    return covers(one, other) or covers(other, one)
+    return is_same_or_parent(one, other) or is_same_or_parent(other, one)
 
 
 def _texts(value: object) -> list[str]:
@@ -216,10 +228,10 @@ def _texts(value: object) -> list[str]:
 
 
 class _MetadataSearch:
-    """Goes on past an address that fails.
+    """Looks for a metadata document at each of its well-known addresses, even if one of them fails.
 
     Attributes:
-        failure: The first one. With it, a document that was not found may exist all the same.
+        failure: The first request that failed. If set, a document that was not found may still exist.
         is_incomplete: A document was not found after a failure.
     """
 
@@ -229,7 +241,7 @@ class _MetadataSearch:
         self._web = web
 
     async def for_resource(self, places: Iterable[str], fits: Callable[[object], bool]) -> _Document | None:
-        return await self._best(places, "resource", lambda found: fits(found["resource"]))
+        return await self._first_fitting(places, "resource", lambda found: fits(found["resource"]))
 
     async def for_issuer(self, issuer: str) -> _Document | None:
         try:
@@ -243,13 +255,13 @@ class _MetadataSearch:
             f"{origin}/.well-known/openid-configuration{path}",
             f"{origin}{path}/.well-known/openid-configuration",
         ]
-        return await self._best(
+        return await self._first_fitting(
             places,
             "issuer",
             lambda found: is_same_issuer(found["issuer"], issuer) and "token_endpoint" in found,
         )
 
-    async def _best(
+    async def _first_fitting(
         self, places: Iterable[str], key: str, fits: Callable[[_Document], bool]
     ) -> _Document | None:
         """Of the documents with that key, return the first that fits, or else the first."""
@@ -270,7 +282,7 @@ class _MetadataSearch:
     async def _read(self, place: str) -> _Document:
         reply = await self._web.get(place)
         if reply.is_outage:
-            raise self._web.error(f"{bare_url(place)} answered {reply.complaint}", "Try again later.")
+            raise self._web.error(f"{bare_url(place)} answered {reply.summary}", "Try again later.")
         given = {key: value for key, value in reply.document.items() if value is not None}
         return given if reply.is_success else {}
 

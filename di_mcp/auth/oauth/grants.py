@@ -28,10 +28,13 @@ _JWT_BEARER = "urn:ietf:params:oauth:grant-type:jwt-bearer"
 
 
 class Grants:
-    """`plan` gives a record that says whom to ask for what. A grant returns that record with new tokens.
+    """Gets and revokes one client's tokens.
+
+    `plan` returns a record that says which server to ask for which scopes. Each grant takes such a record,
+    and returns it with new tokens.
 
     Args:
-        entries: The login's. With them, a client's users share one registration.
+        entries: Where the login is stored. If given, a client's users share one registration.
         redirect_uri: In place of the configured one. A registration for it is never shared.
     """
 
@@ -90,7 +93,7 @@ class Grants:
         return await self._endpoint.redeem(record, grant)
 
     async def for_person(self, record: TokenRecord, authorize: consent.Authorize) -> TokenRecord:
-        """If scopes are refused and asking otherwise may help, the person is asked once more."""
+        """Log a person in through `authorize`. If scopes are refused and a change may help, ask once more."""
         url, login = await self._begin(record, "", wants_offline_access=True)
         try:
             return await self._visit(url, login, authorize)
@@ -105,19 +108,20 @@ class Grants:
         return await self._visit(url, login, authorize)
 
     async def begin(self, record: TokenRecord, state_prefix: str) -> tuple[str, PendingLogin]:
-        """The first half of `for_person`. Return the address to send the person to, and what to keep."""
+        """Start a login that `finish` completes. Return the URL for the person, and what to keep."""
         # There is no second attempt here, so nothing is added to the configured scopes.
         return await self._begin(record, state_prefix, wants_offline_access=not self._oauth.scopes)
 
-    async def code_in(self, answer: consent.Answer, login: PendingLogin) -> str:
+    async def code_from(self, answer: consent.CallbackQuery, login: PendingLogin) -> str:
         try:
-            return consent.code_in(self._web, answer, login)
+            return consent.code_from(self._web, answer, login)
         except GrantRefusedError as refusal:
             if is_about_scope(refusal) and login.plan.registration and _exceeds_registration(login.plan):
-                await self._registrar.note_limit(login.plan.registration)
+                await self._registrar.note_scope_refused(login.plan.registration)
             raise
 
     async def finish(self, login: PendingLogin, code: str) -> TokenRecord:
+        """Redeem a login's authorization code for tokens."""
         registration = login.plan.registration
         grant = {
             "grant_type": "authorization_code",
@@ -164,10 +168,10 @@ class Grants:
 
     async def _visit(self, url: str, login: PendingLogin, authorize: consent.Authorize) -> TokenRecord:
         answer = await consent.visit(self._web, authorize, url)
-        return await self.finish(login, await self.code_in(answer, login))
+        return await self.finish(login, await self.code_from(answer, login))
 
     def _check_may_move(self, old: Authority, new: Authority) -> None:
-        """Configured credentials belong to one authorization server, and are shown to no other."""
+        """Raise if configured credentials would go to another authorization server than before."""
         if self._oauth.client_id or self._oauth.grant != "authorization_code":
             raise self._web.error(
                 f"the server now names the authorization server {new.issuer}, "
@@ -177,10 +181,12 @@ class Grants:
 
 
 def _exceeds_registration(plan: TokenRecord) -> bool:
-    return plan.registration is not None and not plan.registration.was_made_for(plan.scopes)
+    return plan.registration is not None and not plan.registration.was_registered_for(plan.scopes)
 
 
 class _ServiceGrant:
+    """Builds the request of a grant that needs no person: client credentials, a JWT, or token exchange."""
+
     def __init__(self, web: OAuthWeb, oauth: OAuthSettings, endpoint: TokenEndpoint) -> None:
         self._web = web
         self._oauth = oauth
@@ -215,7 +221,7 @@ class _ServiceGrant:
             return await self._endpoint.post(provider.token_endpoint, form | fields, headers)
 
         reply, _ = await send_with_fallback(send, IN_HEADER, has_secret=bool(secret))
-        return self._endpoint.token_in(reply, provider.token_endpoint, form["grant_type"])
+        return self._endpoint.access_token_from(reply, provider.token_endpoint, form["grant_type"])
 
     async def _assertion(self) -> str:
         if path := self._oauth.assertion_file:

@@ -22,7 +22,7 @@ _BY_CURVE = {"P-256": "ES256", "P-384": "ES384", "P-521": "ES512", "secp256k1": 
 
 
 class DPoPKey:
-    """Made from a stored private JWK, or anew."""
+    """The key that signs DPoP proofs: a stored private JWK, or a new one."""
 
     def __init__(self, jwk: dict[str, Any] | None = None) -> None:
         self._key = ECKey.import_key(jwk) if jwk else ECKey.generate_key("P-256")

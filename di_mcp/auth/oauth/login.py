@@ -1,4 +1,4 @@
-"""A login that a person asked for, whether or not the server would refuse a request without one."""
+"""Logs a person in on request, without waiting for the server to refuse a call."""
 
 import base64
 from collections.abc import Awaitable, Callable, Sequence
@@ -15,7 +15,7 @@ from di_mcp.errors import MCPError, TokenStoreError
 
 
 class Login:
-    """One owner's login to one client.
+    """Runs a login to one client, for one user or tenant, and stores its tokens.
 
     Args:
         fetch_challenge: Sends the MCP server a request with no token.
@@ -45,11 +45,12 @@ class Login:
         await self._pending.add(login.model_copy(update={"tenant": tenant}))
         return url
 
-    async def finish(self, answer: consent.Answer, tenant: str | None) -> None:
+    async def finish(self, answer: consent.CallbackQuery, tenant: str | None) -> None:
+        """Redeem the code that the browser came back with, and store the tokens."""
         login = await self._pending.find(answer.get("state", ""))
         if tenant is not None and login.tenant not in (None, tenant):
             raise unknown_login(self._client)
-        code = await self._grants.code_in(answer, login)
+        code = await self._grants.code_from(answer, login)
         await self._tokens.read()  # If it cannot be replaced, the code stays unspent.
         await self._pending.claim(login.state, jose.digest(code))
         try:
@@ -61,7 +62,7 @@ class Login:
         await self._keep(record)
 
     async def log_in(self, authorize: consent.Authorize, more_scopes: Sequence[str]) -> TokenRecord:
-        """For a process that can wait for the person."""
+        """Do the whole login in this process, which waits for the person."""
         record = await self._grants.for_person(await self._plan(more_scopes), authorize)
         await self._keep(record)
         return record
@@ -88,21 +89,20 @@ class Login:
         if not self._entries.owner.is_everyone:
             self._on_change()  # It may be another account, with other tools.
             with suppress(TokenStoreError):  # The login has worked.
-                await self._entries.add_to_index(
-                    key
-                )  # Again, since `logins.forget` may have come in between.
+                # Again, since `logins.forget` may have come in between.
+                await self._entries.add_to_index(key)
                 await self._entries.own.challenge().change(
                     lambda old: old if old and set(old.missing_scopes) - set(record.scopes) else None
                 )
 
 
 def _state_prefix(client: str) -> str:
-    """All logins may come back to one address, so the state says whose client it is."""
+    """Encode the client's name for the `state`, since all logins may come back to one address."""
     return base64.urlsafe_b64encode(client.encode()).decode().rstrip("=") + "."
 
 
-def client_named_in(answer: consent.Answer) -> str:
-    """Return the name that `begin` put into the state. It is a stranger's word until the state is found."""
+def client_in_state(answer: consent.CallbackQuery) -> str:
+    """Return the client's name from a callback's `state`. It is unverified until the login is found."""
     label, dot, _ = answer.get("state", "").partition(".")
     with suppress(ValueError):
         if dot:

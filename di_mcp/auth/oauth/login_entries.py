@@ -30,15 +30,18 @@ from di_mcp.extras import import_object
 _LARGEST_FOR_TENANTS = 2**17
 
 
-class Deleted(NamedTuple):
-    """`record` is None if there were no tokens, or if they could not be read."""
+class DeletedLogin(NamedTuple):
+    """What a deletion found. `record` is None if there were no tokens, or if they could not be read."""
 
     had_tokens: bool
     record: TokenRecord | None
 
 
 class KeyEntries:
-    """The entries that belong to one store key. Each call gives an object for one task."""
+    """The store entries that are derived from one key: tokens, unfinished logins, and what they need.
+
+    Each call returns a new `StoreEntry`, since only one task at a time may use one.
+    """
 
     def __init__(self, access: StoreAccess, key: str) -> None:
         self._access = access
@@ -54,14 +57,14 @@ class KeyEntries:
         return StoreEntry(self._access, store_key(self._key, "pending"), PendingLogins)
 
     def registration(self) -> StoreEntry[SharedRegistration]:
-        """Only a client's own key has this and `deadlines`, which all its users share."""
+        """The registration that a client's users share. Like `deadlines`, it is under the client's key."""
         return StoreEntry(self._access, store_key(self._key, "registration"), SharedRegistration)
 
     def deadlines(self) -> StoreEntry[LoginDeadlines]:
         access = self._access._replace(largest=None)  # It holds nothing that a server sent.
         return StoreEntry(access, store_key(self._key, "deadlines"), LoginDeadlines)
 
-    async def delete_login(self) -> Deleted:
+    async def delete_login(self) -> DeletedLogin:
         """Delete the unfinished logins and then the tokens, so that no callback brings them back."""
         await _delete(self.pending())
         tokens, record = self.tokens(), None
@@ -70,7 +73,7 @@ class KeyEntries:
                 with suppress(UnreadableEntryError):
                     record = await tokens.load()
                 await tokens.delete()
-        return Deleted(had_tokens, record)
+        return DeletedLogin(had_tokens, record)
 
     async def delete_shared(self) -> None:
         await _delete(self.registration())
@@ -85,11 +88,11 @@ class KeyEntries:
 
 
 class LoginEntries:
-    """Where one owner's login to one client is.
+    """The store and the keys of one user's or tenant's login to one client.
 
     Attributes:
-        own: The entries of the owner.
-        shared: Those that all the client's users share.
+        own: The entries of this user or tenant.
+        shared: The entries that all the client's users share.
         key_without_issuer: What `own_key` was before the settings named the `issuer`.
     """
 
@@ -118,11 +121,12 @@ class LoginEntries:
         return KeyEntries(self.access, key or self.own_key).tokens()
 
     def wider_tokens(self) -> list[StoreEntry[TokenRecord]]:
+        """Return where this user's tokens would be if more callers shared the login."""
         wider = self.owner.wider
         return [self.tokens(self._key_for(wider[0], each)) for each in {self.issuer, None}] if wider else []
 
     async def add_to_index(self, key: str) -> None:
-        """Make a user's or a tenant's entries under that key findable, and those of the tenant's client."""
+        """List a user's or a tenant's login in the index, so that `logins.forget` finds it."""
         owner, index = self.owner, LoginIndex(self.access)
         if owner.is_everyone:
             return
@@ -202,7 +206,7 @@ def _choose_store(client: str | None, oauth: OAuthSettings, redis_url: str | Non
 
 
 def _without_secrets(parameters: Mapping[str, SecretStr]) -> list[tuple[str, str]]:
-    """A new secret must not cost a login."""
+    """Return the parameters that are part of a store key. Rotating a secret must not lose the login."""
     return sorted(
         (name, value.get_secret_value()) for name, value in parameters.items() if not is_secret_name(name)
     )

@@ -1,4 +1,4 @@
-"""What follows from a refusal that only a new login can mend."""
+"""Fails requests early while a new login is required."""
 
 import logging
 from functools import partial
@@ -16,9 +16,9 @@ _MAX_MISSING_SCOPES = 100
 
 
 class LoginGate:
-    """Hands out the refresher's tokens. After such a refusal, requests fail unsent for a while.
+    """Hands out the refresher's tokens. Once a login is required, requests fail unsent for a while.
 
-    A server that serves the caller's other requests is not paused. What it asked is kept for the next login.
+    There is no pause if the server still accepts the caller's other requests.
 
     Attributes:
         was_served: Whether the server has ever accepted a request.
@@ -70,7 +70,7 @@ class LoginGate:
         self._pause.reset()
 
     async def _keep_for_next_login(self, challenge: Challenge) -> None:
-        """It may begin in another worker."""
+        """Store what the server asked for, since the next login may begin in another worker."""
         try:
             if not self._entries.owner.is_everyone:
                 await self._entries.own.challenge().change(partial(_with_challenge, challenge))

@@ -1,7 +1,8 @@
-"""Leads from a tenant or a user to their logins, in a store that cannot list its keys.
+"""An index from tenants and users to their logins, since a token store cannot list its keys.
 
-Each login has a card, and its store key is on a list for each way in which it can be asked for.
-Each token key has cards and lists of its own, or a worker with a wrong one would replace everybody's.
+Each login has a `LoginCard` that says whose it is, and its store key is on one list for each context value
+that can find it. Each of `token_keys` has its own cards and lists. Otherwise a worker with a wrong key would
+overwrite everybody's.
 """
 
 from collections.abc import Mapping
@@ -23,13 +24,13 @@ _Label = tuple[str, ...]
 
 
 class LoginIndex:
-    """Use it outside any lock of the store."""
+    """Adds, removes and finds logins. It takes the store's locks, so do not call it while holding one."""
 
     def __init__(self, access: StoreAccess) -> None:
         self._access = access._replace(largest=None)  # Nothing in it comes from a server.
 
     async def has(self, key: str, card: LoginCard) -> bool:
-        """Tell whether today's first token key has the login on all the lists that this card asks for."""
+        """Tell whether the login is fully indexed as `card` describes, under the first of `token_keys`."""
         stored = await self._card(key, self._access.cipher.key_ids[0])
         # A login with no tenant keeps its store key when `shared_across` opens it to every tenant.
         return stored is not None and stored.tenant_digest in (card.tenant_digest, SHARED)
@@ -101,7 +102,7 @@ class LoginIndex:
 
     async def _change_list(self, key_id: str, label: _Label, key: str, *, is_listed: bool) -> None:
         head, page_name = self._head(key_id, label), key[:2]
-        async with head.locked():  # Which guards the pages too.
+        async with head.locked():  # This lock guards the pages too.
             old = await head.load() or KeyList()
             keys, pages = set(old.keys) - {key}, set(old.pages) - {page_name}
             fits_in_head = len(keys) < _KEYS_IN_HEAD

@@ -10,7 +10,7 @@ from di_mcp.auth.oauth.record import LOGIN_LIFETIME, LoginDeadlines, PendingLogi
 from di_mcp.auth.oauth.store_entry import StoreEntry
 from di_mcp.errors import AuthError, TokenStoreError
 
-# Beyond these, the oldest go: one owner's logins, and the owners who began one with one client.
+# The most unfinished logins of one user, and the most users with one at a client. The oldest are dropped.
 _MAX_LOGINS = 10
 _MAX_OWNERS = 5_000
 # Each new login clears more than it adds, so abandoned ones dwindle.
@@ -28,7 +28,10 @@ def unknown_login(client: str | None) -> AuthError:
 
 
 class PendingLoginStore:
-    """One owner's. Only success or age ends a login, so that no false callback spoils the true one."""
+    """The unfinished logins of one user or tenant.
+
+    A login ends only by success or by age, so that a forged callback cannot spoil the real one.
+    """
 
     def __init__(self, client: str, entries: LoginEntries) -> None:
         self._client = client
@@ -38,12 +41,12 @@ class PendingLoginStore:
         entry, owner_key = self._entries.own.pending(), self._entries.own_key
         await self._entries.add_to_index(owner_key)
         overdue = await self._note_deadline(entry.key, login.expires_at)
-        await entry.change(lambda old: _holding([*_live(old), login][-_MAX_LOGINS:], owner_key))
+        await entry.change(lambda old: _as_entry([*_unexpired(old), login][-_MAX_LOGINS:], owner_key))
         for key, deadline in overdue.items():
             await self._clear(key, deadline)
 
     async def find(self, state: str) -> PendingLogin:
-        return self._with_state(_live(await self._entries.own.pending().load()), state)
+        return self._with_state(_unexpired(await self._entries.own.pending().load()), state)
 
     async def claim(self, state: str, code_digest: str) -> None:
         """Let one callback redeem this code. A server that sees a code twice revokes what it gave for it."""
@@ -56,7 +59,7 @@ class PendingLoginStore:
         await self._change(state, claimed)
 
     async def unclaim(self, state: str, code_digest: str) -> None:
-        """The code bought nothing, and may be tried again."""
+        """Allow the code to be tried again, after it brought no tokens."""
 
         def unclaimed(login: PendingLogin) -> PendingLogin:
             others = tuple(each for each in login.claims if each != code_digest)
@@ -66,15 +69,15 @@ class PendingLoginStore:
             await self._change(state, unclaimed)
 
     async def end(self, state: str) -> None:
-        """It raises if a logout, or another callback, has ended the login meanwhile."""
+        """Remove the login. Raise if a logout, or another callback, has removed it meanwhile."""
         await self._change(state, lambda login: None)
 
     async def _change(self, state: str, function: Callable[[PendingLogin], PendingLogin | None]) -> None:
         def changed(old: PendingLogins | None) -> PendingLogins | None:
-            logins = _live(old)
+            logins = _unexpired(old)
             found = self._with_state(logins, state)
             kept = [new for each in logins if (new := function(each) if each is found else each)]
-            return _holding(kept, self._entries.own_key)
+            return _as_entry(kept, self._entries.own_key)
 
         await self._entries.own.pending().change(changed)
 
@@ -85,7 +88,10 @@ class PendingLoginStore:
         raise unknown_login(self._client)
 
     async def _note_deadline(self, key: str, deadline: float) -> dict[str, float]:
-        """A store cannot list its keys, so this list leads to abandoned logins. Return some of those."""
+        """Record when this entry expires, and return a few expired entries for the caller to clear.
+
+        A store cannot list its keys, so abandoned logins can be found only in this way.
+        """
         overdue: dict[str, float] = {}
 
         def noted(old: LoginDeadlines | None) -> LoginDeadlines:
@@ -103,15 +109,17 @@ class PendingLoginStore:
             entry = StoreEntry(self._entries.access, key, PendingLogins)
             owner_key = stored.owner_key if (stored := await entry.load()) else None
             await entry.change(
-                lambda old: _holding([each for each in _live(old) if each.expires_at > deadline], owner_key)
+                lambda old: _as_entry(
+                    [each for each in _unexpired(old) if each.expires_at > deadline], owner_key
+                )
             )
             if owner_key is not None:
                 await KeyEntries(self._entries.access, owner_key).delete_if_unused()
 
 
-def _live(stored: PendingLogins | None) -> list[PendingLogin]:
+def _unexpired(stored: PendingLogins | None) -> list[PendingLogin]:
     return [login for login in (stored.logins if stored else ()) if time.time() < login.expires_at]
 
 
-def _holding(logins: list[PendingLogin], owner_key: str | None) -> PendingLogins | None:
+def _as_entry(logins: list[PendingLogin], owner_key: str | None) -> PendingLogins | None:
     return PendingLogins(logins=tuple(logins), owner_key=owner_key) if logins else None

@@ -20,6 +20,8 @@ _Time = Annotated[float | None, BeforeValidator(lambda value: value if type(valu
 
 
 class _Stored(BaseModel):
+    """An immutable record whose `repr` and validation errors show no values, since they may be secrets."""
+
     model_config = ConfigDict(frozen=True, hide_input_in_errors=True)
 
     def __repr_args__(self) -> Iterator[tuple[str, Any]]:
@@ -47,7 +49,7 @@ class Registration(_Stored):
 
     Attributes:
         scope: What the server lets it ask for, if the server said so.
-        asked_scopes: Those that we tried to register.
+        asked_scopes: The scopes that we tried to register.
     """
 
     client_id: str
@@ -58,13 +60,13 @@ class Registration(_Stored):
     scope: _Text = None
     asked_scopes: tuple[str, ...] = ()
 
-    def serves(self, redirect_uri: str, scopes: Iterable[str]) -> bool:
-        """Tell whether a login can be finished with it, as far as registering again could help."""
+    def is_usable_for(self, redirect_uri: str, scopes: Iterable[str]) -> bool:
+        """Tell whether a login can use this registration, or should register again."""
         is_ending = 0 < (self.client_secret_expires_at or 0) < time.time() + LOGIN_LIFETIME
-        has_scopes = self.scope is None or self.was_made_for(scopes)
+        has_scopes = self.scope is None or self.was_registered_for(scopes)
         return redirect_uri == self.redirect_uri and has_scopes and not is_ending
 
-    def was_made_for(self, scopes: Iterable[str]) -> bool:
+    def was_registered_for(self, scopes: Iterable[str]) -> bool:
         return set(scopes) <= {*(self.scope or "").split(), *self.asked_scopes}
 
     def rules_out(self, scope: str) -> bool:
@@ -72,11 +74,11 @@ class Registration(_Stored):
 
 
 class Refusals(_Stored):
-    """The new tokens of one login that the MCP server has refused, since it last accepted one.
+    """Counts the new tokens of one login that the MCP server has refused since it last accepted one.
 
     Attributes:
-        obtained_at: That of the latest one.
-        of_call: It was refused for a tool call, which a server may guard more than its other requests.
+        obtained_at: When the latest of them was obtained.
+        of_call: The latest was refused for a tool call, which a server may guard more than other requests.
     """
 
     count: int
@@ -85,10 +87,12 @@ class Refusals(_Stored):
 
 
 class TokenRecord(_Stored):
-    """Times are seconds since the epoch, so that they mean the same to every process.
+    """One login's tokens, and what is needed to renew them.
+
+    Times are seconds since the epoch, so that they mean the same to every process.
 
     Attributes:
-        scopes: Those that were asked for.
+        scopes: The scopes that were asked for.
         dpop_key: The private JWK that the tokens are bound to.
         dropped_client_id: A client of ours that the token endpoint no longer knew.
         auth_method: How the token endpoint took the client's secret, after it refused the usual way.
@@ -125,7 +129,7 @@ class TokenRecord(_Stored):
 
     @property
     def is_given_up(self) -> bool:
-        """Whether the server refuses it, and a refresh would not help. The server may yet recover."""
+        """Whether the MCP server refuses the token, and a refresh would not help. It may yet recover."""
         refusals = self.refusals
         if refusals is None or refusals.obtained_at != self.obtained_at:
             return False
@@ -159,11 +163,11 @@ class TokenRecord(_Stored):
 
 
 class PendingLogin(_Stored):
-    """All that is needed to redeem the code, so that nothing is discovered anew.
+    """A login that waits for its callback, with all that is needed to redeem the code.
 
     Attributes:
-        plan: The record to be, with no tokens yet.
-        tenant: That of the call that began it.
+        plan: The record that the login will fill with tokens.
+        tenant: The tenant of the call that began it.
         claims: Digests of the codes that are being redeemed.
     """
 
@@ -177,14 +181,14 @@ class PendingLogin(_Stored):
 
 
 class PendingLogins(_Stored):
-    """One owner's, with the store key that the finished login would have."""
+    """The unfinished logins of one user or tenant, and the store key that their tokens will have."""
 
     logins: tuple[PendingLogin, ...]
     owner_key: str | None = None
 
 
 class LoginDeadlines(_Stored):
-    """When each entry of `PendingLogins` is of no more use, the earliest first."""
+    """When each `PendingLogins` entry of a client expires, by store key, the earliest first."""
 
     by_key: dict[str, float]
 
@@ -202,14 +206,15 @@ class SharedRegistration(_Stored):
 
 
 class LoginCard(_Stored):
-    """Whose a login is, and what is needed to revoke it when its client is gone from the settings.
+    """A login's record in the index: whose it is, and how to revoke it once its client is not configured.
 
     Attributes:
-        origin: The MCP server's.
+        origin: The MCP server's origin.
         tenant: The owner of the client, or None for the operator.
-        tenant_digest: That of the login's tenant, whoever owns the client.
-        digests: Those of the login's other context values.
-        issuer: The configured one, like `client_id`.
+        tenant_digest: The digest of the login's tenant, whoever owns the client.
+        digests: The digests of the login's other context values.
+        issuer: The `auth.oauth.issuer` at the time of the login.
+        client_id: The configured client id at the time of the login.
     """
 
     client: str
@@ -229,7 +234,10 @@ class KeyList(_Stored):
 
 
 class StoredChallenge(_Stored):
-    """What a server asked of a user's calls, and may not ask of the ping with which a login begins."""
+    """What a server asked for when it refused a user's calls, kept for that user's next login.
+
+    The ping with which a login begins may not be asked for the same.
+    """
 
     resource_metadata: str | None = None
     scopes: tuple[str, ...] = ()

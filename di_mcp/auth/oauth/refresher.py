@@ -1,4 +1,4 @@
-"""Holds a client's tokens and renews them: once for all waiters, and once for all who share the store."""
+"""Holds a login's tokens and renews them, once for all waiting requests and all workers."""
 
 import logging
 import shlex
@@ -39,8 +39,8 @@ _CLOSE_TIMEOUT = REQUEST_TIMEOUT + 1
 _REREAD_AFTER = 60.0
 
 
-class _Need(NamedTuple):
-    """Why tokens are renewed. Without a challenge, it is ahead of any refusal."""
+class _RenewalNeed(NamedTuple):
+    """Why tokens are renewed. With no `challenge`, the server has not refused them yet."""
 
     refused_token: str | None = None
     challenge: Challenge | None = None
@@ -55,10 +55,10 @@ class _Need(NamedTuple):
 
 
 class TokenRefresher:
-    """One owner's tokens. Each renewal first reads the store, where another worker may have put new ones.
+    """Holds and renews one login's tokens. It first reads the store, where another worker may have new ones.
 
     Args:
-        on_login_ended: Called when a login that this has used turns out to be of no more use.
+        on_login_ended: Called when a login that was in use has expired or was revoked.
 
     Attributes:
         awaits_login: Whether `authorize` is waiting for a person.
@@ -88,7 +88,7 @@ class TokenRefresher:
         self._read_at = 0.0  # When the store was last read, or 0 for never.
         self._tasks = TaskSet()
         self._renewal: SingleFlight[None] = SingleFlight(client, "its token was renewed", self._tasks)
-        self._need = _Need()
+        self._need = _RenewalNeed()
         self._failure: MCPError | None = None
         self._backoff = Backoff()
 
@@ -101,7 +101,7 @@ class TokenRefresher:
         is_urgent = record is not None and record.is_due and record.seconds_left < _LAST_SECONDS
         if not self._read_at or (is_urgent and self._failure is None):
             with suppress(AuthError):
-                await self._renew(_Need())
+                await self._renew(_RenewalNeed())
         elif record and not is_urgent and (record.is_due or self._may_be_stale):
             self._renew_in_background()
         return self._record
@@ -110,7 +110,7 @@ class TokenRefresher:
         """Return other tokens than those that the server refused."""
         # Background work, such as a change stream, never asks a person.
         may_ask = self._authorize is not None and has_caller()
-        await self._renew(_Need(refused.access_token if refused else None, challenge, may_ask))
+        await self._renew(_RenewalNeed(refused.access_token if refused else None, challenge, may_ask))
         return self._record
 
     async def note_refused(self, record: TokenRecord, *, of_call: bool) -> None:
@@ -121,15 +121,15 @@ class TokenRefresher:
             and current.access_token == record.access_token
             and not (self._is_service or current.is_ended)
         ):
-            await self._amend(current.refused(of_call=of_call))
+            await self._hold_and_save(current.refused(of_call=of_call))
 
     async def note_accepted(self, record: TokenRecord) -> None:
         if record is self._record:
-            await self._amend(record.model_copy(update={"refusals": None}))
+            await self._hold_and_save(record.model_copy(update={"refusals": None}))
 
-    def check_not_given_up(self) -> None:
+    def raise_if_given_up(self) -> None:
         if self._record is not None and self._record.is_given_up:
-            raise self._login_required(_Need())
+            raise self._login_required(_RenewalNeed())
 
     async def close(self) -> None:
         is_renewing = self._renewal.is_running
@@ -140,7 +140,7 @@ class TokenRefresher:
             with suppress(TokenStoreError):
                 await self._stored.lock_and_save()
 
-    async def _amend(self, record: TokenRecord) -> None:
+    async def _hold_and_save(self, record: TokenRecord) -> None:
         if record is not self._record:
             self._hold_new(record)
             with suppress(TokenStoreError):  # Saving goes on in the background.
@@ -152,10 +152,10 @@ class TokenRefresher:
 
     def _renew_in_background(self) -> None:
         if not (self._renewal.is_running or self._backoff.remaining):
-            self._need = _Need()
+            self._need = _RenewalNeed()
             self._renewal.start(self._run_renewal)
 
-    async def _renew(self, need: _Need) -> None:
+    async def _renew(self, need: _RenewalNeed) -> None:
         while self._renewal.is_running and self._need != need:
             await self._renewal.wait()
         if not self._renewal.is_running:
@@ -182,8 +182,8 @@ class TokenRefresher:
         else:
             self._backoff.reset()
 
-    async def _obtain(self, need: _Need) -> None:
-        outage = await self._take(self._stored.read())
+    async def _obtain(self, need: _RenewalNeed) -> None:
+        outage = await self._hold_stored(self._stored.read())
         self._read_at = time.time()
         if need.is_met_by(self._record):
             return
@@ -192,10 +192,10 @@ class TokenRefresher:
         plan = None
         if need.challenge is not None:
             if not (self._is_service or need.may_ask_person or self._can_refresh(need)):
-                unused = None if outage or self._record else await self._stored.why_absent()
+                unused = None if outage or self._record else await self._stored.why_login_is_unused()
                 raise outage or self._login_required(need, unused)
             plan = await self._grants.plan(need.challenge, self._record, to_refresh=self._can_refresh(need))
-        if await self._renew_unattended(need, plan) or plan is None:
+        if await self._renew_without_person(need, plan) or plan is None:
             return
         if self._authorize is None or not need.may_ask_person:
             raise self._login_required(need)
@@ -207,11 +207,11 @@ class TokenRefresher:
         finally:
             self.awaits_login = False
         self._hold_new(record, is_new_login=True)
-        await self._renew_unattended(_Need(), None)
-        await self._take(self._stored.read())  # Which makes it findable.
+        await self._renew_without_person(_RenewalNeed(), None)
+        await self._hold_stored(self._stored.read())  # Reading adds the login to the index.
 
-    async def _renew_unattended(self, need: _Need, plan: TokenRecord | None) -> bool:
-        """Under the store's lock, take another worker's tokens or get new ones. False means a login."""
+    async def _renew_without_person(self, need: _RenewalNeed, plan: TokenRecord | None) -> bool:
+        """Take another worker's tokens or get new ones, under the lock. False if a login is needed."""
         async with AsyncExitStack() as stack:
             try:
                 await stack.enter_async_context(self._stored.locked())
@@ -223,12 +223,12 @@ class TokenRefresher:
                     raise
                 logger.warning("Going on without the token store. %s", error)
                 return need.is_met_by(self._record) or await self._ask_server(need, plan)
-            await self._take(self._stored.load())
+            await self._hold_stored(self._stored.load())
             is_met = need.is_met_by(self._record) or await self._ask_server(need, plan)
             await self._save()
             return is_met and self._record is not None
 
-    async def _ask_server(self, need: _Need, plan: TokenRecord | None) -> bool:
+    async def _ask_server(self, need: _RenewalNeed, plan: TokenRecord | None) -> bool:
         record = self._record
         if self._is_service:
             if wanted := plan or record:
@@ -254,19 +254,19 @@ class TokenRefresher:
         return True
 
     def _may_blame_settings(self, record: TokenRecord, refusal: GrantRefusedError) -> bool:
-        """A configured client that is not recognized may lack its secret, which no new login mends."""
+        """Tell whether this worker's client credentials may have caused the refusal, and not the login."""
         may_lack_secret = record.registration is None and is_client_unknown(refusal)
         return (self._has_credentials or may_lack_secret) and not blames_grant(refusal)
 
-    def _can_refresh(self, need: _Need) -> bool:
+    def _can_refresh(self, need: _RenewalNeed) -> bool:
         record = self._record
         if record is None or not record.refresh_token or need.wants_more_scope:
             return False
         # Once in a token's life it is tried again, in case the server was at fault.
         return not record.is_given_up or record.seconds_left <= 0
 
-    async def _take(self, reading: Awaitable[TokenRecord | None]) -> StoreDownError | None:
-        """Hold what is read. Without the store, another connection may still have got newer tokens."""
+    async def _hold_stored(self, reading: Awaitable[TokenRecord | None]) -> StoreDownError | None:
+        """Use the tokens that `reading` gives. If the store is down, use the newest in memory, and say so."""
         try:
             self._hold(await reading)
         except StoreDownError as outage:
@@ -292,7 +292,9 @@ class TokenRefresher:
         if was_logged_in and not (self._was_logged_in or self._is_service):
             self._on_login_ended()
 
-    def _login_required(self, need: _Need, unused: tuple[str, str] | None = None) -> LoginRequiredError:
+    def _login_required(
+        self, need: _RenewalNeed, unused: tuple[str, str] | None = None
+    ) -> LoginRequiredError:
         absent = "nobody is logged in" if self._is_shared else "this user is not logged in"
         reason = absent if self._record is None else "the login has expired or was revoked"
         if self._record is not None and self._record.is_given_up and self._record.refresh_token:

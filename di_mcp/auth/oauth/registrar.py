@@ -27,25 +27,28 @@ _MAX_UNANSWERED = 3
 
 
 class Registrar:
-    """Keeps a registration with the login that uses it, and nowhere else."""
+    """Registers a client for each login, and keeps the registration only with that login."""
 
     def __init__(self, web: OAuthWeb) -> None:
         self._web = web
 
     async def registration_for(self, plan: TokenRecord, redirect_uri: str) -> Registration:
-        if plan.registration is not None and plan.registration.serves(redirect_uri, plan.scopes):
+        if plan.registration is not None and plan.registration.is_usable_for(redirect_uri, plan.scopes):
             return plan.registration
         return await _register(self._web, plan.authority, redirect_uri, plan.scopes)
 
     async def note_outcome(self, registration: Registration, *, is_known: bool) -> None:
-        """A login came back, and the token endpoint knew the client or did not."""
+        """Record whether the token endpoint knew the client when a login came back."""
 
-    async def note_limit(self, registration: Registration) -> None:
-        """A login was refused a scope that the client had not registered."""
+    async def note_scope_refused(self, registration: Registration) -> None:
+        """Record that a login was refused a scope that the client had not registered."""
 
 
 class SharingRegistrar(Registrar):
-    """Each login keeps a copy of the registration, and so outlives its replacement."""
+    """Keeps one registration in the store for all of a client's users.
+
+    Each login has a copy of it, and so goes on working when the shared one is replaced.
+    """
 
     def __init__(self, web: OAuthWeb, entries: LoginEntries) -> None:
         super().__init__(web)
@@ -59,7 +62,7 @@ class SharingRegistrar(Registrar):
                 not is_same_issuer(shared.issuer, issuer) or _seems_dropped(shared, plan)
             ):
                 shared = None
-            if shared is None or not shared.registration.serves(redirect_uri, scopes):
+            if shared is None or not shared.registration.is_usable_for(redirect_uri, scopes):
                 earlier = shared.registration.asked_scopes if shared else ()
                 wanted = tuple(dict.fromkeys([*earlier, *scopes]))
                 registration = await _register(self._web, plan.authority, redirect_uri, wanted)
@@ -73,7 +76,7 @@ class SharingRegistrar(Registrar):
             registration, lambda shared: shared.model_copy(update={"unanswered": ()}) if is_known else None
         )
 
-    async def note_limit(self, registration: Registration) -> None:
+    async def note_scope_refused(self, registration: Registration) -> None:
         limited = registration.model_copy(update={"scope": " ".join(registration.asked_scopes)})
         await self._change(registration, lambda shared: shared.model_copy(update={"registration": limited}))
 
@@ -101,12 +104,12 @@ async def _register(
     # Some servers grant scopes that they will not register.
     needed = tuple(each for each in scopes if each != OFFLINE_ACCESS)
     for wanted in dict.fromkeys([tuple(scopes), needed, ()]):
-        reply = await _ask(web, authority, redirect_uri, wanted)
+        reply = await _post_registration(web, authority, redirect_uri, wanted)
         if reply.status not in (400, 403, 422):
             break
     if not reply.is_success:
         raise web.error(
-            f"{authority.issuer} refused to register a client for {redirect_uri}: {reply.complaint}",
+            f"{authority.issuer} refused to register a client for {redirect_uri}: {reply.summary}",
             "Set `auth.oauth.redirect_uri` to one that it accepts, or set `auth.oauth.client_id`.",
         )
     try:
@@ -117,7 +120,9 @@ async def _register(
         raise web.error(f"{authority.issuer} answered the registration without a usable client id.") from None
 
 
-async def _ask(web: OAuthWeb, authority: Authority, redirect_uri: str, scopes: Sequence[str]) -> Reply:
+async def _post_registration(
+    web: OAuthWeb, authority: Authority, redirect_uri: str, scopes: Sequence[str]
+) -> Reply:
     if authority.registration_endpoint is None:
         raise web.error(
             f"{authority.issuer} does not let clients register themselves.",

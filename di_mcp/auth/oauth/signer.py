@@ -14,7 +14,9 @@ from di_mcp.auth.oauth.record import TokenRecord
 from di_mcp.auth.oauth.refresher import TokenRefresher
 
 
-class OAuth(RenewingAuth):
+class OAuthSigner(RenewingAuth):
+    """Adds the token to each request, and retries with a new one if the server refuses it."""
+
     def __init__(self, refresher: TokenRefresher, entries: LoginEntries) -> None:
         self._refresher = refresher
         self._gate = LoginGate(refresher, entries)
@@ -46,7 +48,7 @@ class OAuth(RenewingAuth):
                 self._probe_used_renewal = lacking == "token" and self._is_probe(request)
                 if lacking == "token" and record is not None:
                     await self._refresher.note_refused(record, of_call=_is_call(request))
-                    self._refresher.check_not_given_up()
+                    self._refresher.raise_if_given_up()
                 return
             retries[lacking] -= 1
             await drop_body(response)
@@ -57,13 +59,13 @@ class OAuth(RenewingAuth):
         await self._refresher.close()
 
     def _renewals_for(self, request: httpx.Request) -> int:
-        """Each request may cost one new token. A refused probe and the handshake after it count as one."""
+        """Return how many new tokens a request may get: one, which a probe shares with its handshake."""
         is_used = self._probe_used_renewal and not self._is_probe(request)
         self._probe_used_renewal = False
         return 0 if is_used else 1
 
     def _is_probe(self, request: httpx.Request) -> bool:
-        """Whether it begins an attempt to connect. Later on, the same method serves as a ping."""
+        """Tell whether this is the `server/discover` that opens a connection, and not a later ping."""
         return request.headers.get("mcp-method") == "server/discover" and not self._gate.was_served
 
     def _sign(self, request: httpx.Request, record: TokenRecord | None) -> None:

@@ -38,10 +38,12 @@ class StoreAccess(NamedTuple):
 
 
 class StoreEntry(Generic[Record]):
-    """For one task at a time. Never use one inside another's lock: a store may have a single lock.
+    """Loads, saves and locks one record on worker threads. Only one task at a time may use it.
+
+    Never use one inside another's lock: a store may have a single lock for all keys.
 
     Attributes:
-        lacks_key: At the last load, it was encrypted and none of `token_keys` opened it.
+        lacks_key: At the last load, it was encrypted and none of `token_keys` decrypted it.
     """
 
     def __init__(
@@ -66,23 +68,28 @@ class StoreEntry(Generic[Record]):
         return True
 
     async def load(self) -> Record | None:
-        """An entry that no key opens counts as none. One that an older key opens is encrypted again."""
-        opened = await self._run(lambda: self._access.cipher.open(self.key, self._store.load(self.key)))
-        self.lacks_key = opened.lacks_key
+        """Return the record, or None if there is none or no key decrypts it.
+
+        A record that was written with an older key is encrypted again.
+        """
+        decrypted = await self._run(lambda: self._access.cipher.decrypt(self.key, self._store.load(self.key)))
+        self.lacks_key = decrypted.lacks_key
         try:
-            record = None if opened.entry is None else self._kind.model_validate(opened.entry)
+            record = None if decrypted.entry is None else self._kind.model_validate(decrypted.entry)
         except ValidationError:
             raise UnreadableEntryError(
                 "its entry in the token store is damaged, and was left as it is.",
                 client=self._client,
                 fix=self._access.repair,
             ) from None
-        if opened.is_outdated:
+        if decrypted.is_outdated:
             with suppress(TokenStoreError):  # It still opens, and the next read tries again.
                 if self._lock_holder is None:
                     async with self.locked():
                         return await self.load()
-                await self._run(self._store.save, self.key, self._access.cipher.seal(self.key, opened.entry))
+                await self._run(
+                    self._store.save, self.key, self._access.cipher.encrypt(self.key, decrypted.entry)
+                )
         return record
 
     async def save(self, record: Record) -> None:
@@ -93,7 +100,7 @@ class StoreEntry(Generic[Record]):
                 client=self._client,
                 fix="Tell the server's operator.",
             )
-        await self._run(self._store.save, self.key, self._access.cipher.seal(self.key, entry))
+        await self._run(self._store.save, self.key, self._access.cipher.encrypt(self.key, entry))
 
     async def delete(self) -> None:
         await self._run(self._store.delete, self.key)

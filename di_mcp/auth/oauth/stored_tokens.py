@@ -1,4 +1,4 @@
-"""One login's tokens as a container knows them: the store's, or newer ones that wait to be saved."""
+"""Reads and saves one login's tokens, preferring newer ones that could not be saved yet."""
 
 import logging
 from contextlib import AbstractAsyncContextManager
@@ -13,7 +13,9 @@ logger = logging.getLogger("di_mcp.auth")
 
 
 class StoredTokens:
-    """For one task at a time. `read` is for use outside the store's lock, and `load` and `save` inside.
+    """One login's tokens. Only one task at a time may use it.
+
+    Call `read` outside the store's lock, and `load` and `save` inside it.
 
     Args:
         key: Where the tokens are, if that is known not to be the owner's own key.
@@ -76,13 +78,13 @@ class StoredTokens:
         return stored
 
     def put(self, record: TokenRecord, *, is_new_login: bool = False) -> None:
-        """Have these count from now on. If `save` fails, saving goes on in the background."""
+        """Make these the current tokens. If `save` fails, saving goes on in the background."""
         waiting = self._unsaved.get(self._entries.own_key)
         was_stored = not is_new_login and (waiting.was_stored if waiting else self._was_stored)
         self._unsaved.add(self._entries.own_key, Unsaved(record, was_stored, self.lock_and_save))
 
     async def save(self) -> TokenRecord | None:
-        """Save what waits, unless the store outranks it, and return the tokens that count."""
+        """Save unsaved tokens, unless the store shows newer ones or a logout. Return the current tokens."""
         # Read first: a lock may have lapsed while the server answered, and a logout come in between.
         record = await self.load()
         if record is not None and record is self.unsaved:
@@ -92,14 +94,14 @@ class StoredTokens:
         return record
 
     async def lock_and_save(self) -> None:
-        """Unlike the other methods, any task may call this."""
+        """Take the store's lock and save any unsaved tokens. Any task may call this."""
         if self.unsaved is not None:
             own = StoredTokens(self._entries, self._unsaved, self.key)
             async with own.locked():
                 await own.save()
 
-    async def why_absent(self) -> tuple[str, str] | None:
-        """If the store has a login that is not used, return the reason and what would open it."""
+    async def why_login_is_unused(self) -> tuple[str, str] | None:
+        """If the store has a login that this caller cannot use, return the reason and the fix."""
         if self._entry.lacks_key:
             return (
                 "The stored login is encrypted with a key that is not in `token_keys`.",

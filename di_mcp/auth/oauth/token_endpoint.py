@@ -37,6 +37,8 @@ _Proof = tuple[Form, dict[str, str]]
 
 
 class TokenEndpoint:
+    """Redeems grants and revokes tokens at an authorization server, as one client."""
+
     def __init__(self, web: OAuthWeb, oauth: OAuthSettings) -> None:
         self._web = web
         self._oauth = oauth
@@ -61,14 +63,16 @@ class TokenEndpoint:
             )
 
     async def redeem(self, record: TokenRecord, grant: Form) -> TokenRecord:
-        """Return `record` with the tokens that `grant` buys."""
+        """Send `grant`, and return `record` with the tokens that came back."""
         # Workers take the later of two records, and the clock of the one that wrote this may be ahead.
         asked_at, obtained_at = time.time(), max(time.time(), record.obtained_at + 0.001)
         address = record.authority.token_endpoint
         reply, method = await send_with_fallback(
-            partial(self._ask, record, grant), _method(record), has_secret=bool(self._secret(record))
+            partial(self._request_tokens, record, grant),
+            _secret_method(record),
+            has_secret=bool(self._secret(record)),
         )
-        token = self.token_in(reply, address, grant["grant_type"])
+        token = self.access_token_from(reply, address, grant["grant_type"])
         kind = str(reply.document.get("token_type")).lower()
         refresh_token = reply.document.get("refresh_token")
         lifetime = _seconds(reply.document.get("expires_in"))
@@ -78,21 +82,21 @@ class TokenEndpoint:
             "refresh_token": (isinstance(refresh_token, str) and refresh_token) or record.refresh_token,
             "obtained_at": obtained_at,
             "expires_at": lifetime and asked_at + lifetime,
-            "auth_method": record.auth_method if method == _method(record) else method,
+            "auth_method": record.auth_method if method == _secret_method(record) else method,
         }
         return record.model_copy(update=tokens)
 
     async def revoke(self, record: TokenRecord, address: str) -> None:
-        """Send both tokens, since a server need not end the one with the other."""
+        """Revoke the refresh token and the access token, since a server need not end one with the other."""
         refusals, has_secret = [], bool(self._secret(record))
         for kind, token in (("refresh_token", record.refresh_token), ("access_token", record.access_token)):
             if token:
                 send = partial(
                     self._post_as_client, record, address, {"token": token, "token_type_hint": kind}
                 )
-                reply, _ = await send_with_fallback(send, _method(record), has_secret=has_secret)
+                reply, _ = await send_with_fallback(send, _secret_method(record), has_secret=has_secret)
                 if not (reply.is_success or reply.error == "unsupported_token_type"):
-                    refusals.append(reply.complaint)
+                    refusals.append(reply.summary)
         if refusals:
             raise self._web.error(f"{bare_url(address)} answered {refusals[0]}")
 
@@ -102,11 +106,9 @@ class TokenEndpoint:
         self._web.hide(*map(reply.document.get, ("access_token", "refresh_token", "id_token")))
         return reply
 
-    def token_in(self, reply: Reply, address: str, grant_type: str) -> str:
+    def access_token_from(self, reply: Reply, address: str, grant_type: str) -> str:
         if not reply.is_success or "error" in reply.document:
-            reason = (
-                f"{bare_url(address)} refused the {grant_type.rpartition(':')[2]} grant: {reply.complaint}"
-            )
+            reason = f"{bare_url(address)} refused the {grant_type.rpartition(':')[2]} grant: {reply.summary}"
             raise grant_refusal(self._web.client, reason, reply)
         token = reply.document.get("access_token")
         if not (isinstance(token, str) and HEADER_SAFE.fullmatch(token)):
@@ -117,11 +119,15 @@ class TokenEndpoint:
         form, headers = await self._client_proof(record, address, method)
         return await self.post(address, fields | form, headers)
 
-    async def _ask(self, record: TokenRecord, grant: Form, method: str) -> Reply:
-        reply = await self._attempt(record, grant, method)
-        return await self._attempt(record, grant, method) if reply.error == "use_dpop_nonce" else reply
+    async def _request_tokens(self, record: TokenRecord, grant: Form, method: str) -> Reply:
+        reply = await self._request_tokens_once(record, grant, method)
+        return (
+            await self._request_tokens_once(record, grant, method)
+            if reply.error == "use_dpop_nonce"
+            else reply
+        )
 
-    async def _attempt(self, record: TokenRecord, grant: Form, method: str) -> Reply:
+    async def _request_tokens_once(self, record: TokenRecord, grant: Form, method: str) -> Reply:
         address = record.authority.token_endpoint
         form, headers = await self._client_proof(record, address, method)
         if record.dpop_key:
@@ -162,7 +168,7 @@ def extra_parameters(configured: Mapping[str, SecretStr], oauth: OAuthSettings, 
     return {name: value.get_secret_value() for name, value in configured.items()} | resource
 
 
-def _method(record: TokenRecord) -> str:
+def _secret_method(record: TokenRecord) -> str:
     registered = record.registration.token_endpoint_auth_method if record.registration else None
     return record.auth_method or registered or _usual_method(record.authority)
 
@@ -193,9 +199,10 @@ def secret_proof(client_id: str | None, secret: str | None, method: str) -> _Pro
 async def send_with_fallback(
     send: Callable[[str], Awaitable[Reply]], method: str, *, has_secret: bool
 ) -> tuple[Reply, str]:
-    """Send with `method`, and once with the other if the client is refused.
+    """Send the client's secret by `method`, and once by the other method if the client is refused.
 
-    Return the reply that counts, and the method that got it.
+    Metadata often lists both the header and the form where a client may use only one. Return the reply that
+    counts, and the method that got it.
     """
     first = await send(method)
     if not (has_secret and _refuses_client(first)):

@@ -19,11 +19,11 @@ _LAST_ATTEMPT_TIMEOUT = 10.0
 
 
 class Unsaved(NamedTuple):
-    """New tokens of one login.
+    """New tokens of one login that are not in the store yet.
 
     Attributes:
         was_stored: The store had the login, so its absence there means a logout.
-        save: Takes the store's lock and saves them, unless the store has something that outranks them.
+        save: Takes the store's lock and saves them, unless the store shows newer tokens or a logout.
     """
 
     record: "TokenRecord"
@@ -32,7 +32,10 @@ class Unsaved(NamedTuple):
 
 
 class UnsavedTokens:
-    """A container's, by store key. They outlast their connection, since they may be all of a login."""
+    """A container's unsaved tokens, by store key.
+
+    They outlast their connection, since they may hold a login's only valid refresh token.
+    """
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime

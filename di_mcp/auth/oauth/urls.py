@@ -10,7 +10,7 @@ from di_mcp.errors import AuthError
 
 
 class URLGuard:
-    """Checks the URLs that servers name.
+    """Checks each URL that a server names, so that it cannot direct OAuth's requests to a private address.
 
     Args:
         server: The MCP server's URL.
@@ -68,12 +68,12 @@ def path_of(url: httpx.URL) -> str:
 
 
 def bare_url(url: httpx.URL | str) -> str:
-    """Return it without login, query and fragment, which may hold secrets."""
+    """Return the URL without its login, query and fragment, which may hold secrets."""
     return str(httpx.URL(url).copy_with(userinfo=b"", query=None, fragment=None))
 
 
 def is_same_issuer(one: object, other: str) -> bool:
-    """Only the root's slash may differ, since many libraries add it when they print a URL."""
+    """Compare issuers exactly, but for the slash after a bare host, which many libraries add."""
     bare = other.removesuffix("/")
     return one == other or (bare.count("/") == 2 and one in (bare, f"{bare}/"))
 
@@ -83,7 +83,7 @@ def is_same_origin(one: object, other: object) -> bool:
     return first is not None and second is not None and origin_of(first) == origin_of(second)
 
 
-def covers(parent: object, child: object) -> bool:
+def is_same_or_parent(parent: object, child: object) -> bool:
     """Tell whether `parent` is the URL `child`, or a parent of it."""
     outer, inner = _parsed(parent), _parsed(child)
     if outer is None or inner is None:

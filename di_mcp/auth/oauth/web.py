@@ -30,7 +30,7 @@ Form = dict[str, str]
 
 
 class Reply(NamedTuple):
-    """`document` is empty unless the body is a JSON object."""
+    """The response to an OAuth request. `document` is the JSON object in its body, or else empty."""
 
     status: int
     headers: httpx.Headers
@@ -55,7 +55,7 @@ class Reply(NamedTuple):
         return str(self.document.get("error_description", ""))
 
     @property
-    def complaint(self) -> str:
+    def summary(self) -> str:
         words = [str(self.document[key]) for key in ("error", "error_description") if key in self.document]
         return excerpt(": ".join([f"HTTP {self.status}", *words]))
 
@@ -87,7 +87,7 @@ class OAuthWeb:
         return AuthError(reason, client=self.client, fix=fix)
 
     async def checked(self, address: str) -> httpx.URL:
-        async with self._in_time(address):
+        async with self._timeout_and_errors(address):
             return await self._guard.check(address)
 
     async def get(self, address: str) -> Reply:
@@ -106,7 +106,7 @@ class OAuthWeb:
         return await self._send("POST", address, headers, **body)
 
     async def _send(self, method: str, address: str, headers: dict[str, str], **body: Any) -> Reply:
-        async with self._in_time(address):
+        async with self._timeout_and_errors(address):
             url = await self._guard.check(address)
             request = httpx.Request(
                 method, url, headers=_HEADERS | headers, extensions=self._extensions, **body
@@ -131,7 +131,7 @@ class OAuthWeb:
         return bytes(body)
 
     @asynccontextmanager
-    async def _in_time(self, address: str) -> AsyncIterator[None]:
+    async def _timeout_and_errors(self, address: str) -> AsyncIterator[None]:
         # An httpx error must not get out: it would be taken for a failure of the MCP request.
         try:
             async with asyncio.timeout(REQUEST_TIMEOUT):

@@ -9,7 +9,7 @@ import httpx
 from di_mcp.errors import TransportError
 from di_mcp.transports import wire
 from di_mcp.transports.base import Refusal, Transport
-from di_mcp.transports.http.endpoint import Endpoint, chunks, read_up_to
+from di_mcp.transports.http.endpoint import Endpoint, chunks, media_type, read_up_to
 from di_mcp.transports.http.sse import Event, EventTooLargeError, SSEParser
 
 EVENT_STREAM = "text/event-stream"
@@ -17,7 +17,7 @@ EVENT_STREAM = "text/event-stream"
 DRAIN_TIMEOUT = 1.0
 _ERROR_BODY_LIMIT = 2**20
 # Small enough that parsing one never holds up the loop.
-_PIECE = 16_384
+_PIECE_SIZE = 16_384
 
 
 class HTTPTransport(Transport):
@@ -33,7 +33,7 @@ class HTTPTransport(Transport):
         try:
             body = await read_up_to(response, self.max_message_size)
         except httpx.HTTPError as error:
-            raise self._endpoint.broken(error) from None
+            raise self._endpoint.connection_error(error) from None
         if len(body) > self.max_message_size:
             raise self._too_large()
         return body
@@ -48,22 +48,22 @@ class HTTPTransport(Transport):
         share = self._share
         try:
             async for chunk in chunks(response):
-                for start in range(0, len(chunk), _PIECE):
-                    piece = chunk[start : start + _PIECE]
+                for start in range(0, len(chunk), _PIECE_SIZE):
+                    piece = chunk[start : start + _PIECE_SIZE]
                     share.begin()
                     for event in parser.feed(piece):
                         take(event)
                         if pause := share.owed_pause():
-                            await self._rest(pause)
+                            await self._pause(pause)
                     # Comments cost time too. The middle of one large message is no flood.
                     if not parser.is_in_long_line and (pause := share.owed_pause()):
-                        await self._rest(pause)
+                        await self._pause(pause)
         except httpx.HTTPError as error:
-            raise self._endpoint.broken(error) from None
+            raise self._endpoint.connection_error(error) from None
         except EventTooLargeError:
             raise self._too_large() from None
 
-    async def _rest(self, seconds: float) -> None:
+    async def _pause(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
         self._share.begin()
 
@@ -78,4 +78,8 @@ class HTTPTransport(Transport):
                 refusal = Refusal(message)
                 refusal.status = response.status_code
                 return refusal
-        raise self._endpoint.refused(response, body)
+        raise self._endpoint.response_error(response, body)
+
+
+def is_event_stream(response: httpx.Response) -> bool:
+    return response.is_success and media_type(response) == EVENT_STREAM

@@ -23,7 +23,7 @@ class _Cookies(httpx.Cookies):
 
 
 class _Client(httpx.AsyncClient):
-    """Goes straight to its transport where none of httpx's steps in between has anything to do."""
+    """Calls its transport directly, which is faster, if no hook, auth, tracer or log needs httpx's steps."""
 
     def __init__(self, transport: PooledTransport, **options: Any) -> None:
         super().__init__(transport=transport, **options)

@@ -32,6 +32,8 @@ address_check: ContextVar[tuple[AddressCheck, str] | None] = ContextVar("di_mcp_
 
 
 class Sockets:
+    """Opens one client's sockets, after checking the address and that descriptors are left."""
+
     def __init__(self) -> None:
         self._opened: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
@@ -58,6 +60,8 @@ class Sockets:
 
 
 class Resolver(aiohttp.abc.AbstractResolver):
+    """Gives aiohttp our own name lookup."""
+
     async def resolve(
         self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
     ) -> list[aiohttp.abc.ResolveResult]:
@@ -83,6 +87,7 @@ def _with_scope(address: tuple[Any, ...]) -> str:
 
 
 def proxy_for(url: yarl.URL, settings: ClientSettings) -> yarl.URL | None:
+    """Return the proxy for an address, from the client's settings or the environment."""
     address, origin = settings.proxy, "`proxy`"
     if address is None and settings.trust_env and not is_loopback(url.host or ""):
         proxies = urllib.request.getproxies_environment()
@@ -103,7 +108,7 @@ def proxy_for(url: yarl.URL, settings: ClientSettings) -> yarl.URL | None:
 
 
 def _parse_proxy(address: str) -> yarl.URL:
-    """People leave `#`, `/`, `?` and `@` in a password as they are, so the last `@` ends the login."""
+    """Parse a proxy's URL. The last `@` ends the login, since people leave `#/?@` unescaped in passwords."""
     scheme, _, rest = address.partition("://") if "://" in address else ("http", "", address)
     login, at, place = rest.rpartition("@")
     proxy = yarl.URL(f"{scheme}://{quote(unquote(login), safe=':')}{at}{place}")
@@ -126,6 +131,7 @@ def _in_network(host: str, network: str) -> bool:
 
 
 def tls_context(tls: TLSSettings) -> ssl.SSLContext:
+    """Return a client's `tls` settings as an SSL context."""
     if tls == TLSSettings():
         return _shared_context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
     try:

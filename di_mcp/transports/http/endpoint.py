@@ -45,6 +45,8 @@ _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 
 
 class Endpoint:
+    """A server's URL with one caller's headers, cookies and auth. It follows redirects within the origin."""
+
     def __init__(
         self,
         client: str,
@@ -95,28 +97,31 @@ class Endpoint:
             if response.status_code not in _REDIRECTS or "location" not in response.headers:
                 return response
             await close(response)
-            url = self.same_origin(
+            url = self.resolve_same_origin(
                 url, response.headers["location"], f"redirects (HTTP {response.status_code})"
             )
         raise self._not_followed(
-            f"{shown(self.url)} redirects more than {MAX_REDIRECTS} times.", "Correct `url`."
+            f"{masked_url(self.url)} redirects more than {MAX_REDIRECTS} times.", "Correct `url`."
         )
 
-    def same_origin(self, base: httpx.URL, reference: str, verb: str) -> httpx.URL:
+    def resolve_same_origin(self, base: httpx.URL, reference: str, verb: str) -> httpx.URL:
         """Resolve a URL that the server gave, refusing one that would take our headers elsewhere."""
         try:
             target = base.join(reference)
         except httpx.InvalidURL:
-            raise self._not_followed(f"{shown(base)} {verb} to an invalid URL.", "Correct `url`.") from None
+            raise self._not_followed(
+                f"{masked_url(base)} {verb} to an invalid URL.", "Correct `url`."
+            ) from None
         if (target.scheme, target.host, target.port) != (base.scheme, base.host, base.port):
             raise self._not_followed(
-                f"{shown(base)} {verb} to {shown(target)}, which is another origin. Nothing was sent there.",
+                f"{masked_url(base)} {verb} to {masked_url(target)}, which is another origin. "
+                "Nothing was sent there.",
                 "If you trust that address, make it the client's `url`.",
             )
         return target
 
-    def broken(self, error: httpx.HTTPError) -> MCPError:
-        """Translate a failure of the connection."""
+    def connection_error(self, error: httpx.HTTPError) -> MCPError:
+        """Return our error for an httpx error. Its type says whether the request may have been sent."""
         cause = excerpt(str(error)) or type(error).__name__
         if isinstance(error, _NEVER_SENT):
             fix = "Check `url`, the proxy settings, and that the server is running."
@@ -124,23 +129,22 @@ class Endpoint:
             if "CERTIFICATE_VERIFY_FAILED" in cause:
                 fix = "Check the host name in `url`. For a private authority, set `tls.ca_bundle`."
             return UnreachableError(
-                f"cannot connect to {shown(self.url)}: {cause}", client=self.client, fix=fix
+                f"cannot connect to {masked_url(self.url)}: {cause}", client=self.client, fix=fix
             )
         if isinstance(error, httpx.DecodingError):
             return ProtocolError(cause, client=self.client)
         return OutcomeUnknownError(
-            f"the connection to {shown(self.url)} broke: {cause}\n{OUTCOME_UNKNOWN}",
+            f"the connection to {masked_url(self.url)} broke: {cause}\n{OUTCOME_UNKNOWN}",
             client=self.client,
             fix=RETRY_ADVICE,
         )
 
-    def refused(self, response: httpx.Response, body: bytes) -> MCPError:
-        """Describe a response that is not the one the protocol asks for."""
+    def response_error(self, response: httpx.Response, body: bytes) -> MCPError:
+        """Return the error for a response that is not the one the protocol asks for."""
         status = response.status_code
         quote = excerpt(body[:8192].decode(errors="replace"), 200)
-        reason = (
-            f"{shown(response.url)} answered HTTP {status} with {media_type(response) or 'no content type'}"
-        )
+        content_type = media_type(response) or "no content type"
+        reason = f"{masked_url(response.url)} answered HTTP {status} with {content_type}"
         reason += f": {quote}" if quote else "."
         if status in (401, 403):
             fix = "Check the client's credentials (`auth` or `headers`) and what they are allowed to do."
@@ -162,14 +166,14 @@ class Endpoint:
             await guard.check_name(self.url.raw_host.decode())
         except AddressRefusedError as refusal:
             raise UnreachableError(
-                f"the address {shown(self.url)} {refusal}. Nothing was sent there.",
+                f"the address {masked_url(self.url)} {refusal}. Nothing was sent there.",
                 client=self.client,
                 fix="Use a public address, or have the operator add this one to `tenants.allow`.",
             ) from None
         self._unchecked = None
 
     def _hide_credential(self, request: httpx.Request, known: OrderedDict[str, Secrets]) -> None:
-        """Mask what `auth` sent in this caller's text, whoever obtained it."""
+        """Register the `Authorization` that was sent as a secret, so that errors and logs mask it."""
         for value in request.headers.get_list("authorization"):
             known[value] = known.pop(value) if value in known else Secrets([value])
             if len(known) > _REMEMBERED_CREDENTIALS:
@@ -213,7 +217,7 @@ class Endpoint:
         try:
             response = await self._http.send(request, stream=True, auth=self._auth, follow_redirects=False)
         except httpx.HTTPError as error:
-            raise self.broken(error) from None
+            raise self.connection_error(error) from None
         except ConfigError as error:
             raise (
                 error if error.client else ConfigError(error.reason, client=self.client, fix=error.fix)
@@ -227,7 +231,7 @@ class Endpoint:
         return response
 
 
-def shown(url: httpx.URL) -> str:
+def masked_url(url: httpx.URL) -> str:
     """Return the URL without its login and with its query values masked."""
     query = "&".join(f"{name}={MASK}" for name in url.params)
     return redact(str(url.copy_with(userinfo=b"", query=None, fragment=None))) + (
@@ -242,7 +246,7 @@ def _has_only_own_cookies(http: httpx.AsyncClient) -> bool:
 
 def _mask_our_urls(record: logging.LogRecord) -> bool:
     if on_io_thread() and isinstance(record.args, tuple):
-        record.args = tuple(shown(arg) if isinstance(arg, httpx.URL) else arg for arg in record.args)
+        record.args = tuple(masked_url(arg) if isinstance(arg, httpx.URL) else arg for arg in record.args)
     return True
 
 
@@ -251,6 +255,7 @@ def media_type(response: httpx.Response) -> str:
 
 
 def chunks(response: httpx.Response) -> AsyncIterable[bytes]:
+    """Return the body in chunks of bounded size, however well it was compressed."""
     if response.is_stream_consumed:  # By a user's hook or mock.
         return httpx.ByteStream(response.content)
     assert isinstance(response.stream, httpx.AsyncByteStream)

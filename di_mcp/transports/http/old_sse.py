@@ -19,8 +19,8 @@ from di_mcp.errors import (
 from di_mcp.redaction import excerpt
 from di_mcp.transports import wire
 from di_mcp.transports.base import RETRY_ADVICE, Headers, Refusal
-from di_mcp.transports.http.base import EVENT_STREAM, HTTPTransport
-from di_mcp.transports.http.endpoint import Endpoint, close, media_type, shown
+from di_mcp.transports.http.base import EVENT_STREAM, HTTPTransport, is_event_stream
+from di_mcp.transports.http.endpoint import Endpoint, close, masked_url
 from di_mcp.transports.http.sse import Event, SSEParser
 from di_mcp.transports.wire import EDGE, Message
 
@@ -34,12 +34,12 @@ class OldSSETransport(HTTPTransport):
 
     async def open(self) -> None:
         response = await self._endpoint.send("GET", {"accept": EVENT_STREAM})
-        if not response.is_success or media_type(response) != EVENT_STREAM:
+        if not is_event_stream(response):
             try:
                 refusal = await self._read_refusal(response)
             finally:
                 await close(response)
-            raise self._endpoint.refused(response, wire.encode(refusal["error"]))
+            raise self._endpoint.response_error(response, wire.encode(refusal["error"]))
         self._tasks.spawn(self._listen(response))
         await self._post_url
 
@@ -67,7 +67,7 @@ class OldSSETransport(HTTPTransport):
             )
 
     async def _release(self) -> None:
-        """Ending the stream, which a task holds, ends the session."""
+        """There is nothing to send: the session ends when the task that reads its stream is cancelled."""
 
     async def _post(self, body: bytes, headers: Headers) -> Refusal | None:
         own = {"content-type": "application/json"} | {
@@ -80,7 +80,7 @@ class OldSSETransport(HTTPTransport):
         try:
             if response.status_code in (404, 410):
                 raise ConnectionGoneError(
-                    f"{shown(response.url)}, where the server directs messages, answered HTTP "
+                    f"{masked_url(response.url)}, where the server directs messages, answered HTTP "
                     f"{response.status_code}: it does not know the session, or that address leads elsewhere.",
                     client=self.client,
                     fix="Behind a path prefix, the server must be told the prefix, or the proxy must route "
@@ -116,7 +116,7 @@ class OldSSETransport(HTTPTransport):
     def _take(self, event: Event, base: httpx.URL) -> None:
         if event.name == "endpoint" and not self._post_url.done():
             reference = event.data.decode(errors="replace").strip()
-            self._post_url.set_result(self._endpoint.same_origin(base, reference, "directs messages"))
+            self._post_url.set_result(self._endpoint.resolve_same_origin(base, reference, "directs messages"))
         elif event.name == "message":
             try:
                 messages = wire.decode(event.data)

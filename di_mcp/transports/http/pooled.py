@@ -30,7 +30,7 @@ _REPEATABLE = frozenset({"GET", "HEAD", "DELETE"})
 
 
 class _Route(NamedTuple):
-    """How requests for one URL go: where aiohttp connects, and what is written there beside the request."""
+    """Where aiohttp connects for one URL, and the target and the proxy's headers to write there."""
 
     destination: aiohttp.ClientRequest
     host: str
@@ -39,7 +39,11 @@ class _Route(NamedTuple):
 
 
 class PooledTransport(httpx.AsyncBaseTransport):
-    """Raises `httpx.ConnectError` only for a POST of which nothing was sent. Others may be sent twice."""
+    """Sends httpx's requests on aiohttp's connections.
+
+    A POST is never sent twice, and raises `httpx.ConnectError` only if nothing was sent. A GET, HEAD or
+    DELETE is sent again if its connection breaks.
+    """
 
     def __init__(self, settings: ClientSettings) -> None:
         self._settings = settings
@@ -111,7 +115,7 @@ class PooledTransport(httpx.AsyncBaseTransport):
 
 
 async def _wait_for_descriptor(waited: float, at_most: float | None) -> None:
-    """Anything in the process may free one, and nothing tells of it. So the request tries again."""
+    """Pause before trying again to open a socket, since nothing announces a freed file descriptor."""
     if at_most is not None and waited >= at_most:
         raise httpx.PoolTimeout(f"no connection within the time allowed. {descriptors.advice()}")
     await asyncio.sleep(min(0.01 + waited / 2, 0.5) * random.uniform(0.5, 1))

@@ -21,8 +21,8 @@ from di_mcp.errors import (
 from di_mcp.redaction import Secrets, excerpt
 from di_mcp.transports import wire
 from di_mcp.transports.base import RETRY_ADVICE, Headers, Refusal
-from di_mcp.transports.http.base import DRAIN_TIMEOUT, EVENT_STREAM, HTTPTransport
-from di_mcp.transports.http.endpoint import Endpoint, close, media_type, shown
+from di_mcp.transports.http.base import DRAIN_TIMEOUT, EVENT_STREAM, HTTPTransport, is_event_stream
+from di_mcp.transports.http.endpoint import Endpoint, close, masked_url, media_type
 from di_mcp.transports.http.sse import Event, SSEParser
 from di_mcp.transports.wire import INVALID_REQUEST, NO_IDS, UNSUPPORTED_VERSION, Message, RequestId
 
@@ -90,7 +90,7 @@ class StreamableTransport(HTTPTransport):
         try:
             if not response.is_success:
                 error = (await self._read_refusal(response))["error"]
-                raise self._endpoint.refused(response, wire.encode(error))
+                raise self._endpoint.response_error(response, wire.encode(error))
             await self._drain(response)
         finally:
             await close(response)
@@ -107,17 +107,17 @@ class StreamableTransport(HTTPTransport):
         on_open: Callable[[], object],
         take: Callable[[Message], object] | None = None,
     ) -> Refusal | None:
-        """Read one event stream to its end: the body-less one, or the one that answers `message`.
+        """Read one event stream to its end: the one that answers `message`, or with None that of a GET.
 
-        Each message goes to `take` and then the usual way. A JSON-RPC error that comes in place of the
-        stream is returned.
+        Each message goes to `take`, and is then delivered like any other. A JSON-RPC error that comes in
+        place of the stream is returned.
         """
         if message is None:
             response = await self._get(parser, headers)
         else:
             response = await self._post(self._encode(message), headers)
         try:
-            if not response.is_success or media_type(response) != EVENT_STREAM:
+            if not is_event_stream(response):
                 return await self._read_refusal(response)
             on_open()
             self._standalone_streams += message is None
@@ -161,25 +161,27 @@ class StreamableTransport(HTTPTransport):
                 self.unanswered.discard(request_id)
             answer(await self._read_refusal(response))
             if not reply.done():
-                raise self._answered_another()
+                raise self._wrong_id_error()
         elif media_type(response) == EVENT_STREAM:
             await self._read_reply_stream(response, reply, answer)
         else:
             body = await self._read_body(response)
             if response.status_code == 202 and not body and self._standalone_streams:
-                return  # Some servers accept a request, and answer it on the body-less stream.
+                return  # Some servers accept a request, and answer it on the stream of a GET.
             try:
                 messages = wire.decode(body)
             except ValueError as cause:
                 too_deep = isinstance(cause, wire.TooDeepError)
                 raise (
-                    self._unreadable(body, cause) if too_deep else self._endpoint.refused(response, body)
+                    self._unreadable(body, cause)
+                    if too_deep
+                    else self._endpoint.response_error(response, body)
                 ) from None
             for message in messages:
                 answer(message)
             if not reply.done():
                 has_reply = any("method" not in message for message in messages)
-                raise self._answered_another() if has_reply else self._endpoint.refused(response, body)
+                raise self._wrong_id_error() if has_reply else self._endpoint.response_error(response, body)
 
     async def _read_reply_stream(
         self, response: httpx.Response, reply: asyncio.Future[Message], answer: Callable[[Message], None]
@@ -210,7 +212,7 @@ class StreamableTransport(HTTPTransport):
             try:
                 response = await self._get(parser, None)
                 try:
-                    if not response.is_success or media_type(response) != EVENT_STREAM:
+                    if not is_event_stream(response):
                         return
                     await self._read_events(response, parser, take)
                     failures = 0
@@ -232,8 +234,8 @@ class StreamableTransport(HTTPTransport):
         sent = self._as_sent(reply["id"])
         return isinstance(reply, Refusal) and isinstance(sent, str) and sent not in self.unanswered.senders
 
-    def _answered_another(self) -> OutcomeUnknownError:
-        """The reply is not quoted, since it may be another caller's."""
+    def _wrong_id_error(self) -> OutcomeUnknownError:
+        """Describe a reply to another request. It is not quoted, since it may be another caller's."""
         return OutcomeUnknownError(
             f"the server's reply has the id of another request, so it was not used.\n{OUTCOME_UNKNOWN}",
             client=self.client,
@@ -268,7 +270,7 @@ class StreamableTransport(HTTPTransport):
 
     def _keep_session(self, response: httpx.Response) -> None:
         if response.is_success:
-            given = _once(response.headers.get("mcp-session-id", ""))
+            given = _undoubled(response.headers.get("mcp-session-id", ""))
             self.session_id = given or None
             self._session_secret = Secrets([given] if len(given) > 8 else [])
 
@@ -293,14 +295,14 @@ class StreamableTransport(HTTPTransport):
         return headers
 
 
-def _once(header: str) -> str:
+def _undoubled(header: str) -> str:
     """Undo a proxy's doubling of the session id, which may hold a comma but no space."""
     parts = header.split(",")
     return parts[0] if len(set(parts)) == 1 else header.partition(", ")[0]
 
 
 class _ReplyStream:
-    """Hands on the messages, and skips the heartbeats and other text between them."""
+    """Reads the events that answer one request: passes on messages, and skips heartbeats and other text."""
 
     def __init__(
         self,
@@ -358,7 +360,7 @@ class _ReplyStream:
 def _lost_session(
     client: str, version: str | None, response: httpx.Response, refusal: Refusal | HTTPStatusError
 ) -> ConnectionGoneError | None:
-    """Return an error if what was agreed at the start is refused, so that the request did not run."""
+    """Return an error if the server refused the session or its version, so that the request did not run."""
     sent = response.request.headers
     if version is None or sent.get("mcp-protocol-version") != version:
         return None
@@ -372,7 +374,7 @@ def _lost_session(
     if not (expired or unknown):
         return None
     error = ConnectionGoneError(
-        f"{shown(response.url)} does not know the session "
+        f"{masked_url(response.url)} does not know the session "
         f"(HTTP {response.status_code}: {excerpt(words) or 'no body'}).",
         client=client,
         fix="If the server has several replicas, route each session to one of them.",
