@@ -37,14 +37,14 @@ def build_auth(
     if auth.token_file is not None:
         return bearer.from_file(client, auth.token_file)
     if auth.oauth is not None:
-        from di_mcp.auth.oauth.entries import LoginEntries
         from di_mcp.auth.oauth.grants import Grants
+        from di_mcp.auth.oauth.login_entries import LoginEntries
         from di_mcp.auth.oauth.refresher import TokenRefresher
-        from di_mcp.auth.oauth.signer import OAuth
+        from di_mcp.auth.oauth.signer import OAuthSigner
 
         entries = LoginEntries(client, settings, storage, caller.login)
         grants = Grants(client, settings, http, guard, entries)
-        return OAuth(
+        return OAuthSigner(
             TokenRefresher(client, auth.oauth, grants, entries, unsaved, caller.on_login_ended), entries
         )
     from di_mcp.auth.provider import from_provider
@@ -54,8 +54,8 @@ def build_auth(
 
 
 async def close_auth(auth: "httpx.Auth | None") -> None:
-    """Call this before the HTTP client closes, so that a refresh that is under way is not lost."""
-    from di_mcp.auth.flow import RenewingAuth
+    """Finish or end any token renewal. Call it before the HTTP client closes, or a refresh may be lost."""
+    from di_mcp.auth.bearer import RenewingAuth
 
     if isinstance(auth, RenewingAuth):
         await auth.aclose()

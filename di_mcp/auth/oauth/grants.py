@@ -1,31 +1,40 @@
-"""The ways to a token."""
+"""Gets tokens by each of OAuth's grants: a person's login, a refresh, or a service's credentials."""
 
 import httpx
 
 from di_mcp.addresses import AddressGuard
-from di_mcp.auth.oauth import consent, jose, parameters
-from di_mcp.auth.oauth.challenge import Challenge
-from di_mcp.auth.oauth.discovery import Discovery
-from di_mcp.auth.oauth.entries import LoginEntries
+from di_mcp.auth.bearer import read_credential
+from di_mcp.auth.oauth import consent, jose
+from di_mcp.auth.oauth.discovery import Challenge, Discovery
+from di_mcp.auth.oauth.login_entries import LoginEntries
 from di_mcp.auth.oauth.record import OFFLINE_ACCESS, Authority, PendingLogin, TokenRecord
-from di_mcp.auth.oauth.refusals import is_client_unknown
+from di_mcp.auth.oauth.refusals import is_about_scope, is_client_unknown
 from di_mcp.auth.oauth.registrar import Registrar, SharingRegistrar
-from di_mcp.auth.oauth.service_grant import ServiceGrant
-from di_mcp.auth.oauth.token_endpoint import TokenEndpoint
+from di_mcp.auth.oauth.token_endpoint import (
+    IN_HEADER,
+    TokenEndpoint,
+    extra_parameters,
+    secret_proof,
+    send_with_fallback,
+)
 from di_mcp.auth.oauth.urls import is_same_issuer
-from di_mcp.auth.oauth.web import OAuthWeb
-from di_mcp.config import ClientSettings, oauth_of
+from di_mcp.auth.oauth.web import Form, OAuthWeb, Reply
+from di_mcp.config import ClientSettings, OAuthSettings, oauth_of
 from di_mcp.errors import GrantRefusedError
 
 # For an `authorize` callable, which takes the code from the redirect and so needs no listener.
 _DEFAULT_REDIRECT_URI = "http://127.0.0.1:8765/callback"
+_JWT_BEARER = "urn:ietf:params:oauth:grant-type:jwt-bearer"
 
 
 class Grants:
-    """`plan` gives a record that says whom to ask for what. A grant returns that record with new tokens.
+    """Gets and revokes one client's tokens.
+
+    `plan` returns a record that says which server to ask for which scopes. Each grant takes such a record,
+    and returns it with new tokens.
 
     Args:
-        entries: The login's. With them, a client's users share one registration.
+        entries: Where the login is stored. If given, a client's users share one registration.
         redirect_uri: In place of the configured one. A registration for it is never shared.
     """
 
@@ -80,18 +89,18 @@ class Grants:
         return await self._endpoint.redeem(record, grant)
 
     async def for_service(self, record: TokenRecord) -> TokenRecord:
-        grant = await ServiceGrant(self._web, self._oauth, self._endpoint).form_for(record)
+        grant = await _ServiceGrant(self._web, self._oauth, self._endpoint).form_for(record)
         return await self._endpoint.redeem(record, grant)
 
     async def for_person(self, record: TokenRecord, authorize: consent.Authorize) -> TokenRecord:
-        """If scopes are refused and asking otherwise may help, the person is asked once more."""
+        """Log a person in through `authorize`. If scopes are refused and a change may help, ask once more."""
         url, login = await self._begin(record, "", wants_offline_access=True)
         try:
             return await self._visit(url, login, authorize)
         except GrantRefusedError as refusal:
             must_register = _exceeds_registration(login.plan)
             added_offline_access = login.plan.scopes != record.scopes
-            if not (refusal.is_about_scope and (must_register or added_offline_access)):
+            if not (is_about_scope(refusal) and (must_register or added_offline_access)):
                 raise
         registration = None if must_register else login.plan.registration
         record = record.model_copy(update={"registration": registration})
@@ -99,19 +108,20 @@ class Grants:
         return await self._visit(url, login, authorize)
 
     async def begin(self, record: TokenRecord, state_prefix: str) -> tuple[str, PendingLogin]:
-        """The first half of `for_person`. Return the address to send the person to, and what to keep."""
+        """Start a login that `finish` completes. Return the URL for the person, and what to keep."""
         # There is no second attempt here, so nothing is added to the configured scopes.
         return await self._begin(record, state_prefix, wants_offline_access=not self._oauth.scopes)
 
-    async def code_in(self, answer: consent.Answer, login: PendingLogin) -> str:
+    async def code_from(self, answer: consent.CallbackQuery, login: PendingLogin) -> str:
         try:
-            return consent.code_in(self._web, answer, login)
+            return consent.code_from(self._web, answer, login)
         except GrantRefusedError as refusal:
-            if refusal.is_about_scope and login.plan.registration and _exceeds_registration(login.plan):
-                await self._registrar.note_limit(login.plan.registration)
+            if is_about_scope(refusal) and login.plan.registration and _exceeds_registration(login.plan):
+                await self._registrar.note_scope_refused(login.plan.registration)
             raise
 
     async def finish(self, login: PendingLogin, code: str) -> TokenRecord:
+        """Redeem a login's authorization code for tokens."""
         registration = login.plan.registration
         grant = {
             "grant_type": "authorization_code",
@@ -152,15 +162,16 @@ class Grants:
             record = record.model_copy(update={"registration": registration, "dropped_client_id": None})
             if registration.rules_out(OFFLINE_ACCESS):
                 record = record.model_copy(update={"scopes": scopes})
-        client_id, further = self._endpoint.client_id(record) or "", parameters.for_login(oauth, authority)
+        client_id = self._endpoint.client_id(record) or ""
+        further = extra_parameters(oauth.login_parameters, oauth, authority)
         return await consent.prepare(self._web, record, client_id, redirect_uri, state_prefix, further)
 
     async def _visit(self, url: str, login: PendingLogin, authorize: consent.Authorize) -> TokenRecord:
         answer = await consent.visit(self._web, authorize, url)
-        return await self.finish(login, await self.code_in(answer, login))
+        return await self.finish(login, await self.code_from(answer, login))
 
     def _check_may_move(self, old: Authority, new: Authority) -> None:
-        """Configured credentials belong to one authorization server, and are shown to no other."""
+        """Raise if configured credentials would go to another authorization server than before."""
         if self._oauth.client_id or self._oauth.grant != "authorization_code":
             raise self._web.error(
                 f"the server now names the authorization server {new.issuer}, "
@@ -170,4 +181,49 @@ class Grants:
 
 
 def _exceeds_registration(plan: TokenRecord) -> bool:
-    return plan.registration is not None and not plan.registration.was_made_for(plan.scopes)
+    return plan.registration is not None and not plan.registration.was_registered_for(plan.scopes)
+
+
+class _ServiceGrant:
+    """Builds the request of a grant that needs no person: client credentials, a JWT, or token exchange."""
+
+    def __init__(self, web: OAuthWeb, oauth: OAuthSettings, endpoint: TokenEndpoint) -> None:
+        self._web = web
+        self._oauth = oauth
+        self._endpoint = endpoint
+
+    async def form_for(self, record: TokenRecord) -> Form:
+        """Return the fields that the token endpoint redeems."""
+        scope = {"scope": " ".join(record.scopes)} if record.scopes else {}
+        if self._oauth.grant == "client_credentials":
+            return {"grant_type": "client_credentials", **scope}
+        if self._oauth.grant == "jwt_bearer":
+            return {"grant_type": _JWT_BEARER, "assertion": await self._assertion(), **scope}
+        return {"grant_type": _JWT_BEARER, "assertion": await self._exchange(record.authority, scope)}
+
+    async def _exchange(self, authority: Authority, scope: Form) -> str:
+        """Trade the user's ID token for a grant that the authorization server takes (ID-JAG, RFC 8693)."""
+        provider = self._oauth.identity_provider
+        assert provider is not None
+        form = {
+            "grant_type": "urn:ietf:params:oauth:grant-type:token-exchange",
+            "requested_token_type": "urn:ietf:params:oauth:token-type:id-jag",
+            "subject_token": await self._assertion(),
+            "subject_token_type": "urn:ietf:params:oauth:token-type:id_token",
+            "audience": authority.issuer,
+            **extra_parameters({}, self._oauth, authority),
+            **scope,
+        }
+        secret = provider.client_secret.get_secret_value() if provider.client_secret else None
+
+        async def send(method: str) -> Reply:
+            fields, headers = secret_proof(provider.client_id or None, secret, method)
+            return await self._endpoint.post(provider.token_endpoint, form | fields, headers)
+
+        reply, _ = await send_with_fallback(send, IN_HEADER, has_secret=bool(secret))
+        return self._endpoint.access_token_from(reply, provider.token_endpoint, form["grant_type"])
+
+    async def _assertion(self) -> str:
+        if path := self._oauth.assertion_file:
+            return await read_credential(path, key="auth.oauth.assertion_file", client=self._web.client)
+        return self._oauth.assertion.get_secret_value().strip() if self._oauth.assertion else ""

@@ -1,11 +1,12 @@
-"""One caller's way to a URL: its headers and cookies, redirects, and HTTP failures as our errors."""
+"""Sends one caller's HTTP requests to a server, reads the responses, and turns failures into our errors."""
 
 import base64
 import functools
 import logging
 import re
+import zlib
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping
 
 import httpx
 
@@ -25,7 +26,6 @@ from di_mcp.errors import (
 from di_mcp.redaction import MASK, Secrets, excerpt, redact
 from di_mcp.runtime import descriptors, on_io_thread
 from di_mcp.transports.base import RETRY_ADVICE
-from di_mcp.transports.http.body import close, media_type
 
 MAX_REDIRECTS = 5
 _REMEMBERED_CREDENTIALS = 256
@@ -39,9 +39,14 @@ _NEVER_SENT = (
     httpx.UnsupportedProtocol,
 )
 _LINE_BREAK = re.compile(r"[\r\n\0]")
+_LARGEST_CHUNK = 262_144
+_EMPTY_STREAM = httpx.ByteStream(b"")
+_GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 
 
 class Endpoint:
+    """A server's URL with one caller's headers, cookies and auth. It follows redirects within the origin."""
+
     def __init__(
         self,
         client: str,
@@ -92,28 +97,31 @@ class Endpoint:
             if response.status_code not in _REDIRECTS or "location" not in response.headers:
                 return response
             await close(response)
-            url = self.same_origin(
+            url = self.resolve_same_origin(
                 url, response.headers["location"], f"redirects (HTTP {response.status_code})"
             )
         raise self._not_followed(
-            f"{shown(self.url)} redirects more than {MAX_REDIRECTS} times.", "Correct `url`."
+            f"{masked_url(self.url)} redirects more than {MAX_REDIRECTS} times.", "Correct `url`."
         )
 
-    def same_origin(self, base: httpx.URL, reference: str, verb: str) -> httpx.URL:
+    def resolve_same_origin(self, base: httpx.URL, reference: str, verb: str) -> httpx.URL:
         """Resolve a URL that the server gave, refusing one that would take our headers elsewhere."""
         try:
             target = base.join(reference)
         except httpx.InvalidURL:
-            raise self._not_followed(f"{shown(base)} {verb} to an invalid URL.", "Correct `url`.") from None
+            raise self._not_followed(
+                f"{masked_url(base)} {verb} to an invalid URL.", "Correct `url`."
+            ) from None
         if (target.scheme, target.host, target.port) != (base.scheme, base.host, base.port):
             raise self._not_followed(
-                f"{shown(base)} {verb} to {shown(target)}, which is another origin. Nothing was sent there.",
+                f"{masked_url(base)} {verb} to {masked_url(target)}, which is another origin. "
+                "Nothing was sent there.",
                 "If you trust that address, make it the client's `url`.",
             )
         return target
 
-    def broken(self, error: httpx.HTTPError) -> MCPError:
-        """Translate a failure of the connection."""
+    def connection_error(self, error: httpx.HTTPError) -> MCPError:
+        """Return our error for an httpx error. Its type says whether the request may have been sent."""
         cause = excerpt(str(error)) or type(error).__name__
         if isinstance(error, _NEVER_SENT):
             fix = "Check `url`, the proxy settings, and that the server is running."
@@ -121,23 +129,22 @@ class Endpoint:
             if "CERTIFICATE_VERIFY_FAILED" in cause:
                 fix = "Check the host name in `url`. For a private authority, set `tls.ca_bundle`."
             return UnreachableError(
-                f"cannot connect to {shown(self.url)}: {cause}", client=self.client, fix=fix
+                f"cannot connect to {masked_url(self.url)}: {cause}", client=self.client, fix=fix
             )
         if isinstance(error, httpx.DecodingError):
             return ProtocolError(cause, client=self.client)
         return OutcomeUnknownError(
-            f"the connection to {shown(self.url)} broke: {cause}\n{OUTCOME_UNKNOWN}",
+            f"the connection to {masked_url(self.url)} broke: {cause}\n{OUTCOME_UNKNOWN}",
             client=self.client,
             fix=RETRY_ADVICE,
         )
 
-    def refused(self, response: httpx.Response, body: bytes) -> MCPError:
-        """Describe a response that is not the one the protocol asks for."""
+    def response_error(self, response: httpx.Response, body: bytes) -> MCPError:
+        """Return the error for a response that is not the one the protocol asks for."""
         status = response.status_code
         quote = excerpt(body[:8192].decode(errors="replace"), 200)
-        reason = (
-            f"{shown(response.url)} answered HTTP {status} with {media_type(response) or 'no content type'}"
-        )
+        content_type = media_type(response) or "no content type"
+        reason = f"{masked_url(response.url)} answered HTTP {status} with {content_type}"
         reason += f": {quote}" if quote else "."
         if status in (401, 403):
             fix = "Check the client's credentials (`auth` or `headers`) and what they are allowed to do."
@@ -159,14 +166,14 @@ class Endpoint:
             await guard.check_name(self.url.raw_host.decode())
         except AddressRefusedError as refusal:
             raise UnreachableError(
-                f"the address {shown(self.url)} {refusal}. Nothing was sent there.",
+                f"the address {masked_url(self.url)} {refusal}. Nothing was sent there.",
                 client=self.client,
                 fix="Use a public address, or have the operator add this one to `tenants.allow`.",
             ) from None
         self._unchecked = None
 
     def _hide_credential(self, request: httpx.Request, known: OrderedDict[str, Secrets]) -> None:
-        """Mask what `auth` sent in this caller's text, whoever obtained it."""
+        """Register the `Authorization` that was sent as a secret, so that errors and logs mask it."""
         for value in request.headers.get_list("authorization"):
             known[value] = known.pop(value) if value in known else Secrets([value])
             if len(known) > _REMEMBERED_CREDENTIALS:
@@ -210,7 +217,7 @@ class Endpoint:
         try:
             response = await self._http.send(request, stream=True, auth=self._auth, follow_redirects=False)
         except httpx.HTTPError as error:
-            raise self.broken(error) from None
+            raise self.connection_error(error) from None
         except ConfigError as error:
             raise (
                 error if error.client else ConfigError(error.reason, client=self.client, fix=error.fix)
@@ -224,7 +231,7 @@ class Endpoint:
         return response
 
 
-def shown(url: httpx.URL) -> str:
+def masked_url(url: httpx.URL) -> str:
     """Return the URL without its login and with its query values masked."""
     query = "&".join(f"{name}={MASK}" for name in url.params)
     return redact(str(url.copy_with(userinfo=b"", query=None, fragment=None))) + (
@@ -239,8 +246,53 @@ def _has_only_own_cookies(http: httpx.AsyncClient) -> bool:
 
 def _mask_our_urls(record: logging.LogRecord) -> bool:
     if on_io_thread() and isinstance(record.args, tuple):
-        record.args = tuple(shown(arg) if isinstance(arg, httpx.URL) else arg for arg in record.args)
+        record.args = tuple(masked_url(arg) if isinstance(arg, httpx.URL) else arg for arg in record.args)
     return True
+
+
+def media_type(response: httpx.Response) -> str:
+    return str(response.headers.get("content-type", "")).partition(";")[0].partition(",")[0].strip().lower()
+
+
+def chunks(response: httpx.Response) -> AsyncIterable[bytes]:
+    """Return the body in chunks of bounded size, however well it was compressed."""
+    if response.is_stream_consumed:  # By a user's hook or mock.
+        return httpx.ByteStream(response.content)
+    assert isinstance(response.stream, httpx.AsyncByteStream)
+    encoding = ",".join(response.headers.get_list("content-encoding")).lower()
+    return response.stream if encoding in ("", "identity") else _expand(response.stream, encoding)
+
+
+async def close(response: httpx.Response) -> None:
+    await response.aclose()
+    # httpx ties a response and its stream in a cycle, which would leave all of it to the garbage collector.
+    response.stream = _EMPTY_STREAM
+
+
+async def read_up_to(response: httpx.Response, limit: int) -> bytes:
+    """Return the body. Reading stops with the first chunk past `limit`."""
+    parts, size = [], 0
+    async for chunk in chunks(response):
+        parts.append(chunk)
+        size += len(chunk)
+        if size > limit:
+            break
+    return b"".join(parts)
+
+
+async def _expand(packed: AsyncIterable[bytes], encoding: str) -> AsyncIterator[bytes]:
+    if encoding not in {"gzip", "x-gzip", "deflate"}:
+        raise httpx.DecodingError(f"the reply has the encoding {encoding!r}, which was not asked for")
+    inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+    try:
+        async for chunk in packed:
+            while expanded := inflater.decompress(chunk, _LARGEST_CHUNK):
+                yield expanded
+                chunk = inflater.unconsumed_tail
+                if inflater.eof:  # Streaming servers may send one gzip member for each event.
+                    chunk, inflater = inflater.unused_data, zlib.decompressobj(_GZIP_OR_ZLIB)
+    except zlib.error as error:
+        raise httpx.DecodingError(f"the compressed reply is damaged: {error}") from None
 
 
 logging.getLogger("httpx").addFilter(_mask_our_urls)
