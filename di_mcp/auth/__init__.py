@@ -1,6 +1,6 @@
 """Credentials for remote servers, as `httpx.Auth` objects. httpx is imported when one is built."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from di_mcp.addresses import AddressGuard
 from di_mcp.auth.access import AuthCaller, TokenStorage
@@ -20,9 +20,14 @@ def build_auth(
     guard: AddressGuard,
     storage: TokenStorage,
     unsaved: UnsavedTokens,
+    exchanges: dict[Any, Any],
     caller: AuthCaller,
 ) -> "httpx.Auth | None":
-    """Return what signs a client's requests. OAuth makes its own requests on `http`."""
+    """Return what signs a client's requests. OAuth makes its own requests on `http`.
+
+    Args:
+        exchanges: Where the client's connections share the tokens for which users' tokens were traded.
+    """
     auth = settings.auth
     if auth is None:
         return None
@@ -37,16 +42,20 @@ def build_auth(
     if auth.token_file is not None:
         return bearer.from_file(client, auth.token_file)
     if auth.oauth is not None:
+        from di_mcp.auth.oauth.exchange import ExchangedTokens
         from di_mcp.auth.oauth.grants import Grants
         from di_mcp.auth.oauth.login_entries import LoginEntries
+        from di_mcp.auth.oauth.login_gate import LoginGate
         from di_mcp.auth.oauth.refresher import TokenRefresher
         from di_mcp.auth.oauth.signer import OAuthSigner
 
+        if auth.oauth.assertion and auth.oauth.user_token_keys:
+            grants = Grants(client, settings, http, guard)
+            return OAuthSigner(ExchangedTokens(client, auth.oauth.assertion, grants, caller, exchanges))
         entries = LoginEntries(client, settings, storage, caller.login)
         grants = Grants(client, settings, http, guard, entries)
-        return OAuthSigner(
-            TokenRefresher(client, auth.oauth, grants, entries, unsaved, caller.on_login_ended), entries
-        )
+        refresher = TokenRefresher(client, auth.oauth, grants, entries, unsaved, caller.on_login_ended)
+        return OAuthSigner(LoginGate(refresher, entries))
     from di_mcp.auth.provider import from_provider
 
     provider = import_object(auth.provider, key="auth.provider", client=client)

@@ -54,6 +54,8 @@ class AuthCaller(Protocol):
     @property
     def on_login_ended(self) -> Callable[[], None]: ...
 
+    def call_values(self) -> Mapping[str, str]: ...
+
 
 def digests_of(values: Mapping[str, str]) -> dict[str, str]:
     """Return context values in the form in which they are stored or sent to other workers."""

@@ -22,7 +22,7 @@ class FixedBearer(httpx.Auth):
     """Sends one token that never changes. An endpoint may set `fixed_header` itself, which is faster."""
 
     def __init__(self, token: str) -> None:
-        self.fixed_header = f"Bearer {_bare(token)}"
+        self.fixed_header = f"Bearer {bare_token(token)}"
 
     def auth_flow(self, request: httpx.Request) -> Generator[httpx.Request, httpx.Response, None]:
         request.headers["authorization"] = self.fixed_header
@@ -89,7 +89,7 @@ def checked_token(value: object, key: str, client: str) -> str:
         value = value.get_secret_value()
     if not isinstance(value, str):
         problem = f"a value of type {type(value).__name__}"
-    elif HEADER_SAFE.fullmatch(token := _bare(value)):
+    elif HEADER_SAFE.fullmatch(token := bare_token(value)):
         return token
     else:
         problem = "text with a space, a line break or a character outside ASCII" if token else "no text"
@@ -111,7 +111,7 @@ def from_file(client: str, path: Path) -> RenewingAuth:
     return FetchedBearer(client, read)
 
 
-def _bare(token: str) -> str:
+def bare_token(token: str) -> str:
     return token.strip().removeprefix("Bearer ").lstrip()
 
 

@@ -42,6 +42,12 @@ class Account:
             raise ConfigError(
                 "it does not use OAuth.", client=server.name, fix="Give it a `url` and `auth: oauth`."
             )
+        if oauth.user_token_keys:
+            raise ConfigError(
+                "it exchanges each user's token, and so has no logins.",
+                client=server.name,
+                fix=f"Give each call the context value {oauth.user_token_keys[0]!r}.",
+            )
         self.client = server.name
         self._spec = spec = server.pool.spec
         self.owner = server.pool.callers.login_of(context)

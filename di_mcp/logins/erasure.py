@@ -136,6 +136,7 @@ class Erasure:
         """Return each store in which the settings have users' or tenants' logins kept."""
         settings, factory = self._settings, self._deployment.factory
         users = [oauth for each in settings.clients.values() if (oauth := oauth_of(each)) and oauth.per]
+        users = [oauth for oauth in users if not oauth.user_token_keys]
         if self._deployment.tenancy or not users:
             users.append(OAuthSettings(token_store=settings.tenants.oauth.token_store))
         stores = (access_to_store(None, oauth, factory.token_storage) for oauth in users)

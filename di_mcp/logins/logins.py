@@ -3,8 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
-from di_mcp.client.caller import named_callers
-from di_mcp.config import oauth_of
+from di_mcp.auth.access import digests_of
+from di_mcp.client.caller import Selection, named_callers
+from di_mcp.config import oauth_of, user_token_keys
 from di_mcp.context import CallContext, current_context
 from di_mcp.errors import (
     ConfigError,
@@ -112,8 +113,9 @@ class Logins:
     async def forget(self, /, **values: Any) -> int:
         """Revoke and delete every login with these context values, such as `tenant_id="acme"`.
 
-        Unfinished logins and kept results go too, and the connections close in every worker. It stays
-        within the tenant that the values or the `tool_context` name. With no tenant in either, it covers all.
+        Unfinished logins, exchanged tokens and kept results go too, and the connections close in every
+        worker. It stays within the tenant that the values or the `tool_context` name. With no tenant in
+        either, it covers all.
 
         Returns:
             How many logins went.
@@ -129,6 +131,8 @@ class Logins:
         context = {tenant_key: current_context().get(tenant_key), **values}
         servers, _ = await _servers(self._provider, context)
         specs = [server.pool.spec for server in servers.values() if _has_own_logins(server)]
+        if exchanging := [name for name, server in servers.items() if user_token_keys(server.settings)]:
+            self._provider.apply(Selection(digests_of(texts), exchanging, "close"))
         if deployment.tools.kept is not None:
             await deployment.tools.kept.forget(texts)
         return await deployment.factory.runtime.run_on_loop(erasure.forget, texts, specs)
@@ -182,7 +186,11 @@ async def _servers(
 
 def _has_own_logins(server: ServerSource) -> bool:
     oauth = oauth_of(server.settings)
-    return oauth is not None and (server.belongs_to_tenant or oauth.per is not None)
+    return (
+        oauth is not None
+        and not oauth.user_token_keys
+        and (server.belongs_to_tenant or oauth.per is not None)
+    )
 
 
 def _require_user_login(account: Account) -> Account:

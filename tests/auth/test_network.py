@@ -2,7 +2,10 @@
 
 import asyncio
 import base64
+import hmac
+import re
 import ssl
+from hashlib import sha256
 from pathlib import Path
 
 import httpx
@@ -11,6 +14,7 @@ import trustme
 from cryptography.hazmat.primitives import serialization
 
 import di_mcp
+from tests.support.helpers import ROOT
 
 
 @pytest.fixture
@@ -62,6 +66,53 @@ def test_a_client_certificate_with_a_key_password(connect, web, authority):
             connect({"url": server.url, "tls": tls | wrong}).ping()
     assert not server.exchanges
     connect({"url": server.url, "tls": tls | {"key_password": "open sesame"}}).ping()
+
+
+@pytest.mark.parametrize("secret", [None, "the secret"])
+def test_a_certificate_authenticates_an_oauth_client_that_has_no_secret(
+    connect, web, site, authority, secret
+):
+    mutual = web(tls=serving(authority, wants_certificate=True))
+    mutual.intercept = site.serve
+    site.metadata["mtls_endpoint_aliases"] = {"token_endpoint": f"{mutual.origin}/token"}
+    authority.issue_cert("app.invalid").private_key_and_cert_chain_pem.write_to_path("app.pem")
+    connect(site.service(client_secret=secret), tls={"ca_bundle": "ca.pem", "cert": "app.pem"}).ping()
+    (grant,) = site.grants
+    if secret:
+        assert grant.web is site.auth
+    else:
+        assert (grant.web, grant.form["client_id"]) == (mutual, "service")
+        assert "authorization" not in grant.fields
+
+
+def test_the_manuals_recipe_for_aws_signs_each_request(connect, web, monkeypatch):
+    manual = (ROOT / "docs/authentication.md").read_text()
+    keys = {"ACCESS_KEY_ID": "AKIDEXAMPLE", "SECRET_ACCESS_KEY": "secret", "SESSION_TOKEN": "session"}
+    for name, value in (keys | {"EC2_METADATA_DISABLED": "true", "CONFIG_FILE": "none"}).items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    monkeypatch.delenv("AWS_PROFILE", raising=False)
+    recipe, server = {}, web("legacy")
+    exec(manual.partition('title="aws_auth.py"\n')[2].partition("```")[0], recipe)
+    client = connect({"url": server.url, "auth": {"provider": recipe["signer"]}})
+    assert client.call_tool("count").text == "1"
+    client.close()
+    assert {each.command for each in server.exchanges} >= {"POST", "DELETE"}
+    for each in server.exchanges:
+        parts = dict(re.findall(r"(\w+)=([^,]+)", each.fields["authorization"]))
+        names, scope = parts["SignedHeaders"], parts["Credential"].removeprefix("AKIDEXAMPLE/")
+        assert (scope[9:], each.fields["x-amz-security-token"]) == (
+            "eu-west-1/bedrock-agentcore/aws4_request",
+            "session",
+        )
+        headers = "".join(f"{name}:{each.fields[name]}\n" for name in names.split(";"))
+        request = "\n".join([each.command, each.path, "", headers, names, sha256(each.body).hexdigest()])
+        text = "\n".join(
+            ["AWS4-HMAC-SHA256", each.fields["x-amz-date"], scope, sha256(request.encode()).hexdigest()]
+        )
+        key = b"AWS4secret"
+        for step in [*scope.split("/"), text]:
+            key = hmac.digest(key, step.encode(), "sha256")
+        assert parts["Signature"] == key.hex()
 
 
 @pytest.mark.parametrize("variable", ["HTTP_PROXY", "http_proxy", "ALL_PROXY"])

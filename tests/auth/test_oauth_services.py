@@ -66,6 +66,22 @@ def test_a_workloads_assertion_is_read_for_each_token(connect, site):
     assert [grant.form["assertion"] for grant in site.grants] == ["first.jwt", "second.jwt"]
 
 
+def test_a_platforms_jwt_authenticates_the_client_and_is_read_for_each_token(connect, site):
+    client = connect(site.service(client_secret=None, client_assertion_file="jwt"))
+    for text in ("first.jwt", "second.jwt"):
+        Path("jwt").write_text(f"{text}\n")
+        site.valid.clear()
+        client.ping()
+        assert (site.grants[-1].form["client_id"], site.grants[-1].form["client_assertion"]) == (
+            "service",
+            text,
+        )
+    assert site.grants[0].form["client_assertion_type"].endswith(":client-assertion-type:jwt-bearer")
+    with pytest.raises(di_mcp.AuthError, match="They were not sent"):
+        connect(site.service(client_secret=None, client_assertion_file="jwt", issuer=None)).ping()
+    assert len(site.grants) == 2
+
+
 def test_token_exchange_trades_the_id_token_at_the_identity_provider(connect, site, web):
     company = Site(web)
     provider = {"token_endpoint": f"{company.issuer}/token", "client_id": "app", "client_secret": "company"}
@@ -224,7 +240,8 @@ def test_oauth_over_plain_http_to_another_machine_needs_consent(connect, site, p
     [
         ({"grant": "client_credentials", "client_id": "a"}, "needs client_secret or private_key"),
         ({"grant": "jwt_bearer"}, "needs assertion"),
-        ({"grant": "token_exchange", "client_id": "a", "assertion": "jwt"}, "needs identity_provider"),
+        ({"grant": "on_behalf_of", "client_id": "a", "assertion": "jwt"}, "needs scopes"),
+        ({"client_id": "a", "client_secret": "s", "client_assertion_file": "jwt"}, "both"),
         ({"assertion": "jwt"}, "no effect"),
         ({"client_secret": "s"}, "needs a client_id"),
         ({"client_id": "a", "client_secret": "s", "private_key": "k"}, "both"),

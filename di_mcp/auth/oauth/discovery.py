@@ -282,8 +282,14 @@ class _MetadataSearch:
     async def _read(self, place: str) -> _Document:
         reply = await self._web.get(place)
         if reply.is_outage:
-            raise self._web.error(f"{bare_url(place)} answered {reply.summary}", "Try again later.")
+            raise self._web.outage(f"{bare_url(place)} answered {reply.summary}", "Try again later.")
         given = {key: value for key, value in reply.document.items() if value is not None}
+        if self._web.proves_by_certificate and isinstance(
+            aliases := given.get("mtls_endpoint_aliases"), dict
+        ):
+            given |= {
+                key: aliases[key] for key in ("token_endpoint", "revocation_endpoint") if key in aliases
+            }
         return given if reply.is_success else {}
 
 

@@ -1,4 +1,4 @@
-"""Gets tokens by each of OAuth's grants: a person's login, a refresh, or a service's credentials."""
+"""Gets tokens by each grant: a person's login, a refresh, a service's credentials or a user's token."""
 
 import httpx
 
@@ -8,7 +8,7 @@ from di_mcp.auth.oauth import consent, jose
 from di_mcp.auth.oauth.discovery import Challenge, Discovery
 from di_mcp.auth.oauth.login_entries import LoginEntries
 from di_mcp.auth.oauth.record import OFFLINE_ACCESS, Authority, PendingLogin, TokenRecord
-from di_mcp.auth.oauth.refusals import is_about_scope, is_client_unknown
+from di_mcp.auth.oauth.refusals import exchange_error, is_about_scope, is_client_unknown
 from di_mcp.auth.oauth.registrar import Registrar, SharingRegistrar
 from di_mcp.auth.oauth.token_endpoint import (
     IN_HEADER,
@@ -19,12 +19,15 @@ from di_mcp.auth.oauth.token_endpoint import (
 )
 from di_mcp.auth.oauth.urls import is_same_issuer
 from di_mcp.auth.oauth.web import Form, OAuthWeb, Reply
-from di_mcp.config import ClientSettings, OAuthSettings, oauth_of
-from di_mcp.errors import GrantRefusedError
+from di_mcp.config import ClientSettings, oauth_of
+from di_mcp.config.models.auth import IdentityProviderSettings
+from di_mcp.errors import AuthError, GrantRefusedError
 
 # For an `authorize` callable, which takes the code from the redirect and so needs no listener.
 _DEFAULT_REDIRECT_URI = "http://127.0.0.1:8765/callback"
 _JWT_BEARER = "urn:ietf:params:oauth:grant-type:jwt-bearer"
+_TOKEN_EXCHANGE = "urn:ietf:params:oauth:grant-type:token-exchange"
+_TOKEN_TYPE = "urn:ietf:params:oauth:token-type:"
 
 
 class Grants:
@@ -89,8 +92,28 @@ class Grants:
         return await self._endpoint.redeem(record, grant)
 
     async def for_service(self, record: TokenRecord) -> TokenRecord:
-        grant = await _ServiceGrant(self._web, self._oauth, self._endpoint).form_for(record)
-        return await self._endpoint.redeem(record, grant)
+        assertion = self._oauth.assertion.get_secret_value().strip() if self._oauth.assertion else ""
+        if path := self._oauth.assertion_file:
+            assertion = await read_credential(path, key="auth.oauth.assertion_file", client=self._web.client)
+        return await self._endpoint.redeem(record, await self._form_for(record, assertion))
+
+    async def for_user(
+        self, user_token: str, challenge: Challenge | None, earlier: TokenRecord | None
+    ) -> TokenRecord:
+        """Trade a user's token. With no challenge, the server and scopes are those of `earlier`, if any."""
+        is_about_user = True
+        try:
+            plan = (
+                earlier if earlier and not challenge else await self.plan(challenge or Challenge(), earlier)
+            )
+            form = await self._form_for(plan, user_token)
+            is_about_user = self._oauth.identity_provider is None  # Otherwise that has accepted the token.
+            record = await self._endpoint.redeem(plan, form)
+            if record.access_token == user_token:
+                raise self._web.outage("it gave back the user's own token, which is not sent to the server.")
+        except AuthError as error:
+            raise exchange_error(error, is_about_user=is_about_user) from None
+        return record
 
     async def for_person(self, record: TokenRecord, authorize: consent.Authorize) -> TokenRecord:
         """Log a person in through `authorize`. If scopes are refused and a change may help, ask once more."""
@@ -146,6 +169,48 @@ class Grants:
         if address := await Discovery(self._web, self._oauth).revocation_endpoint(record.authority):
             await self._endpoint.revoke(record, address)
 
+    async def _form_for(self, record: TokenRecord, assertion: str) -> Form:
+        """Return the fields of a grant that needs no browser."""
+        oauth, scope = self._oauth, {"scope": " ".join(record.scopes)} if record.scopes else {}
+        if oauth.grant == "client_credentials":
+            return {"grant_type": "client_credentials", **scope}
+        if provider := oauth.identity_provider:
+            id_jag = await self._id_jag(provider, record.authority, assertion, scope)
+            return {"grant_type": _JWT_BEARER, "assertion": id_jag, **scope}
+        if oauth.grant == "token_exchange":
+            given = extra_parameters(oauth.token_parameters, oauth, record.authority)
+            kind = given.get("subject_token_type", f"{_TOKEN_TYPE}access_token")
+            return {
+                "grant_type": _TOKEN_EXCHANGE,
+                "subject_token": assertion,
+                "subject_token_type": kind,
+                **scope,
+            }
+        use = {"requested_token_use": "on_behalf_of"} if oauth.grant == "on_behalf_of" else {}
+        return {"grant_type": _JWT_BEARER, "assertion": assertion, **use, **scope}
+
+    async def _id_jag(
+        self, provider: IdentityProviderSettings, authority: Authority, id_token: str, scope: Form
+    ) -> str:
+        """Trade an ID token, at the identity provider, for a grant that the authorization server takes."""
+        form = {
+            "grant_type": _TOKEN_EXCHANGE,
+            "requested_token_type": f"{_TOKEN_TYPE}id-jag",
+            "subject_token": id_token,
+            "subject_token_type": f"{_TOKEN_TYPE}id_token",
+            "audience": authority.issuer,
+            **extra_parameters({}, self._oauth, authority),
+            **scope,
+        }
+        secret = provider.client_secret.get_secret_value() if provider.client_secret else None
+
+        async def send(method: str) -> Reply:
+            fields, headers = secret_proof(provider.client_id or None, secret, method)
+            return await self._endpoint.post(provider.token_endpoint, form | fields, headers)
+
+        reply, _ = await send_with_fallback(send, IN_HEADER, has_secret=bool(secret))
+        return self._endpoint.access_token_from(reply, provider.token_endpoint, _TOKEN_EXCHANGE)
+
     async def _begin(
         self, record: TokenRecord, state_prefix: str, *, wants_offline_access: bool
     ) -> tuple[str, PendingLogin]:
@@ -182,48 +247,3 @@ class Grants:
 
 def _exceeds_registration(plan: TokenRecord) -> bool:
     return plan.registration is not None and not plan.registration.was_registered_for(plan.scopes)
-
-
-class _ServiceGrant:
-    """Builds the request of a grant that needs no person: client credentials, a JWT, or token exchange."""
-
-    def __init__(self, web: OAuthWeb, oauth: OAuthSettings, endpoint: TokenEndpoint) -> None:
-        self._web = web
-        self._oauth = oauth
-        self._endpoint = endpoint
-
-    async def form_for(self, record: TokenRecord) -> Form:
-        """Return the fields that the token endpoint redeems."""
-        scope = {"scope": " ".join(record.scopes)} if record.scopes else {}
-        if self._oauth.grant == "client_credentials":
-            return {"grant_type": "client_credentials", **scope}
-        if self._oauth.grant == "jwt_bearer":
-            return {"grant_type": _JWT_BEARER, "assertion": await self._assertion(), **scope}
-        return {"grant_type": _JWT_BEARER, "assertion": await self._exchange(record.authority, scope)}
-
-    async def _exchange(self, authority: Authority, scope: Form) -> str:
-        """Trade the user's ID token for a grant that the authorization server takes (ID-JAG, RFC 8693)."""
-        provider = self._oauth.identity_provider
-        assert provider is not None
-        form = {
-            "grant_type": "urn:ietf:params:oauth:grant-type:token-exchange",
-            "requested_token_type": "urn:ietf:params:oauth:token-type:id-jag",
-            "subject_token": await self._assertion(),
-            "subject_token_type": "urn:ietf:params:oauth:token-type:id_token",
-            "audience": authority.issuer,
-            **extra_parameters({}, self._oauth, authority),
-            **scope,
-        }
-        secret = provider.client_secret.get_secret_value() if provider.client_secret else None
-
-        async def send(method: str) -> Reply:
-            fields, headers = secret_proof(provider.client_id or None, secret, method)
-            return await self._endpoint.post(provider.token_endpoint, form | fields, headers)
-
-        reply, _ = await send_with_fallback(send, IN_HEADER, has_secret=bool(secret))
-        return self._endpoint.access_token_from(reply, provider.token_endpoint, form["grant_type"])
-
-    async def _assertion(self) -> str:
-        if path := self._oauth.assertion_file:
-            return await read_credential(path, key="auth.oauth.assertion_file", client=self._web.client)
-        return self._oauth.assertion.get_secret_value().strip() if self._oauth.assertion else ""

@@ -7,6 +7,7 @@ from di_mcp.auth.oauth.discovery import Challenge
 from di_mcp.auth.oauth.login_entries import LoginEntries
 from di_mcp.auth.oauth.record import StoredChallenge, TokenRecord
 from di_mcp.auth.oauth.refresher import TokenRefresher
+from di_mcp.auth.oauth.signer import TokenSource
 from di_mcp.errors import LoginRequiredError, TokenStoreError
 from di_mcp.runtime import Backoff
 
@@ -15,22 +16,22 @@ logger = logging.getLogger("di_mcp.auth")
 _MAX_MISSING_SCOPES = 100
 
 
-class LoginGate:
+class LoginGate(TokenSource):
     """Hands out the refresher's tokens. Once a login is required, requests fail unsent for a while.
 
     There is no pause if the server still accepts the caller's other requests.
-
-    Attributes:
-        was_served: Whether the server has ever accepted a request.
     """
 
     def __init__(self, refresher: TokenRefresher, entries: LoginEntries) -> None:
-        self.was_served = False
         self._refresher = refresher
         self._entries = entries
-        self._was_served_without_token = False
+        self._was_served = self._was_served_without_token = False
         self._refusal: tuple[TokenRecord | None, Challenge] | None = None
         self._pause = Backoff()
+
+    @property
+    def awaits_login(self) -> bool:
+        return self._refresher.awaits_login
 
     async def current(self) -> TokenRecord | None:
         if self._refusal is None or not self._pause.remaining:
@@ -48,7 +49,7 @@ class LoginGate:
             if refused is not None and not challenge.wants_more_scope:
                 await self._refresher.note_refused(refused, of_call=of_call)
             if challenge.wants_more_scope:
-                serves_others = self.was_served
+                serves_others = self._was_served
             else:
                 serves_others = refused is None and self._was_served_without_token
             if not (serves_others or self._pause.remaining):
@@ -60,10 +61,19 @@ class LoginGate:
         self._end_pause()
         return record
 
-    def note_served(self, record: TokenRecord | None) -> None:
-        self.was_served, self._was_served_without_token = True, record is None
+    async def note_served(self, record: TokenRecord | None, *, of_call: bool) -> None:
+        self._was_served, self._was_served_without_token = True, record is None
         if self._refusal is not None and record is not None:
             self._end_pause()
+        if record and record.refusals and (of_call or not record.refusals.of_call):
+            await self._refresher.note_accepted(record)
+
+    async def note_refused(self, record: TokenRecord, *, of_call: bool) -> None:
+        await self._refresher.note_refused(record, of_call=of_call)
+        self._refresher.raise_if_given_up()
+
+    async def close(self) -> None:
+        await self._refresher.close()
 
     def _end_pause(self) -> None:
         self._refusal = None

@@ -11,6 +11,7 @@ from di_mcp.auth.oauth.jose import check_dpop_key
 LOGIN_LIFETIME = 600.0
 OFFLINE_ACCESS = "offline_access"
 _RENEW_AHEAD = 60.0
+_LAST_SECONDS = 5.0
 # When the MCP server has refused this many new tokens in a row, only a new login can help.
 _MAX_REFUSALS = 2
 
@@ -122,6 +123,11 @@ class TokenRecord(_Stored):
             return False
         lifetime = max(0.0, self.expires_at - self.obtained_at)
         return self.seconds_left <= min(_RENEW_AHEAD, lifetime / 2)
+
+    @property
+    def is_running_out(self) -> bool:
+        """Whether a request should wait for a new token, and not race this one's end."""
+        return self.is_due and self.seconds_left < _LAST_SECONDS
 
     @property
     def is_ended(self) -> bool:

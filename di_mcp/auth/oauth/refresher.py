@@ -31,8 +31,6 @@ from di_mcp.runtime import Backoff, SingleFlight, TaskSet, has_caller
 
 logger = logging.getLogger("di_mcp.auth")
 
-# With less left than this, a request waits for the new token and does not race the old one's end.
-_LAST_SECONDS = 5.0
 # How long a close waits for a refresh, whose answer may hold the only valid refresh token.
 _CLOSE_TIMEOUT = REQUEST_TIMEOUT + 1
 # A user's login is read again this often, for a worker that was not told of a logout.
@@ -98,7 +96,7 @@ class TokenRefresher:
         The server's refusal then leads to fresh metadata, whereas no token might pass as anonymous.
         """
         record = self._record
-        is_urgent = record is not None and record.is_due and record.seconds_left < _LAST_SECONDS
+        is_urgent = record is not None and record.is_running_out
         if not self._read_at or (is_urgent and self._failure is None):
             with suppress(AuthError):
                 await self._renew(_RenewalNeed())
@@ -217,7 +215,7 @@ class TokenRefresher:
                 await stack.enter_async_context(self._stored.locked())
             except TokenStoreError as error:
                 # Without the lock, two workers may spend one refresh token. So that is the last resort.
-                if need.challenge is None and self._record and self._record.seconds_left > _LAST_SECONDS:
+                if need.challenge is None and self._record and not self._record.is_running_out:
                     return True
                 if not isinstance(error, StoreDownError):
                     raise

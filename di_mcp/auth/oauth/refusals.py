@@ -1,12 +1,13 @@
 """Tells what an authorization server's refusal means."""
 
-# This module alone reads and writes the private attributes of `GrantRefusedError`.
+# This module reads and writes the private attributes of the errors that it explains.
 # ruff: noqa: SLF001
 
 import re
+from typing import Literal
 
 from di_mcp.auth.oauth.web import Reply
-from di_mcp.errors import GrantRefusedError
+from di_mcp.errors import AuthError, ExchangeError, GrantRefusedError
 
 # These say "not now", whatever the status that they come with.
 _TRANSIENT = {
@@ -21,6 +22,9 @@ _TRANSIENT = {
 }
 _ABOUT_CLIENT = re.compile(r"client|secret|credential|grant_type")
 _ABOUT_GRANT = re.compile(r"grant|refresh|token\b.*invalid|invalid.token|revoked|expired|_required")
+_ABOUT_USER = re.compile(r"invalid_grant|access_denied|(invalid|expired)_token|\w+_required")
+_ABOUT_REQUEST = re.compile(r"client|audience|resource|scope|_type|parameter")
+_LONGEST_CLAIMS = 8192
 _FIXES: dict[str | None, str] = {
     "invalid_scope": "Set `auth.oauth.scopes` to those that this client may ask for.",
     "invalid_target": "Set `auth.oauth.resource` to the value that it expects, or to false.",
@@ -40,7 +44,29 @@ def grant_refusal(client: str, reason: str, reply: Reply) -> GrantRefusedError:
     refusal = GrantRefusedError(reason, status=reply.status, client=client, fix=fix)
     refusal.code, refusal._is_definite = reply.error, _is_final(reply)
     refusal._is_about_scope = refusal._is_definite and _names_scope(reply.error, reply.description)
+    refusal._is_outage, refusal._is_about_user = _is_transient(reply), _names_user(reply)
+    claims = reply.document.get("claims")
+    refusal._claims = claims if isinstance(claims, str) and len(claims) <= _LONGEST_CLAIMS else None
     return refusal
+
+
+def exchange_error(cause: AuthError, *, is_about_user: bool) -> ExchangeError:
+    """Return the error of a failed exchange. `is_about_user` says that the request held the user's token."""
+    refusal = cause if isinstance(cause, GrantRefusedError) else GrantRefusedError("")
+    fault: Literal["user_token", "settings", "provider"]
+    if cause._is_outage:
+        fault, blame, fix = "provider", "the identity provider failed", cause.fix
+    elif is_about_user and refusal._is_about_user:
+        fault, blame = "user_token", "the user's token was refused"
+        fix = "Get the user a new token for your own API, or have them sign in again."
+        fix += " Pass the error's `claims` to that sign-in." if refusal._claims else ""
+    else:
+        fault, blame, fix = "settings", "the settings in `auth.oauth` do not work", cause.fix
+    error = ExchangeError(
+        f"cannot act for this user, since {blame}: {cause.reason}", client=cause.client, fix=fix
+    )
+    error.fault, error.code, error.claims = fault, refusal.code, refusal._claims
+    return error
 
 
 def is_about_scope(refusal: GrantRefusedError) -> bool:
@@ -73,6 +99,13 @@ def may_have_moved(refusal: GrantRefusedError) -> bool:
 def _names_scope(code: str | None, description: str) -> bool:
     words = description.lower()
     return code == "invalid_scope" or "offline" in words or (code == "invalid_request" and "scope" in words)
+
+
+def _names_user(reply: Reply) -> bool:
+    if reply.error == "invalid_request":  # RFC 8693 has it for a bad token, and OAuth for a bad request.
+        words = reply.description.lower()
+        return "expired" in words or not _ABOUT_REQUEST.search(words)
+    return _ABOUT_USER.fullmatch(reply.error or "") is not None
 
 
 def _is_transient(reply: Reply) -> bool:

@@ -2,35 +2,59 @@
 
 import json
 from collections.abc import AsyncGenerator
+from typing import Protocol
 
 import httpx
 
 from di_mcp.auth.bearer import RenewingAuth, drop_body
 from di_mcp.auth.oauth.discovery import Challenge, challenge_of
 from di_mcp.auth.oauth.jose import DPoPKey
-from di_mcp.auth.oauth.login_entries import LoginEntries
-from di_mcp.auth.oauth.login_gate import LoginGate
 from di_mcp.auth.oauth.record import TokenRecord
-from di_mcp.auth.oauth.refresher import TokenRefresher
+
+
+class TokenSource(Protocol):
+    """Gives a signer its tokens, and hears how the server took them."""
+
+    @property
+    def awaits_login(self) -> bool:
+        """Whether `authorize` is waiting for a person. A timeout's message says so."""
+        return False
+
+    async def current(self) -> TokenRecord | None:
+        """Return the tokens to send."""
+
+    async def replace(
+        self, refused: TokenRecord | None, challenge: Challenge, *, of_call: bool
+    ) -> TokenRecord | None:
+        """Return other tokens than those that the server refused."""
+
+    async def note_served(self, record: TokenRecord | None, *, of_call: bool) -> None:
+        """Hear that the server accepted a request."""
+        return
+
+    async def note_refused(self, record: TokenRecord, *, of_call: bool) -> None:
+        """Hear that no renewal helped against a refusal. It may raise a better error than the server's."""
+        return
+
+    async def close(self) -> None:
+        """Finish or end the renewals."""
 
 
 class OAuthSigner(RenewingAuth):
     """Adds the token to each request, and retries with a new one if the server refuses it."""
 
-    def __init__(self, refresher: TokenRefresher, entries: LoginEntries) -> None:
-        self._refresher = refresher
-        self._gate = LoginGate(refresher, entries)
-        self._probe_used_renewal = False
+    def __init__(self, tokens: TokenSource) -> None:
+        self._tokens = tokens
+        self._probe_used_renewal = self._was_served = False
         self._nonce: str | None = None
         self._dpop: tuple[TokenRecord, DPoPKey] | None = None
 
     @property
     def awaits_login(self) -> bool:
-        """Whether `authorize` is waiting for a person. A timeout's message says so."""
-        return self._refresher.awaits_login
+        return self._tokens.awaits_login
 
     async def async_auth_flow(self, request: httpx.Request) -> AsyncGenerator[httpx.Request, httpx.Response]:
-        record = await self._gate.current()
+        record = await self._tokens.current()
         retries = {"token": self._renewals_for(request), "scope": 2, "nonce": 2}
         while True:
             self._sign(request, record)
@@ -38,25 +62,25 @@ class OAuthSigner(RenewingAuth):
             self._nonce = response.headers.get("dpop-nonce", self._nonce)
             if response.status_code not in (401, 403):
                 if response.status_code < 300:
-                    self._gate.note_served(record)
-                    if record and record.refusals and (_is_call(request) or not record.refusals.of_call):
-                        await self._refresher.note_accepted(record)
+                    self._was_served = True
+                    # Reading the request takes time, and matters only after a refusal.
+                    of_call = bool(record and record.refusals) and _is_call(request)
+                    await self._tokens.note_served(record, of_call=of_call)
                 return
             challenge = challenge_of(response)
             lacking = _what_is_lacking(response.status_code, challenge, record)
             if lacking is None or not retries[lacking]:
                 self._probe_used_renewal = lacking == "token" and self._is_probe(request)
                 if lacking == "token" and record is not None:
-                    await self._refresher.note_refused(record, of_call=_is_call(request))
-                    self._refresher.raise_if_given_up()
+                    await self._tokens.note_refused(record, of_call=_is_call(request))
                 return
             retries[lacking] -= 1
             await drop_body(response)
             if lacking != "nonce":
-                record = await self._gate.replace(record, challenge, of_call=_is_call(request))
+                record = await self._tokens.replace(record, challenge, of_call=_is_call(request))
 
     async def aclose(self) -> None:
-        await self._refresher.close()
+        await self._tokens.close()
 
     def _renewals_for(self, request: httpx.Request) -> int:
         """Return how many new tokens a request may get: one, which a probe shares with its handshake."""
@@ -66,7 +90,7 @@ class OAuthSigner(RenewingAuth):
 
     def _is_probe(self, request: httpx.Request) -> bool:
         """Tell whether this is the `server/discover` that opens a connection, and not a later ping."""
-        return request.headers.get("mcp-method") == "server/discover" and not self._gate.was_served
+        return request.headers.get("mcp-method") == "server/discover" and not self._was_served
 
     def _sign(self, request: httpx.Request, record: TokenRecord | None) -> None:
         request.headers.pop("dpop", None)

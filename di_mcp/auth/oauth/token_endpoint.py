@@ -112,7 +112,7 @@ class TokenEndpoint:
             raise grant_refusal(self._web.client, reason, reply)
         token = reply.document.get("access_token")
         if not (isinstance(token, str) and HEADER_SAFE.fullmatch(token)):
-            raise self._web.error(f"the reply of {bare_url(address)} holds no usable access token.")
+            raise self._web.outage(f"the reply of {bare_url(address)} holds no usable access token.")
         return token
 
     async def _post_as_client(self, record: TokenRecord, address: str, fields: Form, method: str) -> Reply:
@@ -141,10 +141,8 @@ class TokenEndpoint:
     async def _client_proof(self, record: TokenRecord, address: str, method: str) -> _Proof:
         self.check_recipient(record.authority, address)
         client_id = self.client_id(record)
-        if client_id is not None and record.registration is None and (pem := await self._private_key()):
-            signed = await asyncio.to_thread(
-                jose.client_assertion, self._web.client, self._oauth, pem, client_id, record.authority.issuer
-            )
+        if client_id is not None and record.registration is None and self._oauth.proves_by_jwt:
+            signed = await self._client_assertion(client_id, record.authority.issuer)
             fields = {"client_assertion_type": _CLIENT_ASSERTION, "client_assertion": signed}
             return {"client_id": client_id, **fields}, {}
         return secret_proof(client_id, self._secret(record), method)
@@ -154,17 +152,23 @@ class TokenEndpoint:
             return record.registration.client_secret
         return self._oauth.client_secret.get_secret_value() if self._oauth.client_secret else None
 
-    async def _private_key(self) -> str | None:
-        if path := self._oauth.private_key_file:
-            pem = await read_credential(path, key="auth.oauth.private_key_file", client=self._web.client)
-            self._web.hide(pem)
-            return pem or "empty"  # To be refused as a key, and not taken for a client that has none.
-        return self._oauth.private_key.get_secret_value() if self._oauth.private_key else None
+    async def _client_assertion(self, client_id: str, audience: str) -> str:
+        oauth, client = self._oauth, self._web.client
+        if path := oauth.client_assertion_file:
+            return await read_credential(path, key="auth.oauth.client_assertion_file", client=client)
+        pem = oauth.private_key.get_secret_value() if oauth.private_key else ""
+        if path := oauth.private_key_file:
+            self._web.hide(
+                pem := await read_credential(path, key="auth.oauth.private_key_file", client=client)
+            )
+        return await asyncio.to_thread(jose.client_assertion, client, oauth, pem, client_id, audience)
 
 
 def extra_parameters(configured: Mapping[str, SecretStr], oauth: OAuthSettings, authority: Authority) -> Form:
     """Return the configured parameters of a login or a token request, and `resource` (RFC 8707)."""
-    resource = {} if oauth.resource is False else {"resource": oauth.resource or authority.resource}
+    # Entra ID takes the API from the scopes, and refuses a `resource`.
+    is_left_out = oauth.resource is False or (oauth.resource is None and oauth.grant == "on_behalf_of")
+    resource = {} if is_left_out else {"resource": oauth.resource or authority.resource}
     return {name: value.get_secret_value() for name, value in configured.items()} | resource
 
 

@@ -12,7 +12,7 @@ import httpx
 from di_mcp.addresses import CHECK_ADDRESS, AddressGuard
 from di_mcp.auth.access import oauth_hosts
 from di_mcp.auth.oauth.urls import URLGuard, bare_url
-from di_mcp.config import ClientSettings
+from di_mcp.config import ClientSettings, oauth_of
 from di_mcp.errors import AuthError
 from di_mcp.redaction import Secrets, excerpt
 from di_mcp.version import __version__
@@ -65,6 +65,7 @@ class OAuthWeb:
 
     Attributes:
         server: The MCP server's URL, without login, query and fragment.
+        proves_by_certificate: Whether `tls.cert` is what authenticates the client (RFC 8705).
     """
 
     def __init__(
@@ -72,6 +73,10 @@ class OAuthWeb:
     ) -> None:
         self.client = client
         self.server = httpx.URL(bare_url(settings.url or ""))
+        oauth = oauth_of(settings)
+        self.proves_by_certificate = bool(
+            settings.tls.cert and oauth and oauth.client_id and not oauth.has_proof
+        )
         self._guard = URLGuard(
             client, self.server, oauth_hosts(settings), guard, allow_http=settings.allow_insecure_http
         )
@@ -85,6 +90,12 @@ class OAuthWeb:
 
     def error(self, reason: str, fix: str = "Tell the server's operator.") -> AuthError:
         return AuthError(reason, client=self.client, fix=fix)
+
+    def outage(self, reason: str, fix: str = "Tell the server's operator.") -> AuthError:
+        """Return the error for a server that gave no usable answer, whatever our settings are."""
+        error = self.error(reason, fix)
+        error._is_outage = True  # noqa: SLF001
+        return error
 
     async def checked(self, address: str) -> httpx.URL:
         async with self._timeout_and_errors(address):
@@ -125,7 +136,7 @@ class OAuthWeb:
         async for chunk in response.stream:
             body += chunk
             if len(body) > _LARGEST_REPLY:
-                raise self.error(
+                raise self.outage(
                     f"the reply of {bare_url(response.url)} is larger than {_LARGEST_REPLY} bytes."
                 )
         return bytes(body)
@@ -141,7 +152,7 @@ class OAuthWeb:
             cause = f"no answer within {REQUEST_TIMEOUT:g} s"
         except httpx.HTTPError as error:
             cause = excerpt(str(error)) or type(error).__name__
-        raise self.error(
+        raise self.outage(
             f"the OAuth request to {bare_url(address)} failed: {cause}",
             "Check that it is up, and that the client's `tls` and `proxy` settings let it be reached.",
         )

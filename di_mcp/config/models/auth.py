@@ -18,6 +18,7 @@ from di_mcp.config.models.fields import (
     Secret,
     Text,
     Texts,
+    Variable,
 )
 from di_mcp.config.models.masking import is_secret_name, mask_url, url_secrets
 from di_mcp.config.models.settings_base import Settings
@@ -25,21 +26,21 @@ from di_mcp.config.problems import InvalidError
 from di_mcp.config.text import is_off, is_on
 
 _CLIENT_IDS = ("client_id", "client_metadata_url")
-_CLIENT_PROOFS = ("client_secret", "private_key", "private_key_file")
+_JWT_PROOFS = ("private_key", "private_key_file", "client_assertion_file")
+_CLIENT_PROOFS = ("client_secret", *_JWT_PROOFS)
 _ASSERTIONS = ("assertion", "assertion_file")
 _EXCLUSIVE_KEYS = (_CLIENT_PROOFS, _ASSERTIONS, ("token_store", "token_store_file"))
 # For each grant, the groups of keys of which it needs one.
 _NEEDS: dict[str, list[tuple[str, ...]]] = {
     "authorization_code": [],
-    "client_credentials": [_CLIENT_IDS, _CLIENT_PROOFS],
+    "client_credentials": [_CLIENT_IDS],
     "jwt_bearer": [_ASSERTIONS],
-    "token_exchange": [_CLIENT_IDS, _ASSERTIONS, ("identity_provider",)],
+    "token_exchange": [_CLIENT_IDS, _ASSERTIONS],
+    "on_behalf_of": [_CLIENT_IDS, _ASSERTIONS, ("scopes",)],
 }
 _ONLY_FOR = {
-    "assertion": ("jwt_bearer", "token_exchange"),
-    "assertion_file": ("jwt_bearer", "token_exchange"),
+    **dict.fromkeys(_ASSERTIONS, ("jwt_bearer", "token_exchange", "on_behalf_of")),
     "identity_provider": ("token_exchange",),
-    "per": ("authorization_code",),
     "authorization_endpoint": ("authorization_code",),
     "login_parameters": ("authorization_code",),
 }
@@ -97,9 +98,9 @@ class IdentityProviderSettings(Settings):
 class OAuthSettings(Settings):
     """OAuth 2.1. `true` stands for all the defaults."""
 
-    grant: Literal["authorization_code", "client_credentials", "jwt_bearer", "token_exchange"] = Field(
-        default="authorization_code", description="How tokens are obtained."
-    )
+    grant: Literal[
+        "authorization_code", "client_credentials", "jwt_bearer", "token_exchange", "on_behalf_of"
+    ] = Field(default="authorization_code", description="How tokens are obtained.")
     issuer: HttpUrl | None = Field(default=None, description="The only authorization server to deal with.")
     authorization_endpoint: HttpUrl | None = Field(
         default=None, description="Where a login begins, for a server with no metadata."
@@ -113,10 +114,15 @@ class OAuthSettings(Settings):
     private_key_file: Path | None = Field(default=None, description="A file that holds that key.")
     key_id: Text | None = Field(default=None, description="The `kid` under which the key is registered.")
     signing_algorithm: Text | None = Field(default=None, description="Unset means the key's usual one.")
-    assertion: Secret | None = Field(default=None, description="The workload's JWT, or the user's ID token.")
-    assertion_file: Path | None = Field(default=None, description="A file that holds that JWT.")
+    client_assertion_file: Path | None = Field(
+        default=None, description="A file with a platform's JWT, in place of a secret."
+    )
+    assertion: Variable | None = Field(
+        default=None, description="The token to trade. `${context:key}` is filled with each user's."
+    )
+    assertion_file: Path | None = Field(default=None, description="A file that holds that token.")
     identity_provider: IdentityProviderSettings | None = Field(
-        default=None, description="Where `token_exchange` trades the ID token."
+        default=None, description="Where `token_exchange` first trades an ID token."
     )
     client_metadata_url: HttpUrl | None = Field(
         default=None, description="The address of this application's client ID metadata document."
@@ -132,7 +138,7 @@ class OAuthSettings(Settings):
         default={}, description="Further fields for token requests, such as `audience`."
     )
     per: ContextKey | None = Field(
-        default=None, description="The context key of the user, if each has a login."
+        default=None, description="The context key of the user, if each has their own tokens."
     )
     shared_across: ContextKeys = Field(
         default=(), description="Context keys that do not divide a user's login, such as `conversation_id`."
@@ -156,6 +162,21 @@ class OAuthSettings(Settings):
             map(is_secret_name, self.token_parameters)
         )
 
+    @property
+    def has_proof(self) -> bool:
+        """Whether the client has a secret, a key or a JWT with which to say who it is."""
+        return bool(self._given(_CLIENT_PROOFS))
+
+    @property
+    def proves_by_jwt(self) -> bool:
+        """Whether that is a JWT, the platform's or one that the key signs."""
+        return bool(self._given(_JWT_PROOFS))
+
+    @property
+    def user_token_keys(self) -> tuple[str, ...]:
+        """The context keys in `assertion`. With any, the client acts for its users, who need no login."""
+        return self.assertion.context_keys if self.assertion else ()
+
     def _after_validation(self) -> None:
         for exclusive in _EXCLUSIVE_KEYS:
             if len(given := self._given(exclusive)) > 1:
@@ -173,8 +194,28 @@ class OAuthSettings(Settings):
         if self.client_metadata_url and not re.match(r"https://[^/]+/.", self.client_metadata_url):
             raise InvalidError("must be an https URL with a path.", key="client_metadata_url")
         check_shared_across(self.per, self.shared_across)
+        self._check_users()
         self._check_endpoints()
         self._check_parameters()
+
+    def _check_users(self) -> None:
+        if self.per and self.grant != "authorization_code" and not self.user_token_keys:
+            raise InvalidError(
+                f"has no effect with the grant {self.grant}, unless assertion is each user's token.",
+                key="per",
+                fix="Use grant: token_exchange with assertion: ${context:token}, or remove per.",
+            )
+        if self.user_token_keys and not self.per:
+            raise InvalidError(
+                "is each user's token, and so needs per.",
+                key="assertion",
+                fix="Set per to the context key of the user, such as user_id.",
+            )
+        if self.user_token_keys and not (self.issuer or self.token_endpoint or self.identity_provider):
+            raise InvalidError(
+                "needs issuer or token_endpoint, or the server could have users' tokens sent to itself.",
+                key="assertion",
+            )
 
     def _check_endpoints(self) -> None:
         """Require both endpoints or an issuer, or the server could have a login's code sent to itself."""
@@ -207,7 +248,7 @@ class OAuthSettings(Settings):
         return mask_url(shown) if shown and field in _ENDPOINTS else shown
 
     def _given(self, keys: Iterable[str]) -> list[str]:
-        return [key for key in keys if getattr(self, key) not in (None, {})]
+        return [key for key in keys if getattr(self, key) not in (None, {}, ())]
 
 
 def check_shared_across(per: str | None, shared_across: tuple[str, ...]) -> None:
