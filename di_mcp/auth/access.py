@@ -1,9 +1,10 @@
 """Whose credentials a connection uses, where its tokens are kept, and which addresses it may reach."""
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 from urllib.parse import urlsplit
 
 from di_mcp.addresses import AddressGuard
@@ -55,6 +56,21 @@ class AuthCaller(Protocol):
     def on_login_ended(self) -> Callable[[], None]: ...
 
     def call_values(self) -> Mapping[str, str]: ...
+
+
+class SignedRequest(NamedTuple):
+    """A request that OAuth let pass, and whose result may yet ask for a login.
+
+    Attributes:
+        renew: Takes the text of a challenge, and returns whether it got new tokens.
+    """
+
+    had_token: bool
+    renew: Callable[[str], Awaitable[bool]]
+
+
+# Whoever sets this to an empty list finds the next request in it.
+signed_requests: ContextVar[list[SignedRequest] | None] = ContextVar("di_mcp_signed_requests", default=None)
 
 
 def digests_of(values: Mapping[str, str]) -> dict[str, str]:

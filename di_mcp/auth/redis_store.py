@@ -1,22 +1,19 @@
 """OAuth tokens in Redis, for workers on several machines."""
 
 import json
+import secrets
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 from di_mcp.auth.stores import LOCK_TIMEOUT
-from di_mcp.errors import MCPError, StoreDownError, TokenStoreError, UnreadableEntryError
-from di_mcp.extras import needs_extra
+from di_mcp.errors import StoreDownError, TokenStoreError, UnreadableEntryError
+from di_mcp.runtime.redis_connections import FAILURES, TIMEOUT, connected
 
-with needs_extra("redis", "`redis_url`"):
-    import redis
-    from redis.backoff import NoBackoff
-    from redis.retry import Retry
-
-_TIMEOUT = 3.0
 # The lock of a worker that died ends before the others give up waiting.
-_LOCK_LIFETIME = LOCK_TIMEOUT - 5
+_LOCK_LIFETIME = int(LOCK_TIMEOUT) - 5
+_LOCK_PAUSE = 0.05
 _PREFIX = "di-mcp:oauth:v1:"
 
 
@@ -49,29 +46,21 @@ class RedisTokenStore:
 
     @contextmanager
     def lock(self, key: str) -> Iterator[None]:
+        """Take a key that expires. redis-py's own lock needs scripts, which many users may not run."""
+        name, ours, began = f"{_PREFIX}{key}:lock", secrets.token_hex().encode(), time.monotonic()
         with self._connect() as connection:
-            lock = connection.lock(f"{_PREFIX}{key}:lock", timeout=_LOCK_LIFETIME, sleep=0.05)
-            if not lock.acquire(blocking_timeout=LOCK_TIMEOUT):
-                raise TokenStoreError(f"the tokens in Redis stayed locked for {LOCK_TIMEOUT:g} s.")
+            while not connection.set(name, ours, nx=True, ex=_LOCK_LIFETIME):
+                if time.monotonic() > began + LOCK_TIMEOUT:
+                    raise TokenStoreError(f"the tokens in Redis stayed locked for {LOCK_TIMEOUT:g} s.")
+                time.sleep(_LOCK_PAUSE)
+            ends = time.monotonic() + _LOCK_LIFETIME
             try:
                 yield
             finally:
-                with suppress(redis.RedisError, OSError):  # It ends by itself.
-                    lock.release()
+                with suppress(*FAILURES):  # It ends by itself.
+                    # Near its end, it may be another worker's by the time that the deletion arrives.
+                    if connection.get(name) == ours and time.monotonic() < ends - TIMEOUT:
+                        connection.delete(name)
 
     def _connect(self) -> AbstractContextManager[Any]:
         return connected(self._url, StoreDownError, "the OAuth tokens")
-
-
-@contextmanager
-def connected(url: str, outage: type[MCPError], contents: str) -> Iterator[Any]:
-    """Give a blocking connection for one use. A failure in the block is raised as an `outage`."""
-    try:
-        with redis.Redis.from_url(
-            url, socket_connect_timeout=_TIMEOUT, socket_timeout=_TIMEOUT, retry=Retry(NoBackoff(), 0)
-        ) as connection:
-            yield connection
-    except (redis.RedisError, OSError) as error:
-        raise outage(
-            f"Redis, which keeps {contents}, cannot be used: {error}", fix="Check `redis_url`."
-        ) from None

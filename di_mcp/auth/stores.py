@@ -1,44 +1,85 @@
 """Where OAuth tokens are kept. `import di_mcp` imports this, so it needs only the standard library."""
 
 import copy
+import functools
+import hashlib
 import json
 import os
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from di_mcp.errors import TokenStoreError
 from di_mcp.extras import needs_extra
-from di_mcp.files import write_atomically
+from di_mcp.files import when_not_busy, write_atomically
 from di_mcp.runtime.fork import after_fork
 
 # Longer than any holder keeps the lock.
 LOCK_TIMEOUT = 45.0
 _FORMAT_VERSION = 1
 _LARGEST_FILE = 16 * 2**20
+# A file's time of change is only this exact, so a younger file may change again and keep it.
+_CLOCK_STEP = 2.0
+# A lock file cannot be deleted safely. So keys share 65,536 of them, by that many digits of their digest.
+_LOCK_DIGITS = 4
+
+_Records = dict[str, dict[str, Any]]
 
 
 @runtime_checkable
 class TokenStore(Protocol):
     """Keeps one JSON object for each key. The objects hold secrets; the keys do not.
 
-    The methods are called on worker threads, so they may block. `save` and `delete` are called inside
-    `lock`, on the thread that took it.
+    The methods are called on worker threads, so they may block. `save` and `delete` are called inside a
+    `lock`, on the thread that took it. Whatever a method raises reaches the caller as a `TokenStoreError`.
     """
 
     def load(self, key: str) -> dict[str, Any] | None:
-        """Return what was saved under `key`, or None."""
+        """Return what was saved under a key, or None.
+
+        Args:
+            key: The entry's name.
+
+        Raises:
+            TokenStoreError: The store cannot be read.
+        """
 
     def save(self, key: str, record: dict[str, Any]) -> None:
-        """Replace what is under `key`."""
+        """Replace what is under a key.
+
+        Args:
+            key: The entry's name.
+            record: A JSON object.
+
+        Raises:
+            TokenStoreError: The store is full, or cannot be written.
+        """
 
     def delete(self, key: str) -> None:
-        """Forget `key`, if it is there."""
+        """Forget a key, if it is there.
+
+        Args:
+            key: The entry's name.
+
+        Raises:
+            TokenStoreError: The store cannot be written.
+        """
 
     def lock(self, key: str) -> AbstractContextManager[object]:
-        """Keep out all others who share the store, so that a refresh token is used only once."""
+        """Return a context manager that one user of the store at a time can enter, in any process.
+
+        It is held while a token is refreshed, so it should not hold up other keys.
+
+        Args:
+            key: The entry's name.
+
+        Raises:
+            TokenStoreError: The lock could not be taken in time.
+        """
 
 
 class MemoryTokenStore:
@@ -50,16 +91,40 @@ class MemoryTokenStore:
         after_fork(self._forget_locks)
 
     def load(self, key: str) -> dict[str, Any] | None:
+        """Return a copy of what was saved under a key, or None.
+
+        Args:
+            key: The entry's name.
+        """
         return copy.deepcopy(self._records.get(key))
 
     def save(self, key: str, record: dict[str, Any]) -> None:
+        """Replace what is under a key.
+
+        Args:
+            key: The entry's name.
+            record: A JSON object.
+        """
         self._records[key] = copy.deepcopy(record)
 
     def delete(self, key: str) -> None:
+        """Forget a key, if it is there.
+
+        Args:
+            key: The entry's name.
+        """
         self._records.pop(key, None)
 
     @contextmanager
     def lock(self, key: str) -> Iterator[None]:
+        """Keep other threads from taking the lock of this key.
+
+        Args:
+            key: The entry's name.
+
+        Raises:
+            TokenStoreError: Another thread held it for too long.
+        """
         lock = self._locks.setdefault(key, threading.Lock())
         if not lock.acquire(timeout=LOCK_TIMEOUT):
             raise TokenStoreError(f"the token store stayed locked for {LOCK_TIMEOUT:g} s.")
@@ -81,55 +146,98 @@ class FileTokenStore:
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         self.path = Path(path or _state_folder() / "di-mcp" / "tokens.json").expanduser().absolute()
-        self._this_thread = threading.local()
 
     def __repr__(self) -> str:
         return f"FileTokenStore({str(self.path)!r})"
 
     def load(self, key: str) -> dict[str, Any] | None:
-        return self._read().get(key)
+        """Return what was saved under a key, or None. The file is parsed again only if it has changed.
+
+        Args:
+            key: The entry's name.
+
+        Raises:
+            TokenStoreError: The file cannot be read, is damaged, or is from a later release.
+        """
+        return copy.deepcopy(self._read().get(key))
 
     def save(self, key: str, record: dict[str, Any]) -> None:
-        with self.lock(key):
-            self._write(self._read() | {key: record})
+        """Replace what is under a key.
+
+        Args:
+            key: The entry's name.
+            record: A JSON object.
+
+        Raises:
+            TokenStoreError: The file is full, or cannot be read, locked or written. It stays as it was.
+        """
+        with self._locked("lock"):
+            self._write(self._read() | {key: json.loads(json.dumps(record))})
 
     def delete(self, key: str) -> None:
-        with self.lock(key):
-            records = self._read()
+        """Forget a key, if it is there.
+
+        Args:
+            key: The entry's name.
+
+        Raises:
+            TokenStoreError: The file cannot be read, locked or written. It stays as it was.
+        """
+        with self._locked("lock"):
+            records = dict(self._read())
             if records.pop(key, None) is not None:
                 self._write(records)
 
+    def lock(self, key: str) -> AbstractContextManager[object]:
+        """Keep other threads and processes from taking the lock of this key. They can still use others.
+
+        Args:
+            key: The entry's name.
+
+        Raises:
+            TokenStoreError: Another held it for too long, or the file's folder cannot be written.
+        """
+        return self._locked(f"locks/{hashlib.sha256(key.encode()).hexdigest()[:_LOCK_DIGITS]}")
+
     @contextmanager
-    def lock(self, key: str) -> Iterator[None]:
-        """Lock the whole file, since every change rewrites it."""
+    def _locked(self, suffix: str) -> Iterator[None]:
         with needs_extra("oauth", "The token file"):
             from filelock import FileLock, Timeout
 
-        if getattr(self._this_thread, "has_lock", False):
-            yield
-            return
+        lock_file = Path(f"{self.path.resolve()}.{suffix}")
         try:
-            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            held = FileLock(f"{self.path.resolve()}.lock", mode=0o600).acquire(timeout=LOCK_TIMEOUT)
+            for folder in (self.path.parent, lock_file.parent):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            held = FileLock(lock_file, mode=0o600).acquire(timeout=LOCK_TIMEOUT)
         except Timeout:
             raise self._error(f"stayed locked for {LOCK_TIMEOUT:g} s.", "Look for a stuck process.") from None
         except OSError as error:
             raise self._inaccessible("locked", error) from None
         with held:
-            self._this_thread.has_lock = True
-            try:
-                yield
-            finally:
-                self._this_thread.has_lock = False
+            yield
 
-    def _read(self) -> dict[str, dict[str, Any]]:
+    def _read(self) -> _Records:
+        """Return the file's records. Others share them, so do not change them."""
+        known, now = _known_of(self.path), time.time()
+        last = known.version
         try:
-            with self.path.open("rb") as file:
-                document = json.loads(file.read(_LARGEST_FILE))
+            status = when_not_busy(self.path.stat)
+            stamp = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+            if last and last.stamp == stamp:
+                return last.records
+            with when_not_busy(lambda: self.path.open("rb")) as file:
+                content = file.read(_LARGEST_FILE)
         except FileNotFoundError:
             return {}
         except OSError as error:
             raise self._inaccessible("read", error) from None
+        records = last.records if last and last.content == content else self._parse(content)
+        known.version = _Version(content, records, stamp if now > status.st_mtime + _CLOCK_STEP else None)
+        return records
+
+    def _parse(self, content: bytes) -> _Records:
+        try:
+            document = json.loads(content)
         except (ValueError, RecursionError):
             document = None
         match document:
@@ -141,8 +249,10 @@ class FileTokenStore:
                 return records
         raise self._error("is damaged, and was left as it is.", "Repair it, or delete it and log in again.")
 
-    def _write(self, records: dict[str, dict[str, Any]]) -> None:
-        text = json.dumps({"version": _FORMAT_VERSION, "tokens": records}, indent=2) + "\n"
+    def _write(self, records: _Records) -> None:
+        # A line for each entry. With `indent`, json would be several times slower.
+        lines = ",\n".join(f"  {json.dumps(key)}: {json.dumps(record)}" for key, record in records.items())
+        text = f'{{"version": {_FORMAT_VERSION}, "tokens": {{\n{lines}\n}}}}\n'
         if len(text) > _LARGEST_FILE:  # It could not be read again, and every login would be lost.
             raise self._error(
                 f"is full, at {_LARGEST_FILE // 2**20} MiB.",
@@ -152,6 +262,7 @@ class FileTokenStore:
             write_atomically(self.path, text, private=True)
         except OSError as error:
             raise self._inaccessible("written", error) from None
+        _known_of(self.path).version = _Version(text.encode(), records, None)
 
     def _inaccessible(self, verb: str, error: OSError) -> TokenStoreError:
         return self._error(
@@ -161,6 +272,25 @@ class FileTokenStore:
 
     def _error(self, problem: str, fix: str) -> TokenStoreError:
         return TokenStoreError(f"the token file {self.path} {problem}", fix=fix)
+
+
+class _Version(NamedTuple):
+    """A token file as it once was. It has a `stamp` only if any later change must alter that."""
+
+    content: bytes
+    records: _Records
+    stamp: tuple[int, ...] | None
+
+
+@dataclass
+class _Known:
+    version: _Version | None = None
+
+
+@functools.lru_cache(maxsize=8)
+def _known_of(path: Path) -> _Known:
+    """Return what this process knows of a file, for all the stores on it."""
+    return _Known()
 
 
 def _state_folder() -> Path:

@@ -6,24 +6,17 @@ import uuid
 from typing import Literal
 
 from di_mcp.errors import ConnectError
-from di_mcp.extras import needs_extra
 from di_mcp.runtime import Backoff, TaskSet
 from di_mcp.runtime.fork import after_fork
-
-with needs_extra("redis", "`redis_url`"):
-    import redis.asyncio as redis
-    from redis.asyncio.retry import Retry
-    from redis.backoff import NoBackoff
+from di_mcp.runtime.redis_connections import FAILURES, AsyncRedis, fix_for
 
 logger = logging.getLogger("di_mcp.client")
 
 _PREFIX = "di-mcp:state:v1:"
 _LIFETIME = 7 * 24 * 3600
 _TIMEOUT = 1.0
-_CONNECTIONS = 8
 # In place of a worker: the caller was told of the loss, so its next call starts afresh wherever it arrives.
-_LOST = "lost"
-_FAILURES = (redis.RedisError, OSError)
+_LOST = b"lost"
 
 
 class StateClaims:
@@ -31,12 +24,9 @@ class StateClaims:
 
     def __init__(self, url: str) -> None:
         self.loop = asyncio.get_running_loop()
-        self._worker = uuid.uuid4().hex
+        self._worker = uuid.uuid4().hex.encode()
         # One retry, since Redis may have closed a connection while it was idle.
-        pool = redis.BlockingConnectionPool.from_url(
-            url, max_connections=_CONNECTIONS, decode_responses=True, retry=Retry(NoBackoff(), 1)
-        )
-        self._redis = redis.Redis.from_pool(pool)
+        self._redis = AsyncRedis(url, retries=1)
         self._giving_up = TaskSet()
         self._outage = Backoff()
         after_fork(self._forget_tasks)
@@ -51,7 +41,7 @@ class StateClaims:
                 before = await self._redis.set(_PREFIX + key, self._worker, ex=_LIFETIME, get=True)
                 if before not in (None, self._worker, _LOST):
                     await self._redis.set(_PREFIX + key, _LOST, ex=_LIFETIME)
-        except _FAILURES as error:
+        except FAILURES as error:
             self._note_outage(error)
             return "here"
         self._outage.reset()
@@ -71,13 +61,13 @@ class StateClaims:
                 async with asyncio.timeout(_TIMEOUT):
                     if in_any_worker or await self._redis.get(key) in (self._worker, _LOST):
                         await self._redis.delete(key)
-        except _FAILURES as error:
+        except FAILURES as error:
             self._note_outage(error)
 
     def _note_outage(self, error: Exception) -> None:
         self._outage.fail()
         reason = f"Redis is down, so a stateful caller who comes from another worker is not told: {error!r}"
-        logger.warning("%s", ConnectError(reason, fix="Check `redis_url`."))
+        logger.warning("%s", ConnectError(reason, fix=fix_for(error)))
 
     def _forget_tasks(self) -> None:
         """Being registered also keeps a child from closing its parent's connections."""

@@ -9,38 +9,25 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
-from di_mcp.errors import ConfigError, ConnectError
-from di_mcp.extras import needs_extra
+from di_mcp.errors import ConnectError
 from di_mcp.redaction import Secrets
 from di_mcp.runtime import Backoff
-
-with needs_extra("redis", "`redis_url`"):
-    import redis.asyncio as redis
-    from redis.asyncio.retry import Retry
-    from redis.backoff import NoBackoff
+from di_mcp.runtime.redis_connections import FAILURES, TIMEOUT, AsyncRedis, database_of, fix_for
 
 logger = logging.getLogger("di_mcp.container")
 
 TOOLS_CHANGED, TENANT_CHANGED, RELEASED = TOPICS = "tools-changed", "tenant-changed", "released"
-TIMEOUT = 3.0
 # A connection that died silently is noticed by a ping after this much quiet.
 _QUIET = 15.0
-_FAILURES = (redis.RedisError, OSError)
 
 
 class Bus:
     def __init__(self, url: str) -> None:
         self._url = url
         self._id = uuid.uuid4().hex
-        try:
-            self._secrets = Secrets([urlsplit(url).password or ""], shared=True)
-            database = redis.connection.parse_url(url).get("db", 0)
-        except ValueError as error:
-            raise ConfigError(
-                f"redis_url cannot be used: {error}", fix="Write it as redis://host:6379/0."
-            ) from None
         # Channels are shared by all the databases of a server, and applications are kept apart by those.
-        self._prefix = f"di-mcp:{database}:"
+        self._prefix = f"di-mcp:{database_of(url)}:"
+        self._secrets = Secrets([urlsplit(url).password or ""], shared=True)
 
     async def publish(self, topic: str, message: dict[str, Any]) -> int:
         """Return how many processes listen."""
@@ -52,8 +39,8 @@ class Bus:
                 for topic, message in messages:
                     batch.publish(self._prefix + topic, json.dumps({"from": self._sender(), **message}))
                 return [int(listeners) for listeners in await batch.execute()]
-        except _FAILURES as error:
-            raise ConnectError(f"Redis cannot be reached: {error}", fix="Check `redis_url`.") from None
+        except FAILURES as error:
+            raise ConnectError(f"Redis cannot be reached: {error}", fix=fix_for(error)) from None
 
     async def listen(
         self, on_message: Callable[[str, dict[str, Any]], None], on_gap: Callable[[], None]
@@ -63,6 +50,7 @@ class Bus:
         while True:
             try:
                 async with self._connect() as connection, connection.pubsub() as subscription:
+                    await connection.check_is_no_sentinel()
                     await subscription.subscribe(*(self._prefix + topic for topic in TOPICS))
                     while True:
                         message = await self._next(subscription)
@@ -72,15 +60,14 @@ class Bus:
                             was_down = False
                             backoff.reset()
                             on_gap()
-            except _FAILURES as error:
+            except FAILURES as error:
                 if not was_down:
-                    logger.warning(
-                        "%s", ConnectError(f"Redis is down, so tool caches fall back on their TTL: {error}")
-                    )
+                    reason = f"Redis is down, so tool caches fall back on their TTL: {error}"
+                    logger.warning("%s", ConnectError(reason, fix=fix_for(error)))
                 was_down = True
             await asyncio.sleep(backoff.fail())
 
-    async def _next(self, subscription: redis.client.PubSub) -> dict[str, Any]:
+    async def _next(self, subscription: Any) -> dict[str, Any]:
         message = await subscription.get_message(timeout=_QUIET)
         if message is None:
             await subscription.ping()
@@ -90,8 +77,7 @@ class Bus:
         return dict(message)
 
     def _deliver(self, received: dict[str, Any], on_message: Callable[[str, dict[str, Any]], None]) -> None:
-        channel = received["channel"]
-        topic = (channel.decode() if isinstance(channel, bytes) else channel).removeprefix(self._prefix)
+        topic = received["channel"].decode().removeprefix(self._prefix)
         try:
             message = json.loads(received["data"])
             if message["from"] != self._sender():
@@ -99,12 +85,9 @@ class Bus:
         except (AttributeError, KeyError, TypeError, ValueError):
             logger.warning("Ignored a malformed message on %s", self._prefix + topic)
 
-    def _connect(self) -> redis.Redis:
+    def _connect(self) -> AsyncRedis:
         # The library's own retries would reconnect unseen, and hide that messages were missed.
-        connection: redis.Redis = redis.Redis.from_url(
-            self._url, socket_connect_timeout=TIMEOUT, socket_timeout=TIMEOUT, retry=Retry(NoBackoff(), 0)
-        )
-        return connection
+        return AsyncRedis(self._url, retries=0)
 
     def _sender(self) -> str:
         return f"{self._id}:{os.getpid()}"  # Forked workers share the id.

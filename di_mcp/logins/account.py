@@ -180,7 +180,7 @@ class Account:
                         "POST", headers | {"content-type": "application/json"}, _PING
                     )
                 await response.aclose()
-                return challenge_of(response)
+                return challenge_of(response.headers.get("www-authenticate", ""))
         except OutcomeUnknownError as error:  # It was only a ping.
             reason = error.reason.replace(OUTCOME_UNKNOWN, "").strip()
         except TimeoutError:

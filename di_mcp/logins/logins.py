@@ -42,11 +42,16 @@ class Logins:
     async def begin(self, client: str, *, context: CallContext | None = None) -> str:
         """Return the address to send the user to. It asks for any scope that the user's calls have lacked.
 
+        Args:
+            client: The name of one of the operator's clients, or of the tenant's.
+            context: Values that add to the `tool_context`, and name the user and the tenant.
+
         Raises:
             ConfigError: There is no such client, its users have no logins, or it has no `redirect_uri`.
             ContextError: The context does not name the user.
             ConnectError: The MCP server cannot be reached.
             AuthError: Its authorization server cannot be found or used.
+            TokenStoreError: The token store cannot be used.
         """
         account = await account_at(self._provider, client, current_context(context))
         return await _require_user_login(account).begin()
@@ -61,6 +66,8 @@ class Logins:
         Raises:
             AuthError: The user declined, or the callback is forged, another user's, used already or older
                 than 10 minutes. Existing logins are unchanged.
+            ContextError: The context does not name the user.
+            TokenStoreError: The token store cannot be used.
         """
         from di_mcp.auth.oauth.consent import callback_query
         from di_mcp.auth.oauth.login import client_in_state
@@ -77,7 +84,15 @@ class Logins:
         return client
 
     async def status(self, *, context: CallContext | None = None) -> dict[str, bool]:
-        """Tell, for each client that this user can log in to, whether they have. No server is asked."""
+        """Tell, for each client that this user can log in to, whether they have. No server is asked.
+
+        Args:
+            context: Values that add to the `tool_context`, and name the user and the tenant.
+
+        Raises:
+            ContextError: The context does not name the user.
+            TokenStoreError: The token store cannot be used.
+        """
         context = current_context(context)
         servers, _ = await _servers(self._provider, context)
         return {
@@ -92,12 +107,17 @@ class Logins:
         That includes tokens from before an edit of the client, and it works for a client that was removed.
         A server that fails to revoke them is logged as a warning.
 
+        Args:
+            client: The client's name.
+            context: Values that add to the `tool_context`, and name the user and the tenant.
+
         Returns:
             Whether the user had a login.
 
         Raises:
             ConfigError: There is no such client and no login to one, or its users have no logins.
             ContextError: The context does not name the user.
+            TokenStoreError: The token store cannot be used.
         """
         context, erasure = current_context(context), self._erasure()
         runtime = self._deployment().factory.runtime
@@ -117,10 +137,15 @@ class Logins:
         worker. It stays within the tenant that the values or the `tool_context` name. With no tenant in
         either, it covers all.
 
+        Args:
+            **values: At least one context value.
+
         Returns:
             How many logins went.
 
         Raises:
+            UsageError: No value was given.
+            ContextError: A value is empty, or is not text, a number or a UUID.
             TokenStoreError: A store cannot be used. Calling again goes on where this stopped.
         """
         if not values:

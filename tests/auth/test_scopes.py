@@ -132,3 +132,19 @@ def test_the_shared_registration_is_widened_after_a_refused_scope(worker, site):
     app.log_in(ANN)
     app.log_in(BOB)
     assert ("write" in site.valid[app.token(ANN)], len(site.registrations)) == (True, 2)
+
+
+@pytest.mark.parametrize(
+    ("metadata", "oauth", "prompt"),
+    [
+        ({"scopes_supported": ["offline_access"]}, {}, "consent"),
+        ({}, {"scopes": ["offline_access"]}, "consent"),
+        ({}, {"scopes": ["offline_access"], "login_parameters": {"prompt": "login"}}, "login"),
+        ({"cloud_instance_name": "microsoftonline.com"}, {"scopes": ["offline_access"]}, None),
+        ({"scopes_supported": []}, {}, None),
+    ],
+)
+def test_offline_access_is_asked_for_with_a_consent_page(connect, site, metadata, oauth, prompt):
+    site.metadata |= metadata
+    connect(site.person(**oauth)).ping()
+    assert site.logins[0].get("prompt") == prompt

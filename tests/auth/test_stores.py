@@ -1,8 +1,10 @@
 """Where tokens are kept, and whose they are."""
 
 import json
+import os
 import shutil
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import di_mcp
+from tests.auth.mocks import Site
 
 
 def test_the_file_is_private_versioned_and_replaced_whole(connect, site, token_path):
@@ -22,7 +25,11 @@ def test_the_file_is_private_versioned_and_replaced_whole(connect, site, token_p
     assert (old["version"], old["tokens"].keys()) == (1, new["tokens"].keys())
     assert old != new
     assert (token_path.stat().st_mode & 0o777, token_path.parent.stat().st_mode & 0o777) == (0o600, 0o700)
-    assert {path.name for path in token_path.parent.iterdir()} <= {"tokens.json", "tokens.json.lock"}
+    assert {path.name for path in token_path.parent.iterdir()} <= {
+        "tokens.json",
+        "tokens.json.lock",
+        "tokens.json.locks",
+    }
     assert "configured-secret" not in token_path.read_text()
 
 
@@ -77,6 +84,44 @@ def test_writers_of_one_file_lose_no_entry():
     assert list(map(store.load, keys)) == [None, *({"for": key} for key in keys[1:])]
 
 
+def test_a_slow_refresh_holds_up_no_other_login(connect, site, web):
+    slow = Site(web)
+    stuck, healthy = connect(slow.person()), connect(site.person())
+    for client, server in [(stuck, slow), (healthy, site)]:
+        client.ping()
+        server.valid.clear()
+    issued, release = slow.hold_token_replies()
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(stuck.ping)
+        assert issued.wait(30)
+        healthy.ping()
+        assert (site.grant_types()[-1], waiting.done()) == ("refresh_token", False)
+        release.set()
+        waiting.result()
+
+
+def test_the_file_is_parsed_once_for_each_change_and_no_change_is_missed(monkeypatch):
+    path, parsed, loads = Path("tokens.json"), [], json.loads
+    monkeypatch.setattr(json, "loads", lambda text: parsed.append(text) or loads(text))
+    for number, age in enumerate([0, 0, 60, 60]):  # Another program writes in place, at one size and time.
+        path.write_text(json.dumps({"version": 1, "tokens": {"key": {"n": [number]}}}))
+        os.utime(path, (int(time.time()) - age,) * 2)
+        for _ in range(3):
+            assert di_mcp.FileTokenStore(path).load("key")["n"].pop() == number
+        assert len(parsed) == number + 1
+
+
+def test_a_save_outlasts_another_programs_reading_of_the_file():
+    """Only on Windows does a reader keep a file from being replaced."""
+    store = di_mcp.FileTokenStore("tokens.json")
+    store.save("key", {"token": "old"})
+    closing = threading.Timer(0.2, store.path.open("rb").close)
+    closing.start()
+    store.save("key", {"token": "new"})
+    closing.join()
+    assert json.loads(store.path.read_text())["tokens"] == {"key": {"token": "new"}}
+
+
 def test_a_store_of_ones_own_saves_on_the_thread_that_holds_its_lock(connect, site):
     class Own(dict):
         load, delete, holder = dict.get, dict.pop, None
@@ -120,3 +165,19 @@ def test_a_full_file_refuses_more_and_stays_readable():
     with pytest.raises(di_mcp.TokenStoreError, match="is full"):
         store.save("second", {"for": "x" * 2**24})
     assert store.load("first") == {"for": "first"}
+
+
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [
+        ("redis://:PLANTED@redis.invalid/0?ssl=true", "option that redis-py lacks: 'ssl'"),
+        ("redis://:PLANTED@redis.invalid/0?socket_timeout=soon", "Invalid value for 'socket_timeout'"),
+        ("redis+sentinel://:PLANTED@redis.invalid/primary", "does not use Sentinel"),
+        ("redis://:PLANTED/@redis.invalid", "is no Redis URL"),
+        ("redis.invalid:6379", "is no Redis URL"),
+    ],
+)
+def test_a_redis_url_that_cannot_work_is_refused_at_the_start(make, url, cause):
+    with pytest.raises(di_mcp.ConfigError, match=f"(?s)redis_url.*{cause}") as raised:
+        make(redis_url=url).sync_tools()
+    assert "PLANTED" not in str(raised.value)

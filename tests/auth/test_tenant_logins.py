@@ -109,11 +109,43 @@ def test_the_exchange_and_the_revocation_are_behind_the_guard(worker, site, stor
     assert "not revoked: the OAuth address" in caplog.text
 
 
-def test_a_tenants_server_cannot_fill_the_store(worker, site, store):
-    site.metadata["scopes_supported"] = ["s" * 200_000]
-    with pytest.raises(di_mcp.TokenStoreError, match="too large"):
+@pytest.mark.parametrize(
+    ("document", "key", "value", "cause"),
+    [
+        ("metadata", "scopes_supported", ["s" * 200_000], "larger than 65536"),
+        ("metadata", "code_challenge_methods_supported", ["S256", *["sss"] * 8000], "too large to store"),
+        ("resource", "scopes_supported", ["s" * 9000], "scopes of over 8192"),
+    ],
+    ids=["a reply", "unfinished logins", "scopes"],
+)
+def test_a_tenants_server_cannot_fill_the_store(worker, site, store, document, key, value, cause):
+    getattr(site, document)[key] = value
+    site.mcp.intercept = lambda each: site.protect(each) if each.command == "GET" else each.respond(401)
+    logins = worker().logins
+    with pytest.raises(di_mcp.AuthError, match=cause):
+        [logins.begin("wiki", context=ACME | ANN) for _ in range(3)]
+    assert max(map(len, store.texts.values()), default=0) < 2**17
+
+
+def test_a_tenants_client_id_that_fits_no_url_is_an_auth_error(worker, site):
+    site.answer_registrations(lambda wanted: (201, {"client_id": "%" * 30_000}))
+    with pytest.raises(di_mcp.AuthError, match="do not fit into a URL"):
         worker().callback(ACME | ANN)
-    assert store.holding("sss") == []
+
+
+def test_a_tenants_tokens_that_can_never_be_stored_are_not_kept(worker, site, store, caplog):
+    site.metadata["scopes_supported"] = [f"unused-{number}" for number in range(2000)]
+    site.metadata["code_challenge_methods_supported"].append("m" * 20_000)
+    site.answer_registrations(lambda wanted: (201, {"scope": "read " + "c" * 60_000}))
+    ours = worker()
+    ours.log_in(ACME | ANN)
+    assert store.holding("unused") == []
+    site.valid.clear()
+    site.before_token = lambda exchange: exchange.respond(200, {"access_token": "a" * 60_000})
+    with pytest.raises(di_mcp.TokenStoreError, match="too large"):
+        ours.token(ACME | ANN)
+    ours.container.shutdown_resources()
+    assert "could not be saved" not in caplog.text
 
 
 def test_what_is_wrong_with_a_tenants_client_is_the_error(worker, servers):

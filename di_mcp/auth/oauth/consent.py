@@ -7,8 +7,10 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
+import httpx
+
 from di_mcp.auth.oauth import jose
-from di_mcp.auth.oauth.record import LOGIN_LIFETIME, Authority, PendingLogin, TokenRecord
+from di_mcp.auth.oauth.record import LOGIN_LIFETIME, OFFLINE_ACCESS, Authority, PendingLogin, TokenRecord
 from di_mcp.auth.oauth.refusals import login_refusal
 from di_mcp.auth.oauth.web import Form, OAuthWeb
 from di_mcp.config import OAuthSettings
@@ -64,9 +66,15 @@ async def prepare(
     }
     if record.scopes:
         query["scope"] = " ".join(record.scopes)
+    # OpenID Connect ignores `offline_access` without this. Entra ID would ask for an administrator with it.
+    if OFFLINE_ACCESS in record.scopes and not authority.cloud_instance_name:
+        query.setdefault("prompt", "consent")
     if record.dpop_key:
         query["dpop_jkt"] = jose.DPoPKey(record.dpop_key).thumbprint
-    url = (await web.checked(authority.authorization_endpoint or "")).copy_merge_params(query)
+    try:
+        url = (await web.checked(authority.authorization_endpoint or "")).copy_merge_params(query)
+    except (httpx.InvalidURL, UnicodeError):
+        raise web.error("the client id or the scopes that the server gave do not fit into a URL.") from None
     expires_at = time.time() + LOGIN_LIFETIME
     return str(url), PendingLogin(
         plan=record, state=state, verifier=verifier, redirect_uri=redirect_uri, expires_at=expires_at

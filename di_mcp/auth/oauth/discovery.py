@@ -30,6 +30,8 @@ _CHALLENGE_PART = re.compile(
     r'(?P<name>[^\s,="]+)(?:\s*=\s*(?:"(?P<quoted>(?:[^"\\]|\\.)*)"|(?P<plain>[^\s,"]*)))?'
 )
 _ENDPOINTS = ("authorization_endpoint", "token_endpoint", "registration_endpoint", "revocation_endpoint")
+_LONGEST_CHALLENGE = 8192
+_MAX_ISSUERS = 16
 _PKCE = "code_challenge_methods_supported"
 _Document = dict[str, Any]
 
@@ -47,11 +49,11 @@ class Challenge:
         return self.error == "insufficient_scope"
 
 
-def challenge_of(response: httpx.Response) -> Challenge:
+def challenge_of(header: str) -> Challenge:
     """Parse `WWW-Authenticate`. Bearer and DPoP challenges are merged, and other schemes ignored."""
     values: dict[str, str] = {}
     scheme = ""
-    for part in _CHALLENGE_PART.finditer(response.headers.get("www-authenticate", "")):
+    for part in _CHALLENGE_PART.finditer(header[:_LONGEST_CHALLENGE]):
         name, quoted, plain = part["name"].lower(), part["quoted"], part["plain"]
         if quoted is None and plain is None:
             scheme = name
@@ -123,7 +125,10 @@ class Discovery:
         return is_configured or is_same_or_parent(resource, str(self._web.server))
 
     async def _server_metadata(self, resource_metadata: _Document | None) -> _Document:
-        oauth, named = self._oauth, _texts((resource_metadata or {}).get("authorization_servers"))
+        oauth, named = (
+            self._oauth,
+            _texts((resource_metadata or {}).get("authorization_servers"))[:_MAX_ISSUERS],
+        )
         if oauth.issuer:
             return self._with_configured_endpoints(
                 await self._metadata_of_configured_issuer(oauth.issuer, named)

@@ -25,6 +25,7 @@ from di_mcp.errors import AuthError, GrantRefusedError
 
 # For an `authorize` callable, which takes the code from the redirect and so needs no listener.
 _DEFAULT_REDIRECT_URI = "http://127.0.0.1:8765/callback"
+_LONGEST_SCOPES = 8192
 _JWT_BEARER = "urn:ietf:params:oauth:grant-type:jwt-bearer"
 _TOKEN_EXCHANGE = "urn:ietf:params:oauth:grant-type:token-exchange"
 _TOKEN_TYPE = "urn:ietf:params:oauth:token-type:"
@@ -78,12 +79,18 @@ class Grants:
             scopes = self._oauth.scopes or challenge.scopes or tuple(offered)
         if challenge.wants_more_scope or not self._oauth.scopes:
             scopes = (*scopes, *challenge.scopes)
+        scopes = tuple(dict.fromkeys(scopes))
+        if len(" ".join(scopes)) > _LONGEST_SCOPES:
+            raise self._web.error(
+                f"the server asks for scopes of over {_LONGEST_SCOPES} characters in all.",
+                "Set `auth.oauth.scopes` to those that you need.",
+            )
         return TokenRecord(
             authority=authority,
             registration=earlier.registration if earlier else None,
             dropped_client_id=earlier.dropped_client_id if earlier else None,
             auth_method=earlier.auth_method if earlier and not earlier.registration else None,
-            scopes=tuple(dict.fromkeys(scopes)),
+            scopes=scopes,
             dpop_key=jose.DPoPKey().private_jwk if self._oauth.dpop else None,
         )
 
@@ -206,7 +213,7 @@ class Grants:
 
         async def send(method: str) -> Reply:
             fields, headers = secret_proof(provider.client_id or None, secret, method)
-            return await self._endpoint.post(provider.token_endpoint, form | fields, headers)
+            return await self._web.post(provider.token_endpoint, headers, data=form | fields)
 
         reply, _ = await send_with_fallback(send, IN_HEADER, has_secret=bool(secret))
         return self._endpoint.access_token_from(reply, provider.token_endpoint, _TOKEN_EXCHANGE)

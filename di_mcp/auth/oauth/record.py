@@ -20,6 +20,11 @@ _Text = Annotated[str | None, BeforeValidator(lambda value: value if isinstance(
 _Time = Annotated[float | None, BeforeValidator(lambda value: value if type(value) in (int, float) else None)]
 
 
+def _only_offline_access(scopes: tuple[str, ...]) -> tuple[str, ...]:
+    """Drop the scopes that nothing reads. A provider may list hundreds, and each login has a copy."""
+    return (OFFLINE_ACCESS,) if OFFLINE_ACCESS in scopes else ()
+
+
 class _Stored(BaseModel):
     """An immutable record whose `repr` and validation errors show no values, since they may be secrets."""
 
@@ -38,7 +43,8 @@ class Authority(_Stored):
     authorization_endpoint: str | None = None
     registration_endpoint: str | None = None
     revocation_endpoint: _Text = None
-    scopes_supported: tuple[str, ...] = ()
+    cloud_instance_name: _Text = None  # Only Entra ID has this.
+    scopes_supported: Annotated[tuple[str, ...], AfterValidator(_only_offline_access)] = ()
     token_endpoint_auth_methods_supported: tuple[str, ...] = ()
     code_challenge_methods_supported: tuple[str, ...] = ()
     client_id_metadata_document_supported: bool = False

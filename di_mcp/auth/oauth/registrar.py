@@ -138,9 +138,7 @@ async def _post_registration(
     }
     if scopes:
         wanted["scope"] = " ".join(scopes)
-    reply = await web.post(authority.registration_endpoint, {}, json=wanted)
-    web.hide(reply.document.get("client_secret"), reply.document.get("registration_access_token"))
-    return reply
+    return await web.post(authority.registration_endpoint, {}, json=wanted)
 
 
 def _method_to_register(authority: Authority) -> str:

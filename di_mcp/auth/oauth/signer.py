@@ -2,10 +2,13 @@
 
 import json
 from collections.abc import AsyncGenerator
+from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
 import httpx
 
+from di_mcp.auth.access import SignedRequest, signed_requests
 from di_mcp.auth.bearer import RenewingAuth, drop_body
 from di_mcp.auth.oauth.discovery import Challenge, challenge_of
 from di_mcp.auth.oauth.jose import DPoPKey
@@ -63,11 +66,13 @@ class OAuthSigner(RenewingAuth):
             if response.status_code not in (401, 403):
                 if response.status_code < 300:
                     self._was_served = True
+                    if (signed := signed_requests.get()) == []:
+                        signed.append(SignedRequest(record is not None, partial(self._renew, record)))
                     # Reading the request takes time, and matters only after a refusal.
                     of_call = bool(record and record.refusals) and _is_call(request)
                     await self._tokens.note_served(record, of_call=of_call)
                 return
-            challenge = challenge_of(response)
+            challenge = challenge_of(response.headers.get("www-authenticate", ""))
             lacking = _what_is_lacking(response.status_code, challenge, record)
             if lacking is None or not retries[lacking]:
                 self._probe_used_renewal = lacking == "token" and self._is_probe(request)
@@ -81,6 +86,14 @@ class OAuthSigner(RenewingAuth):
 
     async def aclose(self) -> None:
         await self._tokens.close()
+
+    async def _renew(self, record: TokenRecord | None, header: str) -> bool:
+        challenge = challenge_of(header)
+        if record is None:  # Servers say `insufficient_scope` to anonymous callers too.
+            challenge = replace(challenge, error=None)
+        if _what_is_lacking(401, challenge, record) in (None, "nonce"):
+            return False
+        return await self._tokens.replace(record, challenge, of_call=True) is not record
 
     def _renewals_for(self, request: httpx.Request) -> int:
         """Return how many new tokens a request may get: one, which a probe shares with its handshake."""

@@ -93,6 +93,12 @@ class StoreEntry(Generic[Record]):
         return record
 
     async def save(self, record: Record) -> None:
+        await self._run(
+            self._store.save, self.key, self._access.cipher.encrypt(self.key, self.checked(record))
+        )
+
+    def checked(self, record: Record) -> dict[str, Any]:
+        """Return the record as JSON values, or raise if it is too large to store."""
         entry, largest = record.model_dump(mode="json", exclude_none=True), self._access.largest
         if largest is not None and len(json.dumps(entry)) > largest:
             raise TokenStoreError(
@@ -100,7 +106,7 @@ class StoreEntry(Generic[Record]):
                 client=self._client,
                 fix="Tell the server's operator.",
             )
-        await self._run(self._store.save, self.key, self._access.cipher.encrypt(self.key, entry))
+        return entry
 
     async def delete(self) -> None:
         await self._run(self._store.delete, self.key)

@@ -79,6 +79,7 @@ class StoredTokens:
 
     def put(self, record: TokenRecord, *, is_new_login: bool = False) -> None:
         """Make these the current tokens. If `save` fails, saving goes on in the background."""
+        self._entry.checked(record)  # What can never be saved would stay in memory for good.
         waiting = self._unsaved.get(self._entries.own_key)
         was_stored = not is_new_login and (waiting.was_stored if waiting else self._was_stored)
         self._unsaved.add(self._entries.own_key, Unsaved(record, was_stored, self.lock_and_save))

@@ -22,15 +22,6 @@ from di_mcp.config import OAuthSettings
 from di_mcp.redaction import excerpt
 
 _CLIENT_ASSERTION = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
-_SECRET_FIELDS = (
-    "code",
-    "code_verifier",
-    "token",
-    "refresh_token",
-    "assertion",
-    "subject_token",
-    "client_assertion",
-)
 IN_HEADER, IN_FORM = "client_secret_basic", "client_secret_post"
 # The form fields and the headers that say who the client is.
 _Proof = tuple[Form, dict[str, str]]
@@ -75,11 +66,13 @@ class TokenEndpoint:
         token = self.access_token_from(reply, address, grant["grant_type"])
         kind = str(reply.document.get("token_type")).lower()
         refresh_token = reply.document.get("refresh_token")
+        if not (isinstance(refresh_token, str) and refresh_token.isprintable()):
+            refresh_token = None
         lifetime = _seconds(reply.document.get("expires_in"))
         tokens = {
             "access_token": token,
             "token_type": "DPoP" if kind == "dpop" and record.dpop_key else "Bearer",
-            "refresh_token": (isinstance(refresh_token, str) and refresh_token) or record.refresh_token,
+            "refresh_token": refresh_token or record.refresh_token,
             "obtained_at": obtained_at,
             "expires_at": lifetime and asked_at + lifetime,
             "auth_method": record.auth_method if method == _secret_method(record) else method,
@@ -100,12 +93,6 @@ class TokenEndpoint:
         if refusals:
             raise self._web.error(f"{bare_url(address)} answered {refusals[0]}")
 
-    async def post(self, address: str, form: Form, headers: dict[str, str]) -> Reply:
-        self._web.hide(headers.get("authorization"), *map(form.get, _SECRET_FIELDS))
-        reply = await self._web.post(address, headers, data=form)
-        self._web.hide(*map(reply.document.get, ("access_token", "refresh_token", "id_token")))
-        return reply
-
     def access_token_from(self, reply: Reply, address: str, grant_type: str) -> str:
         if not reply.is_success or "error" in reply.document:
             reason = f"{bare_url(address)} refused the {grant_type.rpartition(':')[2]} grant: {reply.summary}"
@@ -117,7 +104,7 @@ class TokenEndpoint:
 
     async def _post_as_client(self, record: TokenRecord, address: str, fields: Form, method: str) -> Reply:
         form, headers = await self._client_proof(record, address, method)
-        return await self.post(address, fields | form, headers)
+        return await self._web.post(address, headers, data=fields | form)
 
     async def _request_tokens(self, record: TokenRecord, grant: Form, method: str) -> Reply:
         reply = await self._request_tokens_once(record, grant, method)
@@ -133,7 +120,7 @@ class TokenEndpoint:
         if record.dpop_key:
             headers["dpop"] = jose.DPoPKey(record.dpop_key).proof("POST", address, self._nonces.get(address))
         extra = extra_parameters(self._oauth.token_parameters, self._oauth, record.authority)
-        reply = await self.post(address, extra | grant | form, headers)
+        reply = await self._web.post(address, headers, data=extra | grant | form)
         if nonce := reply.headers.get("dpop-nonce"):
             self._nonces = {address: nonce}
         return reply

@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from typing import Any, NamedTuple
 
@@ -18,7 +18,23 @@ from di_mcp.redaction import Secrets, excerpt
 from di_mcp.version import __version__
 
 REQUEST_TIMEOUT = 15.0
-_LARGEST_REPLY = 2**20
+_LARGEST_REPLY, _LARGEST_REPLY_FOR_TENANTS = 2**20, 2**16
+_SECRETS_IN_REPLIES = (
+    "access_token",
+    "refresh_token",
+    "id_token",
+    "client_secret",
+    "registration_access_token",
+)
+_SECRETS_IN_FORMS = (
+    "code",
+    "code_verifier",
+    "token",
+    "refresh_token",
+    "assertion",
+    "subject_token",
+    "client_assertion",
+)
 _MAX_REDIRECTS = 3
 _HEADERS = {
     "accept": "application/json",
@@ -30,11 +46,15 @@ Form = dict[str, str]
 
 
 class Reply(NamedTuple):
-    """The response to an OAuth request. `document` is the JSON object in its body, or else empty."""
+    """The response to an OAuth request. `document` is the JSON object in its body, or else empty.
+
+    The credentials that were sent and received are masked for as long as it holds their `secrets`.
+    """
 
     status: int
     headers: httpx.Headers
     document: dict[str, Any]
+    secrets: tuple[Secrets, ...] = ()
 
     @property
     def is_success(self) -> bool:
@@ -82,11 +102,12 @@ class OAuthWeb:
         )
         self._extensions = {CHECK_ADDRESS: guard.check}
         self._http = http
-        self._hidden: deque[Secrets] = deque(maxlen=64)
+        self._hidden: deque[Secrets] = deque(maxlen=4)
+        self._largest_reply = _LARGEST_REPLY if guard.trusts_server else _LARGEST_REPLY_FOR_TENANTS
 
     def hide(self, *values: object) -> None:
-        """Mask credentials that were just sent or received, in case a server quotes them."""
-        self._hidden.append(Secrets(value for value in values if isinstance(value, str)))
+        """Mask credentials that are about to be used, in case a server quotes them."""
+        self._hidden.append(_secrets_among(values))
 
     def error(self, reason: str, fix: str = "Tell the server's operator.") -> AuthError:
         return AuthError(reason, client=self.client, fix=fix)
@@ -114,7 +135,11 @@ class OAuthWeb:
 
     async def post(self, address: str, headers: dict[str, str], **body: Any) -> Reply:
         """Send `data` or `json`. A redirect is not followed, since it would take the credentials along."""
-        return await self._send("POST", address, headers, **body)
+        sent = _secrets_among(
+            [headers.get("authorization"), *map(body.get("data", {}).get, _SECRETS_IN_FORMS)]
+        )
+        reply = await self._send("POST", address, headers, **body)
+        return reply._replace(secrets=(sent, _secrets_among(map(reply.document.get, _SECRETS_IN_REPLIES))))
 
     async def _send(self, method: str, address: str, headers: dict[str, str], **body: Any) -> Reply:
         async with self._timeout_and_errors(address):
@@ -135,9 +160,9 @@ class OAuthWeb:
         body = bytearray()
         async for chunk in response.stream:
             body += chunk
-            if len(body) > _LARGEST_REPLY:
+            if len(body) > self._largest_reply:
                 raise self.outage(
-                    f"the reply of {bare_url(response.url)} is larger than {_LARGEST_REPLY} bytes."
+                    f"the reply of {bare_url(response.url)} is larger than {self._largest_reply} bytes."
                 )
         return bytes(body)
 
@@ -156,6 +181,10 @@ class OAuthWeb:
             f"the OAuth request to {bare_url(address)} failed: {cause}",
             "Check that it is up, and that the client's `tls` and `proxy` settings let it be reached.",
         )
+
+
+def _secrets_among(values: Iterable[object]) -> Secrets:
+    return Secrets(value for value in values if isinstance(value, str))
 
 
 def _as_object(body: bytes) -> dict[str, Any]:
