@@ -7,6 +7,7 @@ from pathlib import Path
 
 import httpx
 import pytest
+from pydantic import SecretStr
 
 import di_mcp
 from tests.auth.mocks import basic_login, token_of
@@ -171,3 +172,24 @@ def test_a_stdio_service_imports_nothing_of_http_or_oauth():
         print([name for name in ("httpx", "joserfc", "filelock", "redis") if name in sys.modules])
     """
     assert run_python(code).stdout == "[]\n"
+
+
+def test_a_bearer_token_replaces_the_auth_of_the_applications_http_client(make, web):
+    container = make(
+        {"srv": {"url": web().url, "auth": {"bearer": "ours"}}},
+        http_client_factory=lambda settings: httpx.AsyncClient(auth=("other", "password")),
+    )
+    assert container.sync_clients()["srv"].call_tool("headers").data["authorization"] == "Bearer ours"
+
+
+def test_a_provider_may_give_a_secret_and_a_new_one_each_time(connect, web):
+    server, tokens = web(), (SecretStr(f"token-{number}") for number in range(1000))
+    client = connect({"url": server.url, "auth": {"provider": lambda: next(tokens)}}, per="user_id")
+    seen = {client.call_tool("headers", context={"user_id": 1}).data["authorization"] for _ in range(300)}
+    assert (len(seen), {each[:13] for each in seen}) == (300, {"Bearer token-"})
+
+
+def test_a_token_file_that_is_too_large_is_not_sent(connect, web):
+    Path("token").write_text("t" * 70_000)
+    with pytest.raises(di_mcp.AuthError, match="too large to be a credential"):
+        connect({"url": web().url, "auth": {"token_file": "token"}}).ping()

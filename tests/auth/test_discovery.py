@@ -16,6 +16,7 @@ FAULTS = {
     "web page": lambda exchange: exchange.respond(200, b"<html>", "text/html"),
     "dropped": lambda exchange: exchange.drop(),
     "too large": lambda exchange: exchange.respond(200, b" " * 2**21),
+    "invalid redirect": lambda exchange: exchange.respond(302, location="http://127.0.0.1:port/"),
     "endless redirect": lambda exchange: exchange.respond(302, location=exchange.path),
     "another's": lambda exchange: exchange.respond(
         200, {"issuer": "https://other.invalid", "resource": "https://other.invalid"}
@@ -217,3 +218,18 @@ def test_a_refresh_keeps_its_token_endpoint_while_metadata_is_down(connect, site
         break_at_the_mcp_server(site, lambda path: "/.well-known/" in path, FAULTS["502"])
     connect(site.client(issuer=site.issuer)).ping()
     assert [grant.path for grant in site.grants] == ["/token", "/token"]
+
+
+def test_a_server_with_no_metadata_at_all_is_its_own_authorization_server(connect, site):
+    def serve(exchange):
+        if "/.well-known/" in exchange.path:
+            return exchange.respond(404)
+        return (site.protect if exchange.path == "/mcp" else site.serve)(exchange)
+
+    site.mcp.intercept = serve
+    connect(site.person()).ping()
+    assert (site.grant_types(), len(site.registrations), site.auth.exchanges) == (
+        ["authorization_code"],
+        1,
+        [],
+    )

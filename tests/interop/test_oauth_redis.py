@@ -55,6 +55,19 @@ def test_login_and_logout_reach_redis(site, worker, redis_server):
     assert (cli("logout", "srv").returncode, stored(redis_server)) == (0, {})
 
 
+def test_a_damaged_entry_is_named_and_a_logout_removes_it(site, make, redis_server):
+    app = Worker(
+        make({"wiki": site.client(per="user_id", redirect_uri=CALLBACK)}, redis_url=redis_server.url)
+    )
+    app.log_in(ANN)
+    (key,) = (key for key, value in stored(redis_server).items() if "access_token" in value)
+    with redis.Redis.from_url(redis_server.url) as connection:
+        connection.set(key, "[cut off")
+    with pytest.raises(di_mcp.UnreadableEntryError, match=key):
+        app.logins.status(context=ANN)
+    assert (app.logins.logout("wiki", context=ANN), key in stored(redis_server)) == (True, False)
+
+
 def test_every_worker_drops_the_tools_of_a_revoked_or_forgotten_login(site, make, redis_server):
     clients = {"wiki": site.client(per="user_id", redirect_uri=CALLBACK)}
     here, there = (Worker(make(clients, redis_url=redis_server.url)) for _ in range(2))
