@@ -28,6 +28,7 @@ nav:
       - injection.md
       - tools.md
       - tenants.md
+      - connections.md
       - catalog.md
       - clients.md
       - skills.md

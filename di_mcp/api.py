@@ -13,6 +13,7 @@ from di_mcp.client import (
 from di_mcp.client.skills.models import Skill, SkillFile
 from di_mcp.client.spec import default_http_client, default_http_transport
 from di_mcp.config import ClientSettings, MCPSettings, TenantClientSettings
+from di_mcp.connections import Connections, ConnectionStatus, SyncConnections, ToolStatus
 from di_mcp.container import ClientHealth, Health, ManagedResources, MCPContainer, health, reload
 from di_mcp.context import current_context, tool_context
 from di_mcp.errors import (
@@ -40,6 +41,7 @@ from di_mcp.errors import (
     OldSSEServerError,
     OutcomeUnknownError,
     ProtocolError,
+    RateLimitedError,
     ReplyLimitError,
     RequestTimeoutError,
     ServerError,
@@ -103,6 +105,8 @@ __all__ = [
     "ConnectError",
     "ConnectionGoneError",
     "ConnectionInfo",
+    "ConnectionStatus",
+    "Connections",
     "ContextError",
     "DuplicateToolNameError",
     "Embedder",
@@ -136,6 +140,7 @@ __all__ = [
     "OldSSEServerError",
     "OutcomeUnknownError",
     "ProtocolError",
+    "RateLimitedError",
     "ReplyLimitError",
     "RequestTimeoutError",
     "ServerError",
@@ -146,6 +151,7 @@ __all__ = [
     "StartupTimeoutError",
     "StateLostError",
     "StoreDownError",
+    "SyncConnections",
     "SyncEventStream",
     "SyncLogins",
     "SyncMCPClient",
@@ -163,6 +169,7 @@ __all__ = [
     "ToolNotFoundError",
     "ToolRefusedError",
     "ToolResult",
+    "ToolStatus",
     "TransportError",
     "UnknownNameError",
     "UnreachableError",

@@ -1,6 +1,7 @@
 """The exception tree. docs/errors.md lists it, and gives each error's fix."""
 
 import difflib
+import math
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -148,6 +149,19 @@ class HTTPStatusError(TransportError):
         self.may_have_run = _may_follow_a_run(status)
 
 
+class RateLimitedError(HTTPStatusError):
+    """The server answered with HTTP 429.
+
+    Attributes:
+        retry_after: How many seconds it asked to wait, or None if it did not say.
+    """
+
+    def __init__(self, reason: str, *, retry_after: float | None = None, client: str | None = None) -> None:
+        when = "later" if retry_after is None else f"in {math.ceil(retry_after)} s"
+        super().__init__(reason, status=429, client=client, fix=f"Try again {when}.")
+        self.retry_after = retry_after
+
+
 class GatewayError(HTTPStatusError, OutcomeUnknownError):
     """A tool call was answered with an HTTP status that may follow a run, such as a gateway's 504."""
 
@@ -181,7 +195,10 @@ class AuthError(MCPError):
 
     Attributes:
         status: The HTTP status code of the refusal, if there was one.
+        offers_oauth: The refusal said where to log in with OAuth.
     """
+
+    offers_oauth = False
 
     def __init__(
         self, reason: str, *, status: int | None = None, client: str | None = None, fix: str | None = None
@@ -355,9 +372,15 @@ def after_sending(error: MCPError) -> MCPError:
 
 _WITH_UNKNOWN_OUTCOME: dict[type[MCPError], type[MCPError]] = {
     HTTPStatusError: GatewayError,
+    RateLimitedError: GatewayError,
     ProtocolError: UnreadableReplyError,
     LimitError: ReplyLimitError,
 }
+
+
+def wait_demanded_by(error: BaseException) -> float:
+    """Return the seconds that a server asked to wait when it refused a request, or 0."""
+    return getattr(error, "retry_after", None) or 0.0
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

@@ -4,6 +4,7 @@ import inspect
 import itertools
 import logging
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 import blinker
@@ -29,7 +30,7 @@ class Signal(blinker.Signal):
         results = []
         for receiver in () if self.is_muted else self.receivers_for(sender):
             try:
-                results.append((receiver, receiver(sender, **kwargs)))
+                results.append((receiver, receiver(sender, **_taken_by(receiver, kwargs))))
             except Exception:
                 logger.exception("The signal receiver %r failed for %r", receiver, sender)
         return results
@@ -38,7 +39,15 @@ class Signal(blinker.Signal):
         return self.send(sender, **{key: value for key, value in kwargs.items() if key != "_sync_wrapper"})
 
 
-class ChangeSignal(Signal):
+class ClientSignal(Signal):
+    """A signal about a client. It always carries `tenant`, also if the application sends it."""
+
+    def send(self, sender: Any = None, /, **kwargs: Any) -> list[tuple[Callable[..., Any], Any]]:
+        kwargs.setdefault("tenant", None)
+        return super().send(sender, **kwargs)
+
+
+class ChangeSignal(ClientSignal):
     """A signal that stamps its senders, which is what caches compare.
 
     Receivers run in no defined order. Stamping comes before all of them, so that whoever hears of a
@@ -55,8 +64,8 @@ class ChangeSignal(Signal):
         self._stamps[name if isinstance(name, str) else None] = next(self._clock)
         return super().send(sender, **kwargs)
 
-    def for_connection(self, client: str) -> "ConnectionChanges":
-        return ConnectionChanges(client, self._stamps, super().send)
+    def for_connection(self, client: str, tenant: object) -> "ConnectionChanges":
+        return ConnectionChanges(client, self._stamps, partial(super().send, tenant=tenant))
 
 
 class ConnectionChanges:
@@ -80,7 +89,10 @@ class ConnectionChanges:
 
 
 class MCPEvents:
-    """One container's signals. The sender is the client's name, except for `tenant_changed` and `reloaded`.
+    """One container's signals.
+
+    Except for `tenant_changed` and `reloaded`, the sender is the client's name, and each carries `tenant`.
+    A receiver gets the keywords that it takes.
 
     Receivers run where the signal is sent, usually on the I/O thread, and must not block. blinker
     holds them weakly unless they are connected with `weak=False`.
@@ -101,13 +113,21 @@ class MCPEvents:
 
     def __init__(self) -> None:
         self.tools_changed = ChangeSignal()
-        self.prompts_changed = Signal()
-        self.resources_changed = Signal()
-        self.resource_updated = Signal()
-        self.connected = Signal()
-        self.disconnected = Signal()
-        self.log = Signal()
-        self.progress = Signal()
-        self.tool_called = Signal()
+        self.prompts_changed = ClientSignal()
+        self.resources_changed = ClientSignal()
+        self.resource_updated = ClientSignal()
+        self.connected = ClientSignal()
+        self.disconnected = ClientSignal()
+        self.log = ClientSignal()
+        self.progress = ClientSignal()
+        self.tool_called = ClientSignal()
         self.tenant_changed = Signal()
         self.reloaded = Signal()
+
+
+def _taken_by(receiver: Callable[..., Any], keywords: dict[str, Any]) -> dict[str, Any]:
+    if (code := getattr(receiver, "__code__", None)) and code.co_flags & inspect.CO_VARKEYWORDS:
+        return keywords
+    parameters = inspect.signature(receiver, follow_wrapped=False).parameters
+    takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    return {key: value for key, value in keywords.items() if takes_all or key in parameters}

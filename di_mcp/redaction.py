@@ -13,6 +13,8 @@ from contextvars import Context, ContextVar
 from typing import Any
 from urllib.parse import quote
 
+from di_mcp.logs import current_subject
+
 MASK = "***"
 # Masking "1" or "on" everywhere would hide more than it protects.
 _SHORTEST_SECRET = 4
@@ -91,9 +93,10 @@ _scope = ContextVar("di_mcp_secret_scope", default=EVERY_SETTING)
 
 
 def background_context() -> Context:
-    """Return a context with none of the caller's variables, in which the same secrets are masked."""
+    """Return a context with none of the caller's variables, which masks and logs like this one."""
     context = Context()
     context.run(_scope.set, _scope.get())
+    context.run(current_subject.set, current_subject.get())
     return context
 
 

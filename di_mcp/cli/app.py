@@ -1,4 +1,4 @@
-"""The commands, and what they share: exit codes and `--verbose`."""
+"""The commands, and what they share: exit codes, and the options that all take."""
 
 import functools
 import inspect
@@ -11,18 +11,21 @@ import typer
 
 from di_mcp.cli import call, check, configure, content, generate, invalidate, lock, log, login, output, tools
 from di_mcp.cli.demo.story import demo
+from di_mcp.cli.options import Target
 from di_mcp.cli.serve.command import serve
 from di_mcp.errors import ConfigError, MCPError, ToolArgumentsError, ToolNotFoundError, UsageError
 from di_mcp.redaction import EVERY_SECRET
 from di_mcp.version import __version__
 
 _WRONG_USAGE = (ConfigError, ToolArgumentsError, ToolNotFoundError, UsageError)
-_VERBOSE = inspect.Parameter(
-    "verbose",
-    inspect.Parameter.KEYWORD_ONLY,
-    default=False,
-    annotation=Annotated[bool, typer.Option("--verbose", "-v", help="Show the debug log, and tracebacks.")],
-)
+_Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show the debug log, and tracebacks.")]
+_Trace = Annotated[bool, typer.Option("--trace", help="Show each message to and from the servers.")]
+_TARGET_OPTIONS = inspect.signature(Target).parameters
+_SHARED_OPTIONS = [
+    *(option.replace(kind=inspect.Parameter.KEYWORD_ONLY) for option in _TARGET_OPTIONS.values()),
+    inspect.Parameter("verbose", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=_Verbose),
+    inspect.Parameter("trace", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=_Trace),
+]
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False)
 
@@ -49,12 +52,12 @@ def _register(panel: str, *commands: Callable[..., None]) -> None:
 
 def _guarded(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
-    def run(*, verbose: bool, **arguments: Any) -> None:
+    def run(*, verbose: bool, trace: bool, **arguments: Any) -> None:
         EVERY_SECRET.enter()
-        log.show(verbose=verbose)
+        log.show(verbose=verbose, trace=trace)
         sys.path.append(str(Path.cwd()))  # For the modules that the config names.
         try:
-            command(**arguments)
+            command(Target(**{name: arguments.pop(name) for name in _TARGET_OPTIONS}), **arguments)
         except (typer.Exit, typer.Abort, typer.BadParameter, BrokenPipeError):
             raise
         except Exception as error:
@@ -65,9 +68,9 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
                 output.traceback(error)
             raise typer.Exit(2 if isinstance(error, _WRONG_USAGE) else 1) from None
 
-    signature = inspect.signature(command)
-    run.__signature__ = signature.replace(parameters=[*signature.parameters.values(), _VERBOSE])  # type: ignore[attr-defined]
-    run.__annotations__ = {**command.__annotations__, "verbose": _VERBOSE.annotation}
+    _, *own = inspect.signature(command).parameters.values()  # The first is the target.
+    run.__signature__ = inspect.Signature([*own, *_SHARED_OPTIONS])  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in (*own, *_SHARED_OPTIONS)}
     return run
 
 

@@ -19,11 +19,9 @@ from di_mcp.cli import output
 from di_mcp.cli.convert import convert_arguments
 from di_mcp.cli.options import (
     AsJSON,
-    ConfigFiles,
     ContextPairs,
-    Profile,
+    Target,
     Toolset,
-    open_container,
     parse_pairs,
     provider_of,
 )
@@ -42,6 +40,7 @@ from di_mcp.tools.search.meta_tools import META_TOOLS
 
 
 def call(
+    target: Target,
     name: Annotated[str, typer.Argument(help="The tool's exposed name.")],
     arguments: Annotated[
         list[str] | None,
@@ -54,13 +53,11 @@ def call(
         bool, typer.Option("--approve", help="Say yes to a tool that needs approval.")
     ] = False,
     toolset: Toolset = None,
-    config: ConfigFiles = None,
-    profile: Profile = None,
     context: ContextPairs = None,
     as_json: AsJSON = False,
 ) -> None:
     """Call a tool. Values of key=value are converted by the tool's schema."""
-    with open_container(config, profile, context) as container:
+    with target.open(context) as container:
         handle = provider_of(container, toolset).handle
         with _progress(name) as on_progress:
             given = _read_arguments(arguments or [], handle, name)

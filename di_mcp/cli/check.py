@@ -6,27 +6,28 @@ import typer
 from rich.text import Text
 
 from di_mcp.cli import output
-from di_mcp.cli.options import AsJSON, ConfigFiles, ContextPairs, Profile, open_container
-from di_mcp.cli.survey import Surveyed, survey
-from di_mcp.client import MCPClient
-from di_mcp.errors import DuplicateToolNameError, MCPError
-from di_mcp.tools.exposure import check_unique
+from di_mcp.cli.options import (
+    AsJSON,
+    ContextPairs,
+    OnlyClient,
+    Target,
+    survey_of,
+)
+from di_mcp.connections.status import Finding
 
 _STYLES = {"ok": "green", "failed": "bold red", "disabled": "dim"}
 
 
 def check(
-    config: ConfigFiles = None, profile: Profile = None, context: ContextPairs = None, as_json: AsJSON = False
+    target: Target, client: OnlyClient = None, context: ContextPairs = None, as_json: AsJSON = False
 ) -> None:
     """Connect to each client, and report its state or what is wrong."""
-    with open_container(config, profile, context) as container:
-        results = survey(container)
-        problems = _problems(results)
-        found = {result.name: result for result in reversed(results) if not result.is_local}
-        reports = {
-            name: _report(container.clients().get(name), found.get(name), problems.get(name))
-            for name in {**container.settings().clients, **found}
-        }
+    with target.open(context) as container:
+        findings = [each for each in survey_of(container, only=client) if not each.is_local]
+        if client and not findings:
+            container.clients()[client]  # Its error names the clients that there are.
+        reports = {each.name: _report(each) for each in findings}
+        problems = [each.problem for each in findings if each.problem]
         if as_json:
             output.data(reports)
         else:
@@ -34,38 +35,21 @@ def check(
                 ["Client", "State", "Protocol", "Server", "Tools", "Time"],
                 [_row(*item) for item in reports.items()],
             )
-            for problem in problems.values():
+            for problem in problems:
                 output.text("")
                 output.text(problem, "red")
     if problems:
         raise typer.Exit(1)
 
 
-def _problems(results: list[Surveyed]) -> dict[str, MCPError]:
-    problems = {}
-    seen: dict[str, Any] = {}
-    # Local tools come first, so that a clash counts against the client.
-    for result in sorted(results, key=lambda result: not result.is_local):
-        problem = result.failure or result.exposed.absent or result.exposed.withheld
-        try:
-            check_unique(result.exposed.tools, seen)
-        except DuplicateToolNameError as error:
-            problem = problem or error
-        if problem is not None:
-            problems[result.name] = problem
-    return problems
-
-
-def _report(client: MCPClient | None, result: Surveyed | None, problem: MCPError | None) -> dict[str, Any]:
-    listed = result.exposed.tools if result else ()
-    info = client.info if client else listed[0].info if listed else None
-    server = info.server_info if info else None
+def _report(finding: Finding) -> dict[str, Any]:
+    info, problem = finding.exposed.info, finding.problem
     return {
-        "state": "disabled" if result is None else "failed" if problem else "ok",
+        "state": "disabled" if finding.is_disabled else "failed" if problem else "ok",
         "protocol": info.protocol_version if info else None,
-        "server": f"{server.name} {server.version}".strip() if server else None,
-        "tools": len(result.exposed.tools) if result and not result.failure else None,
-        "seconds": round(result.seconds, 3) if result else None,
+        "server": finding.server,
+        "tools": None if finding.is_disabled or finding.failure else len(finding.exposed.tools),
+        "seconds": None if finding.is_disabled else round(finding.seconds, 3),
         "error": problem.reason if problem else None,
         "fix": problem.fix if problem else None,
     }

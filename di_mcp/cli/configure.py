@@ -9,34 +9,27 @@ from typing import Annotated, Any
 import typer
 
 from di_mcp.cli import output
-from di_mcp.cli.options import AsJSON, ConfigFiles, Profile
-from di_mcp.config import MCPSettings
+from di_mcp.cli.options import AsJSON, Target
 from di_mcp.config.report.explain import explain as explain_settings
 from di_mcp.config.report.schema import schema_text
 from di_mcp.config.report.starter import other_hosts_files, write_starter
 from di_mcp.errors import UsageError
-from di_mcp.extras import import_object
 
 _ALWAYS_SHOWN = (".transport", ".timeout")
 
 
 def config(
+    target: Target,
     explain: Annotated[
         bool, typer.Option("--explain", help="Add each value's source, and the variable that overrides it.")
     ] = False,
     show_all: Annotated[
         bool, typer.Option("--all", help="Add the keys that have their default value.")
     ] = False,
-    config: ConfigFiles = None,
-    profile: Profile = None,
     as_json: AsJSON = False,
-    settings_class: Annotated[
-        str | None,
-        typer.Option("--settings", metavar="MODULE:CLASS", help="Load with your subclass of MCPSettings."),
-    ] = None,
 ) -> None:
     """Show the settings in force, with secrets masked."""
-    settings = _settings_class(settings_class).load(*config or (), profile=profile)
+    settings = target.settings()
     values = [
         (".".join(map(str, path)), value, source, variable)
         for path, value, source, variable in explain_settings(settings)
@@ -65,6 +58,7 @@ def config(
 
 
 def init(
+    target: Target,
     imports: Annotated[
         bool | None,
         typer.Option(
@@ -72,21 +66,20 @@ def init(
         ),
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
-    config: ConfigFiles = None,
-    profile: Profile = None,
 ) -> None:
     """Write a starter config: mcp.yaml, or the file that --config names."""
-    if profile or len(config or ()) > 1:
+    if target.profile or target.container or len(target.config or ()) > 1:
         raise UsageError(
-            "init writes one starter file.", fix="Name it with one --config, and leave out --profile."
+            "init writes one starter file.",
+            fix="Name it with one --config, and leave out --profile and --container.",
         )
     chosen = _files_to_import(imports=imports)
-    for file in write_starter((config or [Path("mcp.yaml")])[0], chosen, overwrite=force):
+    for file in write_starter((target.config or [Path("mcp.yaml")])[0], chosen, overwrite=force):
         output.text(f"Wrote {relpath(file)}")
     output.text("Next: di-mcp check")
 
 
-def schema(config: ConfigFiles = None, profile: Profile = None, as_json: AsJSON = False) -> None:
+def schema(target: Target, as_json: AsJSON = False) -> None:
     """Print the JSON Schema of config files, for editors. It is the same for every config."""
     output.text(schema_text())
 
@@ -106,15 +99,6 @@ def _files_to_import(*, imports: bool | None) -> list[Path]:
             f"Found {relpath(file)}. To use its servers, list it under `import:`, or add --import --force."
         )
     return []
-
-
-def _settings_class(name: str | None) -> type[MCPSettings]:
-    found = MCPSettings if name is None else import_object(name, key="--settings")
-    if not (isinstance(found, type) and issubclass(found, MCPSettings)):
-        raise UsageError(
-            f"--settings: {name!r} is not a subclass of MCPSettings.", fix="Name the class, not an instance."
-        )
-    return found
 
 
 def _as_text(value: Any) -> str:

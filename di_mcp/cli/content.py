@@ -12,11 +12,9 @@ import typer
 from di_mcp.cli import output
 from di_mcp.cli.options import (
     AsJSON,
-    ConfigFiles,
     ContextPairs,
     OnlyClient,
-    Profile,
-    open_container,
+    Target,
     parse_pairs,
 )
 from di_mcp.client import MCPClient
@@ -30,9 +28,8 @@ T = TypeVar("T")
 
 
 def resources(
+    target: Target,
     client: OnlyClient = None,
-    config: ConfigFiles = None,
-    profile: Profile = None,
     context: ContextPairs = None,
     as_json: AsJSON = False,
 ) -> None:
@@ -41,7 +38,7 @@ def resources(
     async def both(each: MCPClient) -> list[types.Resource | types.ResourceTemplate]:
         return [*await each.list_resources(), *await each.list_resource_templates()]
 
-    with open_container(config, profile, context) as container:
+    with target.open(context) as container:
         found, exit_code = _from_each(container, client, both)
         listed = [wire_form(item) | {"client": name} for name, item in found]
         if as_json:
@@ -66,12 +63,11 @@ def resources(
 
 
 def read(
+    target: Target,
     words: Annotated[
         list[str],
         typer.Argument(metavar="[CLIENT] URI", help="The client can be left out if only one lists it."),
     ],
-    config: ConfigFiles = None,
-    profile: Profile = None,
     context: ContextPairs = None,
     as_json: AsJSON = False,
 ) -> None:
@@ -80,7 +76,7 @@ def read(
     async def uris(each: MCPClient) -> list[str]:
         return [resource.uri for resource in await each.list_resources()]
 
-    with open_container(config, profile, context) as container:
+    with target.open(context) as container:
         client, uri = _target(container, words, uris)
         with output.starting([client], container.events()):
             result = asyncio.run(client.read_resource(uri))
@@ -99,14 +95,13 @@ def read(
 
 
 def prompts(
+    target: Target,
     client: OnlyClient = None,
-    config: ConfigFiles = None,
-    profile: Profile = None,
     context: ContextPairs = None,
     as_json: AsJSON = False,
 ) -> None:
     """List prompts."""
-    with open_container(config, profile, context) as container:
+    with target.open(context) as container:
         found, exit_code = _from_each(container, client, MCPClient.list_prompts)
         if as_json:
             output.data({"prompts": [wire_form(item) | {"client": name} for name, item in found]})
@@ -119,14 +114,13 @@ def prompts(
 
 
 def prompt(
+    target: Target,
     words: Annotated[
         list[str],
         typer.Argument(
             metavar="[CLIENT] NAME [KEY=VALUE...]", help="The client can be left out if only one lists it."
         ),
     ],
-    config: ConfigFiles = None,
-    profile: Profile = None,
     context: ContextPairs = None,
     as_json: AsJSON = False,
 ) -> None:
@@ -136,7 +130,7 @@ def prompt(
         return [listed.name for listed in await each.list_prompts()]
 
     arguments = parse_pairs([word for word in words if "=" in word], "the arguments")
-    with open_container(config, profile, context) as container:
+    with target.open(context) as container:
         client, name = _target(container, [word for word in words if "=" not in word], names)
         with output.starting([client], container.events()):
             result = asyncio.run(client.get_prompt(name, arguments))

@@ -3,13 +3,16 @@
 import asyncio
 
 from di_mcp.cli import output
-from di_mcp.cli.options import ConfigFiles, OnlyClient, Profile, load_settings
+from di_mcp.cli.options import OnlyClient, Target
 from di_mcp.errors import ConfigError, UnknownNameError, did_you_mean, list_names
 
 
-def invalidate(client: OnlyClient = None, config: ConfigFiles = None, profile: Profile = None) -> None:
+def invalidate(
+    target: Target,
+    client: OnlyClient = None,
+) -> None:
     """Drop the tool cache of every worker, through Redis."""
-    settings = load_settings(config, profile)
+    settings = target.settings()
     if not settings.redis_url:
         raise ConfigError("There is no way to reach the workers.", fix="Set `redis_url`, for them and here.")
     if client is not None and client not in settings.clients:

@@ -7,8 +7,13 @@ from typing import Annotated, Any
 import typer
 
 from di_mcp.cli import output
-from di_mcp.cli.options import AsJSON, ConfigFiles, ContextPairs, Profile, open_container
-from di_mcp.cli.survey import report_failures, survey
+from di_mcp.cli.options import (
+    AsJSON,
+    ContextPairs,
+    Target,
+    report_failures,
+    survey_of,
+)
 from di_mcp.config import ClientSettings
 from di_mcp.container import MCPContainer
 from di_mcp.errors import ConfigError, MCPError, NewerLockError
@@ -24,16 +29,15 @@ FOR_PINNING: dict[str, Any] = {"lock": {"mode": "off"}, "caller_filter": None}
 
 
 def lock(
+    target: Target,
     check: Annotated[
         bool, typer.Option("--check", help="Write nothing, and exit 1 if the servers differ from the file.")
     ] = False,
-    config: ConfigFiles = None,
-    profile: Profile = None,
     context: ContextPairs = None,
     as_json: AsJSON = False,
 ) -> None:
     """Pin the exposed tools in mcp.lock."""
-    with open_container(config, profile, context, **FOR_PINNING) as container:
+    with target.open(context, **FOR_PINNING) as container:
         clients, path = container.settings().clients, container.settings().lock.path
         old = _old_lock(path, check=check)
         new = live_lock(container)
@@ -59,7 +63,11 @@ def lock(
 
 def live_lock(container: MCPContainer) -> LockFile:
     """Return the pins of the tools that the servers expose now. Every server must answer."""
-    results = [result for result in survey(container) if not (result.is_local or result.belongs_to_tenant)]
+    results = [
+        each
+        for each in survey_of(container)
+        if not (each.is_local or each.is_tenants_own or each.is_disabled)
+    ]
     if report_failures(results):
         raise MCPError("Not every server could be listed, so nothing was written.")
     check_unique(tool for result in results for tool in result.exposed.tools)

@@ -3,17 +3,20 @@
 import logging
 
 from di_mcp.cli import output
+from di_mcp.transports import wire_log
 
 _logger = logging.getLogger("di_mcp")
 
 
-def show(*, verbose: bool) -> None:
+def show(*, verbose: bool, trace: bool) -> None:
     handler = _StderrHandler()
     if not verbose:
         # The commands print these failures themselves.
         handler.addFilter(lambda record: not hasattr(record, "is_reported"))
     _logger.handlers = [handler]
     _logger.setLevel(logging.DEBUG if verbose else logging.WARNING)
+    wire_log.logger.setLevel(logging.DEBUG if trace else logging.NOTSET)
+    wire_log.WireLog.shows_all_content = trace
 
 
 def show_everything() -> None:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from di_mcp.cli import output
-from di_mcp.cli.options import ConfigFiles, ContextPairs, Profile, open_container
+from di_mcp.cli.options import ContextPairs, Target
 from di_mcp.config import oauth_of
 from di_mcp.container import MCPContainer
 from di_mcp.context import current_context
@@ -29,13 +29,12 @@ _WITHOUT_TOOL_POLICIES: dict[str, Any] = {
 
 
 def login(
+    target: Target,
     name: ClientName,
     scope: Annotated[
         list[str] | None, typer.Option("--scope", metavar="SCOPE", help="Ask for this too. Repeatable.")
     ] = None,
     browser: Annotated[bool, typer.Option(help="Open the browser, or only print the address.")] = True,
-    config: ConfigFiles = None,
-    profile: Profile = None,
     context: ContextPairs = None,
 ) -> None:
     """Log in to a server with OAuth, and store the tokens for the service."""
@@ -46,18 +45,16 @@ def login(
         if browser:  # Opening returns only when some browsers exit.
             threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
 
-    with open_container(config, profile, context, **_WITHOUT_TOOL_POLICIES) as container:
+    with target.open(context, **_WITHOUT_TOOL_POLICIES) as container:
         record = run_blocking(_account(container, name).log_in_here(scope or [], show))
     output.text(f"Logged in to {name}.")
     if record.refresh_token is None and record.expires_at is not None:
         output.note(f"The server gave no refresh token, so this lasts {record.seconds_left / 60:.0f} min.")
 
 
-def logout(
-    name: ClientName, config: ConfigFiles = None, profile: Profile = None, context: ContextPairs = None
-) -> None:
+def logout(target: Target, name: ClientName, context: ContextPairs = None) -> None:
     """Revoke a client's OAuth tokens, and forget them."""
-    with open_container(config, profile, context, **_WITHOUT_TOOL_POLICIES) as container:
+    with target.open(context, **_WITHOUT_TOOL_POLICIES) as container:
         declared = container.settings().clients.get(name)
         if declared is not None and (oauth := oauth_of(declared)) and oauth.per is None:
             had_tokens = run_blocking(_account(container, name).log_out())
@@ -66,11 +63,11 @@ def logout(
     output.text(f"Logged out of {name}." if had_tokens else f"Nobody was logged in to {name}.")
 
 
-def forget(config: ConfigFiles = None, profile: Profile = None, context: ContextPairs = None) -> None:
+def forget(target: Target, context: ContextPairs = None) -> None:
     """Revoke and delete every login of the tenant or the user that --context names."""
     if not context:
         raise UsageError("forget needs to know whose.", fix="Add one such as --context tenant_id=acme.")
-    with open_container(config, profile, context, **_WITHOUT_TOOL_POLICIES) as container:
+    with target.open(context, **_WITHOUT_TOOL_POLICIES) as container:
         count = container.sync_logins().forget(**current_context())
     output.text(f"Forgot {count} login{'' if count == 1 else 's'}.")
 

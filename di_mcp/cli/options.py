@@ -1,23 +1,28 @@
 """The options that several commands take, and the container that they describe."""
 
+import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
+from dependency_injector import providers
 
+from di_mcp.cli import output
 from di_mcp.config import MCPSettings
-from di_mcp.container import MCPContainer
-from di_mcp.context import tool_context
+from di_mcp.connections.connections import survey
+from di_mcp.connections.status import Finding
+from di_mcp.container import MCPContainer, reload
+from di_mcp.container.container import only_mcp_container
+from di_mcp.context import current_context, tool_context
 from di_mcp.errors import UsageError
+from di_mcp.extras import import_object
+from di_mcp.runtime import run_blocking
 from di_mcp.tools.provider import ToolCallbackProvider
 
-ConfigFiles = Annotated[
-    list[Path] | None,
-    typer.Option("--config", "-c", metavar="FILE", help="A config file. Repeat it to merge several."),
-]
-Profile = Annotated[str | None, typer.Option("--profile", metavar="NAME", help="Add mcp.NAME.yaml.")]
 ContextPairs = Annotated[
     list[str] | None,
     typer.Option("--context", metavar="KEY=VALUE", help="A context value. Repeat it for several."),
@@ -27,22 +32,85 @@ OnlyClient = Annotated[str | None, typer.Argument(metavar="[CLIENT]", help="By d
 AsJSON = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
-def load_settings(config: list[Path] | None, profile: str | None, **overrides: Any) -> MCPSettings:
-    return MCPSettings.load(*config or (), profile=profile, **overrides)
+@dataclass(frozen=True)
+class Target:
+    """Where a command gets its settings and its container. Each field is an option of every command."""
 
+    config: Annotated[
+        list[Path] | None,
+        typer.Option("--config", "-c", metavar="FILE", help="A config file. Repeat it to merge several."),
+    ] = None
+    profile: Annotated[str | None, typer.Option("--profile", metavar="NAME", help="Add mcp.NAME.yaml.")] = (
+        None
+    )
+    settings_class: Annotated[
+        str | None,
+        typer.Option("--settings", metavar="MODULE:CLASS", help="Load with your subclass of MCPSettings."),
+    ] = None
+    container: Annotated[
+        str | None,
+        typer.Option(
+            "--container",
+            metavar="MODULE:ATTRIBUTE",
+            help="Use your service's container, with its overrides.",
+        ),
+    ] = None
 
-@contextmanager
-def open_container(
-    config: list[Path] | None, profile: str | None, context: list[str] | None, **overrides: Any
-) -> Iterator[MCPContainer]:
-    """Give a container for one command, with the `--context` values in force."""
-    values = parse_pairs(context or [], "--context")
-    container = MCPContainer(settings=load_settings(config, profile, watch=False, **overrides))
-    try:
-        with tool_context(**values):
-            yield container
-    finally:
-        container.shutdown_resources()
+    def __post_init__(self) -> None:
+        if self.container and (self.config or self.profile or self.settings_class):
+            raise UsageError(
+                "--container has its own settings.",
+                fix="Leave out --config, --profile and --settings.",
+            )
+
+    def settings(self, **overrides: Any) -> MCPSettings:
+        """Return the settings, with these top-level keys merged over them."""
+        if self.container is None:
+            return self._class().load(*self.config or (), profile=self.profile, **overrides)
+        _, own = self._of_service
+        update = {
+            key: getattr(own, key).model_copy(update=value) if isinstance(value, dict) else value
+            for key, value in overrides.items()
+        }
+        return own.model_copy(update=update)
+
+    def new_container(self, **overrides: Any) -> MCPContainer:
+        """Return a container with those settings. A policy that they name is not the service's."""
+        if self.container is None:
+            return MCPContainer(settings=self.settings(**overrides))
+        container, _ = self._of_service
+        for key in overrides.keys() & container.providers.keys():
+            container.providers[key].reset_override()
+        container.settings.override(providers.Factory(self.settings, **overrides))
+        reload(container)  # The service's module may have used it already.
+        return container
+
+    @contextmanager
+    def open(self, context: list[str] | None, **overrides: Any) -> Iterator[MCPContainer]:
+        """Give a container for one command, with the `--context` values in force."""
+        values = parse_pairs(context or [], "--context")
+        container = self.new_container(watch=False, **overrides)
+        try:
+            with tool_context(**values):
+                yield container
+        finally:
+            container.shutdown_resources()
+
+    def _class(self) -> type[MCPSettings]:
+        found = import_object(self.settings_class or MCPSettings, key="--settings")
+        if not (isinstance(found, type) and issubclass(found, MCPSettings)):
+            raise UsageError(
+                f"--settings: {self.settings_class!r} is not a subclass of MCPSettings.",
+                fix="Name the class, not an instance.",
+            )
+        return found
+
+    @cached_property
+    def _of_service(self) -> tuple[MCPContainer, MCPSettings]:
+        found = import_object(self.container, key="--container")
+        is_factory = inspect.isclass(found) or inspect.isfunction(found)
+        container = cast(MCPContainer, only_mcp_container(found() if is_factory else found))
+        return container, container.settings()
 
 
 def provider_of(container: MCPContainer, toolset: str | None) -> ToolCallbackProvider:
@@ -61,3 +129,25 @@ def parse_pairs(pairs: list[str], what: str) -> dict[str, str]:
             )
         values[key] = value
     return values
+
+
+def survey_of(
+    container: MCPContainer, toolset: str | None = None, *, live: bool = True, only: str | None = None
+) -> list[Finding]:
+    """Return what `connections.status` finds of each client. With `live`, lazy ones are asked too."""
+    handle = provider_of(container, toolset).handle
+    asked = [
+        client
+        for name, client in container.clients().items()
+        if name in handle.index().own.by_name and only in (None, name)
+    ]
+    with output.starting(asked, container.events()):
+        return run_blocking(survey(handle, container.settings(), current_context(), live=live, only=only))
+
+
+def report_failures(findings: list[Finding]) -> bool:
+    """Print each failure, and return whether there was one."""
+    failures = [each.failure for each in findings if each.failure]
+    for failure in failures:
+        output.error(failure)
+    return bool(failures)

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -14,6 +15,7 @@ from di_mcp.auth.access import TokenOwner, digests_of
 from di_mcp.config import ClientSettings, credential_keys, is_worth_masking, oauth_of, secret_or_suspect
 from di_mcp.context import NAMES_A_REQUEST, CallContext
 from di_mcp.errors import ContextError
+from di_mcp.logs import Subject, about, current_subject
 from di_mcp.redaction import Secrets, SecretScope
 
 # The values of the context keys that tell a client's callers apart. Empty where all share one connection.
@@ -101,6 +103,11 @@ class Callers:
 
     def is_named_by(self, context: CallContext) -> bool:
         return all(key in context for key in self._required)
+
+    def subject_in(self, context: CallContext) -> Subject:
+        """Return the client's name, and the tenant that owns it or else the one that is calling."""
+        tenant = self._tenant.value if self._tenant else context.get(self.tenant_key)
+        return Subject(self._client, None if tenant == "" else tenant)
 
     def key_of(self, context: CallContext) -> CallerKey:
         """Text is taken unchecked, for speed. No connection has a key that `values_in` refuses."""
@@ -202,6 +209,7 @@ class Caller:
     Attributes:
         values: The context values that all its calls have.
         digests: Those of the values of its key.
+        subject: What the log and the signals say of it. A connection that all callers share has no tenant.
         login: Whose login it uses.
         on_login_ended: To be called when that login is found to be of no more use.
         latest: The credentials of its latest call, which background work uses.
@@ -222,6 +230,7 @@ class Caller:
             self.latest = callers.credentials_in(context)
         self.values = {name: context[name] for name, text in zip(callers.keys, self.key, strict=True) if text}
         self.digests = digests_of(dict(zip(callers.keys, self.key, strict=True)))
+        self.subject = callers.subject_in(self.values)
         self.login = callers.login_of(context)
         self.on_login_ended = partial(on_login_ended, self.login)
 
@@ -233,7 +242,14 @@ class Caller:
     def enter(self, context: CallContext) -> bool:
         """Have this task work for a call with that context. Return whether the call brings a new token."""
         self.secrets.enter()
+        current_subject.set(self.subject)
         return self._take_credentials(context) if self._callers.varying else False
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        """Have the block work for this caller, though for none of its calls."""
+        with self.secrets.entered(), about(self.subject):
+            yield
 
     def headers(self) -> tuple[tuple[str, str], ...]:
         own = _of_this_call.get()

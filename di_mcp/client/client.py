@@ -366,7 +366,8 @@ class MCPClient:
         pages = await self._run(
             method, context, timeout, lambda each: listing.list_all(each.reconnector, method)
         )
-        return results.parse_items(model, pages.items, self.name)
+        with self.handle.logging_for(current_context(context)):
+            return results.parse_items(model, pages.items, self.name)
 
     def _envelope(self, request: Mapping[str, Any] | BaseModel) -> Message:
         message = _as_message(request) if isinstance(request, Mapping | BaseModel) else {}

@@ -4,17 +4,18 @@ import logging
 import threading
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Any, TypeVar
 
 from di_mcp.client.connection.connection import Connection
 from di_mcp.client.entry import ClientEntry, Reloadable
 from di_mcp.client.operations.paused import PausedCall, Resume
 from di_mcp.client.operations.requests import OutgoingCall
-from di_mcp.context import current_context
+from di_mcp.context import CallContext, current_context
 from di_mcp.errors import ClientClosedError
 from di_mcp.events import MCPEvents
 from di_mcp.globs import matcher
+from di_mcp.logs import about
 from di_mcp.runtime import Channel, Deadline, Runtime, call_user
 from di_mcp.runtime.io import shut_down_error
 from di_mcp.tool_result import ToolResult
@@ -88,6 +89,10 @@ class ClientHandle:
         else:
             return entry
         raise ClientClosedError(f"the client {reason}", client=self.name, fix=fix)
+
+    def logging_for(self, context: CallContext) -> AbstractContextManager[None]:
+        """Name this client and that context's tenant in what the block logs."""
+        return about(self.entry.pool.callers.subject_in(context))
 
     def connection(self) -> Connection:
         """Return the current caller's connection, adding one if needed. Call it on the I/O loop."""
@@ -196,7 +201,8 @@ class ClientHandle:
                         callback, report.get("progress"), report.get("total"), report.get("message")
                     )
                 except Exception:  # The tool is running, and its result must not be lost to this.
-                    logger.exception("The progress callback failed")
+                    with self.logging_for(current_context()):
+                        logger.exception("The progress callback failed")
         finally:
             job.cancel()
         return job.result()

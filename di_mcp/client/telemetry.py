@@ -11,7 +11,8 @@ from urllib.parse import urlsplit
 from opentelemetry import metrics, trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from di_mcp.config import ClientSettings
+from di_mcp.client.spec import ConnectionSpec
+from di_mcp.context import current_context
 from di_mcp.errors import ServerError
 from di_mcp.redaction import excerpt, redact
 from di_mcp.runtime import current_deadline
@@ -21,13 +22,20 @@ from di_mcp.version import __version__
 
 _BUCKETS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300)
 _RECORDED_CHARACTERS = 32_768
+# A tenant or its server chooses these, so as labels they would grow without bound.
+_CHOSEN_BY_TENANT = {"server.address", "server.port", "gen_ai.tool.name", "gen_ai.prompt.name"}
+_STANDARD_CODES = {str(code) for code in (-32700, *range(-32603, -32599), *range(-32099, -31999))}
 
 _tracer = trace.get_tracer("di_mcp", __version__)
-_duration = metrics.get_meter("di_mcp", __version__).create_histogram(
-    "mcp.client.operation.duration",
-    unit="s",
-    description="The duration of MCP requests, as the client saw it.",
-    explicit_bucket_boundaries_advisory=_BUCKETS,
+_meter = metrics.get_meter("di_mcp", __version__)
+_duration, _session_duration = (
+    _meter.create_histogram(
+        f"mcp.client.{kind}.duration",
+        unit="s",
+        description=f"The duration of MCP {kind}s, as the client saw it.",
+        explicit_bucket_boundaries_advisory=_BUCKETS,
+    )
+    for kind in ("operation", "session")
 )
 # Not the global propagator: it would also send baggage, which no setting allows to leave.
 _propagator = TraceContextTextMapPropagator()
@@ -37,24 +45,30 @@ class Observation:
     """The span and the duration of one operation. A tool call is one, with all its attempts and rounds."""
 
     def __init__(
-        self, client: str, settings: ClientSettings, version: str, method: str, params: Message
+        self, spec: ConnectionSpec, version: str, session_id: str | None, method: str, params: Message
     ) -> None:
+        self._spec = spec
+        self._attributes = _connection_attributes(spec, version) | {"mcp.method.name": method}
         target = params.get("name") if method in ("tools/call", "prompts/get") else None
-        self._attributes = _attributes(client, settings, version, method, target)
+        if method == "tools/call":
+            self._attributes |= {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": target}
+        elif method == "prompts/get":
+            self._attributes["gen_ai.prompt.name"] = target
+        tenant = spec.tenant.value if spec.tenant else current_context().get(spec.tenant_key)
+        uri = params.get("uri") and redact(str(params["uri"]))
+        of_span = {"mcp.session.id": session_id, "di_mcp.tenant": tenant, "mcp.resource.uri": uri}
         self._params = params
-        self._records_content = settings.telemetry.record_content
+        self._records_content = spec.options().settings.telemetry.record_content
         self._in_span = _tracer.start_as_current_span(
             f"{method} {target}" if target else method,
             kind=trace.SpanKind.CLIENT,
-            attributes=self._attributes,
+            attributes=self._attributes | {key: str(value) for key, value in of_span.items() if value},
             record_exception=False,
             set_status_on_exception=False,
         )
 
     def __enter__(self) -> Self:
         self._started, self._span = time.perf_counter(), self._in_span.__enter__()
-        if "uri" in self._params:
-            self._span.set_attribute("mcp.resource.uri", redact(str(self._params["uri"])))
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -64,8 +78,9 @@ class Observation:
             self._span.set_status(
                 trace.StatusCode.ERROR, excerpt(str(error)) if self._records_content else None
             )
-        self._span.set_attributes(self._attributes)
-        _duration.record(time.perf_counter() - self._started, self._attributes)
+        if "error.type" in self._attributes:
+            self._span.set_attributes(self._attributes)
+        _duration.record(time.perf_counter() - self._started, _labels(self._spec, self._attributes))
         self._in_span.__exit__(None, None, None)
 
     def note_tool_result(self, result: Message) -> None:
@@ -87,18 +102,23 @@ def link_to_span(request: Message) -> None:
         request["params"] = {**params, "_meta": {**params.get("_meta", {}), **carrier}}
 
 
-def _attributes(
-    client: str, settings: ClientSettings, version: str, method: str, target: str | None
-) -> dict[str, Any]:
-    attributes: dict[str, Any] = {
-        "mcp.method.name": method,
-        "mcp.protocol.version": version,
-        "di_mcp.client": client,
-    }
-    if method == "tools/call":
-        attributes |= {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": target}
-    elif method == "prompts/get":
-        attributes["gen_ai.prompt.name"] = target
+def record_session(spec: ConnectionSpec, version: str, seconds: float, error_type: str | None) -> None:
+    attributes = _connection_attributes(spec, version) | ({"error.type": error_type} if error_type else {})
+    _session_duration.record(seconds, _labels(spec, attributes))
+
+
+def _labels(spec: ConnectionSpec, attributes: dict[str, Any]) -> dict[str, Any]:
+    """Return the attributes that may label a metric. All tenants' clients count as one."""
+    if spec.tenant is None:
+        return attributes
+    labels = {key: value for key, value in attributes.items() if key not in _CHOSEN_BY_TENANT}
+    if labels.get("rpc.response.status_code", "-32700") not in _STANDARD_CODES:
+        labels["error.type"] = labels["rpc.response.status_code"] = "_OTHER"
+    return labels | {"di_mcp.client": "tenant_clients"}
+
+
+def _connection_attributes(spec: ConnectionSpec, version: str) -> dict[str, Any]:
+    settings, attributes = spec.settings, {"mcp.protocol.version": version, "di_mcp.client": spec.name}
     if settings.url is None:
         return attributes | {"network.transport": "pipe"}
     url = urlsplit(settings.url)

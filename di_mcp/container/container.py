@@ -9,6 +9,7 @@ from dependency_injector import containers, providers
 
 from di_mcp.client import MCPClient, SyncMCPClient
 from di_mcp.config import MCPSettings
+from di_mcp.connections import Connections, SyncConnections
 from di_mcp.container import handles, policies
 from di_mcp.container.lifetime import Lifetime, start_required
 from di_mcp.container.managed import ManagedResources
@@ -91,6 +92,8 @@ class MCPContainer(containers.DeclarativeContainer):
     )
     logins: Singleton[Logins] = Singleton(handles.logins, clients, _parts)
     sync_logins: Singleton[SyncLogins] = Singleton(SyncLogins, logins)
+    connections: Singleton[Connections] = Singleton(handles.connections, clients, _parts)
+    sync_connections: Singleton[SyncConnections] = Singleton(SyncConnections, connections)
 
     _startup = providers.Resource(start_required, clients, _lifetime)
 

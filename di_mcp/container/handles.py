@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from di_mcp.client import MCPClient, SyncMCPClient
 from di_mcp.client.handle import ClientHandle
+from di_mcp.connections import Connections
 from di_mcp.container.registry import Registry
 from di_mcp.container.services import ContainerParts
 from di_mcp.logins import Logins
@@ -43,6 +44,14 @@ def tools(
 
 def logins(clients: Mapping[str, MCPClient], parts: ContainerParts) -> Logins:
     return Logins(_provider=tools(clients, parts).handle, _deployment=lambda: parts.reloader.current)
+
+
+def connections(clients: Mapping[str, MCPClient], parts: ContainerParts) -> Connections:
+    return Connections(
+        _provider=tools(clients, parts).handle,
+        _settings=lambda: parts.reloader.current.settings,
+        _runtime=parts.runtime,
+    )
 
 
 def toolsets(clients: Mapping[str, MCPClient], parts: ContainerParts) -> Mapping[str, ToolCallbackProvider]:

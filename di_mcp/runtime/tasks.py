@@ -2,13 +2,14 @@
 
 import asyncio
 import logging
+import math
 import random
 import time
 from collections.abc import Callable, Coroutine
 from contextvars import Context
 from typing import Any, Generic, TypeVar
 
-from di_mcp.errors import ClientClosedError, MCPError
+from di_mcp.errors import ClientClosedError, MCPError, RateLimitedError
 from di_mcp.redaction import background_context
 
 logger = logging.getLogger("di_mcp.runtime")
@@ -136,11 +137,12 @@ class Backoff:
         self._failures = 0
         self._until = 0.0
 
-    def fail(self) -> float:
-        """Count a failure, and return the pause that follows it."""
+    def fail(self, *, at_least: float = 0.0) -> float:
+        """Count a failure, and return the pause that follows it. None is longer than `LONGEST_PAUSE`."""
         self._failures += 1
         ceiling = min(LONGEST_PAUSE, FIRST_PAUSE * 2.0 ** min(self._failures - 2, 16))
         pause = 0.0 if self._failures == 1 else ceiling * random.uniform(0.5, 1.0)
+        pause = max(pause, min(at_least, LONGEST_PAUSE))
         self._until = time.monotonic() + pause
         return pause
 
@@ -157,3 +159,17 @@ class Backoff:
     @property
     def remaining(self) -> float:
         return max(0.0, self._until - time.monotonic())
+
+
+class RateLimitWait:
+    """Waits out the rate limits that one request meets, as long as the server says or else a moment."""
+
+    def __init__(self) -> None:
+        self._guesses = iter((0.25, 1.0))
+
+    async def wait(self, error: RateLimitedError, due: float) -> None:
+        """Raise the error instead if the wait would reach `due`, since a timeout would say less."""
+        pause = error.retry_after or next(self._guesses, math.inf)
+        if time.monotonic() + pause + FIRST_PAUSE >= due:
+            raise error
+        await asyncio.sleep(max(pause, FIRST_PAUSE))

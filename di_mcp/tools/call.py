@@ -89,7 +89,15 @@ class Call:
         try:
             if (signal := self._provider.pipeline.events.tool_called).receivers and not self._is_postponed:
                 call, duration = self._record or self.as_asked(error), time.perf_counter() - self._started
-                signal.send(call.client_name, call=call, result=self._result, error=error, duration=duration)
+                tenant = self.context.get(self._provider.tenant_key)
+                signal.send(
+                    call.client_name,
+                    tenant=tenant,
+                    call=call,
+                    result=self._result,
+                    error=error,
+                    duration=duration,
+                )
         finally:
             self._in_context.__exit__()
 

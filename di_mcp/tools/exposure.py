@@ -16,6 +16,7 @@ from di_mcp.context import AmbientContext, CallContext, current_context
 from di_mcp.errors import ConfigError, DuplicateToolNameError, MCPError, did_you_mean, list_names
 from di_mcp.extras import check_function
 from di_mcp.globs import is_exact, matcher
+from di_mcp.logs import about
 from di_mcp.redaction import excerpt
 from di_mcp.tools.interceptors import Interceptor
 from di_mcp.tools.overrides import Overrides, offered, visible
@@ -162,6 +163,7 @@ class ExposedTools:
     hidden: Sequence[Hidden] = ()
     absent: ConfigError | None = None
     withheld: MCPError | None = None
+    info: ConnectionInfo | None = None
 
     @cached_property
     def by_name(self) -> dict[str, ExposedTool]:
@@ -197,9 +199,10 @@ def refused_to(
                     raise
                 # A stranger's tool may trip the filter. That costs only the tool.
                 refused.add(tool)
-                failed[tool.source.name] = excerpt(repr(error))
-    for client, cause in failed.items():
-        logger.warning("Tools of the tenant's client %r are withheld: caller_filter raised %s", client, cause)
+                failed[tool.source] = excerpt(repr(error))
+    for source, cause in failed.items():
+        with about(source.subject_in(context)):
+            logger.warning("Tools of the client %r are withheld: caller_filter raised %s", source.name, cause)
     return refused
 
 
@@ -227,7 +230,7 @@ def expose(source: ToolSource, listing: Listing, rules: ExposureRules) -> Expose
     withheld = lock.report(info.name, objections) if lock and objections else None
     # The lock file lacks the tools that are hidden, so only a live list shows what the server lacks.
     absent = None if is_pinned else _absent_names(info.name, own, every_tool, overrides)
-    exposed = ExposedTools(tools, hidden, absent, withheld)
+    exposed = ExposedTools(tools, hidden, absent, withheld, info)
     if exposed.absent:
         logger.warning("%s", exposed.absent)
     if len(exposed.by_name) < len(tools):

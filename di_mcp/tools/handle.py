@@ -103,8 +103,8 @@ class ProviderHandle:
     @property
     def tenant_key(self) -> str:
         """The context key that names a call's tenant."""
-        servers = _servers(self.index(must_be_open=False).own.all)
-        return servers[0].pool.spec.tenant_key if servers else self._policies().tenant_key
+        first = next(iter(self.index(must_be_open=False).own.all), None)
+        return first.pool.spec.tenant_key if isinstance(first, ServerSource) else self._policies().tenant_key
 
     @property
     def pipeline(self) -> Pipeline:
@@ -128,15 +128,16 @@ class ProviderHandle:
             except OutdatedError:
                 continue
 
-    async def stream(self, context: CallContext, *, live: bool = False) -> AsyncGenerator[Listed, None]:
+    async def stream(
+        self, context: CallContext, *, live: bool = False, only: str | None = None
+    ) -> AsyncGenerator[Listed, None]:
         """Yield each source's tools for this caller as they arrive, and once, despite any reload."""
         done: set[tuple[str, type]] = set()
         while True:
             index = self.index()
             with suppress(OutdatedError):
-                async with aclosing(
-                    index.discover(await index.sources(context), context, live=live)
-                ) as arrivals:
+                sources = [each for each in await index.sources(context) if only in (None, each.name)]
+                async with aclosing(index.discover(sources, context, live=live)) as arrivals:
                     async for listed in arrivals:
                         if (key := (listed.source.name, type(listed.source))) not in done:
                             done.add(key)

@@ -23,6 +23,7 @@ from di_mcp.errors import (
     did_you_mean,
     list_names,
 )
+from di_mcp.logs import about
 from di_mcp.redaction import excerpt
 from di_mcp.runtime import Channel, Deadline, Job, OverdueError, Runtime, in_empty_context, within
 from di_mcp.runtime.deadlines import SHORTEST_STEP
@@ -167,7 +168,7 @@ class ToolIndex:
                     else:
                         arrived[source] = self._with_rules(source, Fetched(listing, None))
                 except (ClientClosedError, ContextError) as error:
-                    arrived[source] = self._refused(source, error)
+                    arrived[source] = self._refused(source, error, context)
             for listed in list(arrived.values()):
                 if not listed.source.belongs_to_tenant:
                     yield listed
@@ -176,7 +177,7 @@ class ToolIndex:
                 try:
                     arrived[source] = self._with_rules(source, job.result())
                 except ClientClosedError as error:
-                    arrived[source] = self._refused(source, error)
+                    arrived[source] = self._refused(source, error, context)
                 if not source.belongs_to_tenant:
                     yield arrived[source]
         finally:
@@ -192,6 +193,11 @@ class ToolIndex:
             return listed
         refused = refused_to(context, listed.exposed.tools, self._rules.caller_filter)
         return listed._replace(exposed=listed.exposed.without(refused, "caller_filter"))
+
+    def beside_own(self, listed: Listed, context: CallContext) -> Listed:
+        """Withhold the tools of a tenant's source whose names the operator's last listings have."""
+        own = [self._with_rules(source, source.last(context)) for source in self.own.all]
+        return self._without_name_clashes([*own, listed])[-1]
 
     def last_known(self, wanted: Wanted, context: CallContext) -> ExposedTool | None:
         """Return the tool as it was last listed, even if it is hidden."""
@@ -307,9 +313,10 @@ class ToolIndex:
             return results
         return list(_without_taken_names(results, self._rules.name_prefix_generator))
 
-    def _refused(self, source: ToolSource, error: MCPError) -> Listed:
+    def _refused(self, source: ToolSource, error: MCPError, context: CallContext) -> Listed:
         if isinstance(error, ContextError):
-            logger.warning("Listing tools failed. %s", error, extra={"is_reported": True})
+            with about(source.subject_in(context)):
+                logger.warning("Listing tools failed. %s", error, extra={"is_reported": True})
         else:
             if self._runtime is not None:
                 self._runtime.ensure_open()
@@ -331,7 +338,8 @@ class ToolIndex:
 
     def _apply_rules(self, source: ToolSource, listing: Listing) -> ExposedTools:
         try:
-            return expose(source, listing, self._rules)
+            with about(source.subject_in({})):
+                return expose(source, listing, self._rules)
         except Exception as error:
             if not source.belongs_to_tenant:
                 raise

@@ -13,6 +13,7 @@ from di_mcp.client.handle import ClientHandle
 from di_mcp.client.operations.listing import Listing
 from di_mcp.context import AmbientContext, CallContext
 from di_mcp.errors import ClientClosedError, ContextError, DuplicateToolNameError, RequestTimeoutError
+from di_mcp.logs import Subject
 from di_mcp.redaction import SecretScope
 from di_mcp.runtime import Deadline, Job, OverdueError, call_user, within
 from di_mcp.tool_result import ToolResult
@@ -46,6 +47,9 @@ class ServerSource:
     def is_outdated(self) -> bool:
         """Whether a reload, or its tenant, has replaced its settings."""
         return self.client.entry is not self._entry or self.client.is_removed != self._was_removed
+
+    def subject_in(self, context: CallContext) -> Subject:
+        return self.pool.callers.subject_in(context)
 
     def added_tools(self) -> Sequence[Tool]:
         """Return the tools that di-mcp offers beside the server's own."""
@@ -159,6 +163,9 @@ class LocalSource:
 
     def last(self, context: CallContext) -> Fetched:
         return Fetched(self._listing, None)
+
+    def subject_in(self, context: CallContext) -> Subject:
+        return Subject(LOCAL)
 
     def added_tools(self) -> tuple[()]:
         return ()

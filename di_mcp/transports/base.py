@@ -18,7 +18,7 @@ from di_mcp.errors import (
 )
 from di_mcp.redaction import excerpt
 from di_mcp.runtime import TaskSet
-from di_mcp.transports import wire
+from di_mcp.transports import wire, wire_log
 from di_mcp.transports.floods import REQUEST_COST, LoopShare
 from di_mcp.transports.wire import Message, RequestId
 
@@ -34,9 +34,14 @@ _MAX_GIVEN_UP = 100
 
 
 class Refusal(dict[str, Any]):
-    """A JSON-RPC error that came with an HTTP error status."""
+    """A JSON-RPC error that came with an HTTP error status.
+
+    Attributes:
+        http_error: Describes the response as it would be without that body.
+    """
 
     status: int
+    http_error: MCPError
 
 
 class Unanswered:
@@ -80,6 +85,7 @@ class Transport(ABC):
         self.on_message: Callable[[Message], None] = lambda message: None
         self.on_lost: Callable[[MCPError], None] = lambda error: None
         self.unanswered = Unanswered()
+        self.wire_log = wire_log.WireLog(client)
         self._pending: dict[RequestId, asyncio.Future[Message]] = {}
         self._tasks = TaskSet()
         self._loop = asyncio.get_running_loop()
@@ -113,6 +119,7 @@ class Transport(ABC):
     def end_request(self, request_id: RequestId) -> None:
         """Let go of a request that nobody waits for any more, or that could not be sent."""
         self._pending.pop(request_id, None)
+        self.wire_log.sent_requests.pop(request_id, None)
 
     @abstractmethod
     async def notify(self, message: Message, headers: Headers = None) -> None:
@@ -150,7 +157,7 @@ class Transport(ABC):
         if self._gone is not None:
             raise ConnectionGoneError(self._gone, client=self.client)
         try:
-            return wire.encode(message)
+            data = wire.encode(message)
         except ValueError as error:
             kind = ToolArgumentsError if message.get("method") == "tools/call" else UsageError
             raise kind(
@@ -158,6 +165,9 @@ class Transport(ABC):
                 client=self.client,
                 fix="Pass only JSON values as arguments, metadata and forwarded context.",
             ) from None
+        if wire_log.logger.isEnabledFor(logging.DEBUG):
+            self.wire_log.sent(message, data)
+        return data
 
     def _expect(self, request: Message) -> asyncio.Future[Message]:
         if request.get("method") not in NO_WORK:
@@ -166,6 +176,8 @@ class Transport(ABC):
         return reply
 
     def _deliver(self, message: Message) -> None:
+        if wire_log.logger.isEnabledFor(logging.DEBUG):
+            self.wire_log.received(message, self._as_sent(message.get("id")))
         if "method" in message:
             if "id" in message:
                 self._share.charge(REQUEST_COST)

@@ -22,7 +22,14 @@ trace.set_tracer_provider(provider)
 metrics.set_meter_provider(MeterProvider(metric_readers=[reader]))
 context.attach(baggage.set_baggage("user", "private"))
 
-container = di_mcp.MCPContainer(settings=di_mcp.MCPSettings(clients={"s": json.loads(sys.argv[1])}))
+clients, theirs = {"s": json.loads(sys.argv[1])}, json.loads(sys.argv[2])
+keys = {"tenants": {"allow": ["127.0.0.1"]}, "tenant_clients": lambda tenant: theirs}
+container = di_mcp.MCPContainer(settings=di_mcp.MCPSettings(clients=clients, **keys))
+for name in theirs:
+    try:
+        container.sync_tools().call(f"{name}_chosen_tool", context={"tenant_id": "acme"})
+    except di_mcp.ServerError:
+        pass
 client = container.sync_clients()["s"]
 with trace.get_tracer("app").start_as_current_span("handler"):
     meta = container.sync_tools().call("s_meta").data
@@ -36,6 +43,7 @@ with trace.get_tracer("app").start_as_current_span("handler"):
     except di_mcp.RequestTimeoutError:
         pass
     client.call_tool("raw", {"result": {"resultType": "task", "result": {"isError": True}}})
+container.shutdown_resources()
 data = reader.get_metrics_data()
 scopes = [s for r in (data.resource_metrics if data else ()) for s in r.scope_metrics]
 ours = [m for s in scopes for m in s.metrics if "mcp" in m.name]
@@ -44,8 +52,8 @@ print(json.dumps([meta, {s.name: json.loads(s.to_json()) for s in spans.get_fini
 """
 
 
-def observe(settings):
-    return json.loads(run_python(SCRIPT, json.dumps(settings)).stdout)
+def observe(settings, **tenants_clients):
+    return json.loads(run_python(SCRIPT, json.dumps(settings), json.dumps(tenants_clients)).stdout)
 
 
 @pytest.mark.parametrize("transport", ["pipe", "tcp"])
@@ -81,3 +89,17 @@ def test_content_is_recorded_on_request_with_secrets_masked():
 def test_it_can_be_switched_off():
     meta, spans, points = observe(stdio() | {"telemetry": {"enabled": False}})
     assert (meta, list(spans), points) == ({}, ["handler"], [])
+
+
+def test_what_a_tenant_chooses_is_on_spans_and_never_a_label(web):
+    server = web(
+        "legacy", tools=["chosen_tool"], results={"tools/call": {"error": {"code": 71717, "message": ""}}}
+    )
+    _, spans, points = observe(stdio(), chosen_name={"url": server.url})
+    attributes = spans["tools/call chosen_tool"]["attributes"]
+    assert (attributes["di_mcp.tenant"], attributes["di_mcp.client"]) == ("acme", "chosen_name")
+    assert attributes["mcp.session.id"] == server.requests("tools/call")[0].headers["mcp-session-id"]
+    chosen = ["chosen", "acme", "127.0.0.1", str(server.port), "71717", "session.id"]
+    assert [each for each in chosen if each in json.dumps(points)] == []
+    sessions = [point[2]["di_mcp.client"] for point in points if point[0] == "mcp.client.session.duration"]
+    assert sorted(sessions) == ["s", "tenant_clients"]

@@ -55,7 +55,7 @@ ENDINGS = {
     "401": ([status(401)], di_mcp.AuthError, False),
     "403": ([status(403)], di_mcp.AuthError, False),
     "413": ([status(413)], di_mcp.HTTPStatusError, False),
-    "429": ([status(429)], di_mcp.HTTPStatusError, False),
+    "429": ([status(429)], di_mcp.RateLimitedError, False),
     "501": ([status(501)], di_mcp.HTTPStatusError, False),
     "redirect elsewhere": ([status(307, location="http://other.invalid/")], di_mcp.ProtocolError, False),
     "unknown tool": ([rpc_error(-32602)], di_mcp.ServerError, False),

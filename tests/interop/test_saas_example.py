@@ -1,6 +1,7 @@
 """The SaaS example in two gunicorn workers with Redis, against the official SDK's servers."""
 
 import json
+import os
 import shutil
 import sys
 from contextlib import ExitStack
@@ -10,15 +11,20 @@ import httpx
 import psutil
 import pytest
 import redis
+from selenium import webdriver
+from selenium.common import WebDriverException
+from selenium.webdriver.support.expected_conditions import staleness_of
+from selenium.webdriver.support.wait import WebDriverWait
 
 from tests.interop.programs import EXAMPLES, running
 from tests.support.helpers import PATIENCE, ROOT, accepts, eventually, free_port
+from tests.support.server import tool
 
 pytestmark = pytest.mark.interop
 
 TELLS_ITS_WORKER = """
 import os
-from app import app
+from page import app
 
 @app.middleware("http")
 async def tell(request, call_next):
@@ -33,7 +39,8 @@ class Worker:
 
     def __init__(self, http):
         self._http = http
-        self.pid = int(http.get("/accounts").headers["worker"])
+        self.origin = str(http.base_url)
+        self.pid = int(http.get("/servers").headers["worker"])
 
     def ask(self, user, method, path, body=None):
         response = self._http.request(method, path, json=body, headers={"cookie": f"session={user}-session"})
@@ -41,11 +48,15 @@ class Worker:
         return response
 
     def lookup(self, user, conversation="c1"):
-        return self.ask(user, "GET", f"/conversations/{conversation}/tools").raise_for_status().json()
+        return self.ask(user, "GET", f"/servers?conversation={conversation}").raise_for_status().json()
 
     def tools(self, user, prefix, conversation="c1"):
-        names = self.lookup(user, conversation)["tools"]
+        tools = [tool for each in self.lookup(user, conversation).values() for tool in each["tools"]]
+        names = [tool["name"] for tool in tools if not tool["hidden_by"]]
         return {name.removeprefix(prefix) for name in names if name.startswith(prefix)}
+
+    def state(self, user, name):
+        return self.lookup(user).get(name, {}).get("state")
 
     def call(self, user, tool, conversation="c1"):
         return self.ask(user, "POST", f"/conversations/{conversation}/tools/{tool}", {}).json()
@@ -89,7 +100,7 @@ def workers(redis_server, wiki, monkeypatch):
 
         eventually(lambda: accepts(port) and reach_both())
         for worker in found.values():
-            assert worker.ask("ann", "GET", "/accounts").json() == {}
+            assert worker.ask("ann", "DELETE", "/servers/none").is_success
         with redis.Redis.from_url(redis_server.url) as bus:
             eventually(lambda: bus.pubsub_numsub("di-mcp:0:released")[0][1] == 2)
         yield list(found.values())
@@ -108,14 +119,15 @@ def test_customers_bring_servers_and_users_connect_accounts(workers, wiki, redis
     server = {"url": f"{wiki}/mcp", "auth": "oauth"}
     assert one.ask("bob", "PUT", "/servers/wiki", server).status_code == 403
     assert one.ask("ann", "PUT", "/servers/wiki", {"command": "never-run"}).status_code == 422
+    assert one.ask("ann", "POST", "/servers/wiki/test", server).json()["state"] == "needs_login"
     one.ask("ann", "PUT", "/servers/wiki", server).raise_for_status()
-    eventually(lambda: other.lookup("ann")["failures"] == {"wiki": "this user is not logged in."})
-    assert other.ask("eve", "GET", "/accounts").json() == {}
+    eventually(lambda: other.state("ann", "wiki") == "needs_login")
+    assert other.state("eve", "wiki") is None
 
     for user, begins, finishes in (("ann", one, other), ("bob", other, one)):
         callback = come_back(begins, user)
         assert finishes.ask("eve", "GET", callback).json()["error"] == "AuthError"
-        assert finishes.ask(user, "GET", callback).json() == {"connected": "wiki"}
+        assert finishes.ask(user, "GET", callback).status_code == 303
         assert [each.call(user, "wiki_whoami") for each in workers] == [f"{user}@wiki"] * 2
         assert begins.ask(user, "GET", callback).json()["error"] == "AuthError"
     with redis.Redis.from_url(redis_server.url) as store:
@@ -132,13 +144,19 @@ def test_customers_bring_servers_and_users_connect_accounts(workers, wiki, redis
     one.ask("ann", "DELETE", "/accounts/wiki").raise_for_status()
     eventually(lambda: other.call("ann", "wiki_whoami") != "ann@wiki")
     assert other.call("ann", "wiki_whoami")["error"] == "LoginRequiredError"
-    assert other.ask("ann", "GET", "/accounts").json() == {"wiki": False}
+    assert other.state("ann", "wiki") == "needs_login"
     assert other.call("bob", "wiki_whoami") == "bob@wiki"
     revoked = [["ann@wiki", "RefreshToken"], ["ann@wiki", "AccessToken"]]
     assert httpx.get(f"{wiki}/seen").json() == {"registrations": 1, "revoked": revoked}
 
     one.ask("ann", "DELETE", "/servers/wiki").raise_for_status()
     eventually(lambda: other.tools("bob", "wiki_") == set())
+
+    assert one.ask("bob", "DELETE", "/customer").status_code == 403
+    assert one.ask("ann", "DELETE", "/customer").json() == 1
+    assert ["bob@wiki", "RefreshToken"] in httpx.get(f"{wiki}/seen").json()["revoked"]
+    assert one.ask("eve", "DELETE", "/customer").json() == 0
+    eventually(lambda: not (one.processes() or other.processes()))
 
 
 def test_each_conversation_has_its_own_process(workers):
@@ -183,3 +201,65 @@ def test_a_turn_waits_for_an_approval_and_a_question_and_outlives_its_worker(wor
         "count",
         "echo",
     ]
+
+
+@pytest.fixture
+def browser(tmp_path):
+    program, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    assert program, "chromium is not installed"
+    assert driver, "chromedriver is not installed"
+    options = webdriver.ChromeOptions()
+    options.binary_location = program
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-sync"
+    for flag in [*flags.split(), "disable-component-update", f"user-data-dir={tmp_path / 'profile'}"]:
+        options.add_argument(f"--{flag}")
+    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+    if os.geteuid() == 0:
+        options.add_argument("--no-sandbox")
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
+        chrome.implicitly_wait(PATIENCE)
+        yield chrome
+
+
+def test_a_newcomer_pastes_a_server_sees_its_tools_and_connects_an_account(workers, wiki, web, browser):
+    markup = "<img src=x onerror=\"document.title='taken'\">"
+    odd = web(tools=[tool("<b>bold</b>", description=markup), "find", "delete"])
+
+    def find(selector):
+        return browser.find_element("css selector", selector)
+
+    def click(selector):
+        page = find("html")
+        find(selector).click()
+        WebDriverWait(browser, PATIENCE, ignored_exceptions=[WebDriverException]).until(staleness_of(page))
+
+    def add(name, url):
+        for field, text in {"name": name, "url": url}.items():
+            find(f"#add [name={field}]").clear()
+            find(f"#add [name={field}]").send_keys(text)
+        click("#add button")
+
+    def show(name):
+        """The edit may reach the worker that draws the page a moment after the one that took it."""
+        eventually(lambda: all(each.state("ann", name) for each in workers))
+        browser.get(workers[0].origin)
+
+    browser.get(f"{workers[0].origin}/sign-in/ann-session")
+    add("workspace", odd.url)
+    assert "is taken" in find("[role=alert]").text
+    add("odd", f" {odd.url} ")
+    show("odd")
+    assert f"<b>bold</b> {markup}" in find("[data-name=odd]").text
+    assert browser.title == "Connections"
+    find("[data-name=odd] [value=delete]").click()
+    click("[data-name=odd] button")
+    eventually(lambda: "delete" not in workers[1].tools("ann", "odd_"))
+    assert "find" in workers[1].tools("ann", "odd_")
+
+    add("wiki", f"{wiki}/mcp")
+    show("wiki")
+    assert find("[data-name=wiki] .state").text == "needs login"
+    click("[data-name=wiki] button")
+    browser.get(f"{browser.current_url}&person=ann@wiki")
+    assert find("[data-name=wiki] .state").text == "ready"
+    assert "whoami" in find("[data-name=wiki]").text

@@ -13,7 +13,7 @@ from mcp.server.auth.settings import AuthSettings, ClientRegistrationOptions, Re
 from mcp.server.mcpserver import MCPServer
 from mcp.shared.auth import OAuthToken
 from mcp_types import ToolAnnotations
-from starlette.responses import JSONResponse, RedirectResponse
+from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse
 
 PORT = int(sys.argv[1])
 ORIGIN = f"http://127.0.0.1:{PORT}"
@@ -78,6 +78,8 @@ def erase() -> str:
 
 @server.custom_route("/login", ["GET"])
 async def login(request):
+    if "person" not in request.query_params:
+        return PlainTextResponse("Add &person= to the address.")
     client, params = waiting.pop(request.query_params["ticket"])
     code = secrets.token_hex(16)
     codes[code] = AuthorizationCode(

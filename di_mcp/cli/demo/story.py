@@ -11,7 +11,7 @@ from dependency_injector import containers, providers
 from rich.syntax import Syntax
 
 from di_mcp.cli import output
-from di_mcp.cli.options import ConfigFiles, Profile
+from di_mcp.cli.options import Target
 from di_mcp.config import MCPSettings
 from di_mcp.container import MCPContainer
 from di_mcp.tools.provider import SyncToolCallbackProvider
@@ -42,9 +42,11 @@ class App(containers.DeclarativeContainer):
     greeter = providers.Factory(Greeter, tools=mcp.sync_tools)
 
 
-def demo(config: ConfigFiles = None, profile: Profile = None) -> None:
+def demo(
+    target: Target,
+) -> None:
     """Show what di-mcp does, on a bundled server. It needs no network and no config."""
-    if config or profile:
+    if target != Target():
         output.note("The demo brings its own config. Try yours with `di-mcp check`.")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "mcp.yaml")

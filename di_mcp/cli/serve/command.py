@@ -2,14 +2,18 @@
 
 import asyncio
 import secrets
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from di_mcp.cli import log, output
-from di_mcp.cli.options import ConfigFiles, ContextPairs, Profile, Toolset, load_settings, parse_pairs
+from di_mcp.cli.options import (
+    ContextPairs,
+    Target,
+    Toolset,
+    parse_pairs,
+)
 from di_mcp.config.sources.environment import Environment, LoadRequest
 from di_mcp.errors import UsageError
 from di_mcp.extras import needs_extra
@@ -18,6 +22,7 @@ _TOKEN_VARIABLE = "DI_MCP_SERVE_TOKEN"
 
 
 def serve(
+    target: Target,
     toolset: Toolset = None,
     port: Annotated[
         int | None,
@@ -26,8 +31,6 @@ def serve(
     no_auth: Annotated[
         bool, typer.Option("--no-auth", help="Demand no token, so that any program can use the port.")
     ] = False,
-    config: ConfigFiles = None,
-    profile: Profile = None,
     context: ContextPairs = None,
 ) -> None:
     """Offer all the tools as one MCP server."""
@@ -38,11 +41,11 @@ def serve(
     log.show_everything()
     if no_auth and port is None:
         raise UsageError("--no-auth has no effect without --port.", fix="Add --port, or leave it out.")
-    given = None if port is None or no_auth else _given_token(config, profile)
+    given = None if port is None or no_auth else _given_token(target)
     token = None if no_auth else given or secrets.token_urlsafe(32)
     endpoint = Stdio() if port is None else Loopback(port, token)  # First: the config's modules may print.
     values = parse_pairs(context or [], "--context")
-    process = ServeProcess(partial(load_settings, config, profile), toolset, values, endpoint)
+    process = ServeProcess(target, toolset, values, endpoint)
     if isinstance(endpoint, Loopback):
         # A token that the owner chose is known to them, and must not end up in a log.
         output.note(f"Serving at {endpoint.url}" + (f"?token={token}" if token and not given else ""))
@@ -53,7 +56,7 @@ def serve(
     asyncio.run(process.run())
 
 
-def _given_token(config: list[Path] | None, profile: str | None) -> str | None:
+def _given_token(target: Target) -> str | None:
     """Like every variable of di-mcp's, it may be in a .env file."""
-    request = LoadRequest(tuple(config or ()), profile, "DI_MCP_", {}, Path.cwd(), None)
+    request = LoadRequest(tuple(target.config or ()), target.profile, "DI_MCP_", {}, Path.cwd(), None)
     return Environment(request).control("SERVE_TOKEN") or None

@@ -11,11 +11,10 @@ from typing import Any
 from dependency_injector import providers
 from mcp.server.context import CallNext, HandlerResult
 
-from di_mcp.cli.options import provider_of
+from di_mcp.cli.options import Target, provider_of
 from di_mcp.cli.serve.cycles import CycleDetector
 from di_mcp.cli.serve.endpoints import Loopback, Stdio
 from di_mcp.client import ConnectionInfo, Handlers
-from di_mcp.config import MCPSettings
 from di_mcp.container import MCPContainer, reload
 from di_mcp.context import CallContext
 from di_mcp.integrations.server.catalog_server import CatalogServer
@@ -29,26 +28,25 @@ _LISTING_TIMEOUT = 30.0
 
 
 class ServeProcess:
-    """Building one starts no server.
-
-    Args:
-        load: Reads the settings, with its keywords merged over them.
-    """
+    """Building one starts no server."""
 
     def __init__(
         self,
-        load: Callable[..., MCPSettings],
+        target: Target,
         toolset: str | None,
         context: CallContext,
         endpoint: Stdio | Loopback,
     ) -> None:
-        self._load = load
+        self._target = target
         self._context = context
         self._endpoint = endpoint
-        self._cycles = CycleDetector(load())
+        self._cycles = CycleDetector(target.settings())
         running = RunningCalls()
         handler = running.ask_only_host if isinstance(endpoint, Stdio) else ask_host
-        self._container = container = _container(self._settings(), handler)
+        self._container = container = target.new_container(**self._introduction())
+        _ask_with(container, handler)
+        if target.container:  # It is in use already.
+            reload(container)
         self._provider = provider_of(container, toolset)
         self._server = CatalogServer(
             self._provider, lambda _: context, running=running, version=self._cycles.server_version
@@ -112,12 +110,12 @@ class ServeProcess:
                 logger.warning("No server is started, since this config would serve itself")
                 self._container.shutdown_resources()
             elif self._cycles.client_version != before:
-                self._container.settings.override(self._settings())
+                self._container.settings.override(self._target.settings(**self._introduction()))
                 reload(self._container)
         return await call_next(ctx)
 
-    def _settings(self) -> MCPSettings:
-        return self._load(client_info={"version": self._cycles.client_version})
+    def _introduction(self) -> dict[str, Any]:
+        return {"client_info": {"version": self._cycles.client_version}}
 
     def _stop(self, failure: Exception | None = None) -> None:
         if not self._stopping.is_set():
@@ -125,7 +123,7 @@ class ServeProcess:
             self._stopping.set()
 
 
-def _container(settings: MCPSettings, elicitation: Callable[..., Any]) -> MCPContainer:
+def _ask_with(container: MCPContainer, elicitation: Callable[..., Any]) -> None:
     """The config's other handlers stay, also through a reload. The container reports malformed ones."""
 
     def with_elicitation(handlers: object) -> object:
@@ -133,10 +131,9 @@ def _container(settings: MCPSettings, elicitation: Callable[..., Any]) -> MCPCon
             return {**handlers, "elicitation": elicitation}
         return replace(handlers, elicitation=elicitation) if isinstance(handlers, Handlers) else handlers
 
-    container = MCPContainer(settings=settings)
-    configured = providers.Callable(container.handlers.provides, *container.handlers.args)
-    container.handlers.override(providers.Callable(with_elicitation, configured))
-    return container
+    own = container.handlers
+    configured = own.last_overriding or providers.Callable(own.provides, *own.args)
+    own.override(providers.Callable(with_elicitation, configured))
 
 
 def _host_version(request: Request) -> str:

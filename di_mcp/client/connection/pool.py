@@ -85,11 +85,11 @@ class ConnectionPool:
     def add(self, context: CallContext) -> Connection:
         """Make the connection of a caller that has none."""
         caller = Caller(self.callers, context, self.secrets, self._on_login_ended)
-        changes = self._events.tools_changed.for_connection(self.spec.name)
+        changes = self._events.tools_changed.for_connection(self.spec.name, caller.subject.tenant)
         factory = self._factory = self._factory or SessionFactory(self.spec)
         capacities = [each.get() for each in self._capacities]
         parts = PoolParts(factory, self.callers, self.limits.slots.get(), capacities)
-        owner = SessionOwner(self.spec, self._events, changes, caller.values)
+        owner = SessionOwner(self.spec, self._events, changes, caller.values, caller.subject.tenant)
         evict = partial(self._retire, caller.key)
         connection = self._by_caller[caller.key] = Connection(owner, caller, parts, evict)
         self._runtime.register(self._shut_down)

@@ -13,7 +13,7 @@ from di_mcp.client.operations.listing import Listing, list_tools
 from di_mcp.client.protocol.owner import SessionOwner
 from di_mcp.client.sessions.reconnector import Reconnector
 from di_mcp.context import CallContext, current_context
-from di_mcp.errors import HTTPStatusError, LoginRequiredError, MCPError, ServerError
+from di_mcp.errors import HTTPStatusError, LoginRequiredError, MCPError, ServerError, wait_demanded_by
 from di_mcp.redaction import excerpt
 from di_mcp.runtime import Backoff, SingleFlight, TaskSet
 
@@ -228,5 +228,5 @@ class ToolCache:
             if isinstance(earlier, LoginRequiredError):
                 return
         elif self._reconnector.session is not None:  # Otherwise the reconnector's back-off sets the pace.
-            self._backoff.fail()
+            self._backoff.fail(at_least=wait_demanded_by(error))
         logger.warning("Listing tools failed. %s", error, extra={"is_reported": True})

@@ -15,10 +15,13 @@ from di_mcp.errors import (
     HTTPStatusError,
     MCPError,
     OutcomeUnknownError,
+    RateLimitedError,
     UnreachableError,
     after_sending,
     before_sending,
 )
+from di_mcp.runtime import current_deadline
+from di_mcp.runtime.tasks import RateLimitWait
 from di_mcp.transports.base import Headers
 from di_mcp.transports.wire import Message
 
@@ -73,7 +76,8 @@ async def request(
 ) -> Message:
     """Send a request, and again if it provably did not run. Any but a tool's `call` is safe to repeat."""
     state, on_progress = (call.state, call.on_progress) if call else (None, None)
-    pauses, was_resent = iter(_RETRY_PAUSES if call is None or call.is_repeatable else ()), False
+    is_repeatable, was_resent, limited = call is None or call.is_repeatable, False, None
+    pauses = iter(_RETRY_PAUSES if is_repeatable else ())
     while True:
         session = await _usable_session(reconnector, state)
         holder = state.enter(session) if state else None
@@ -86,6 +90,10 @@ async def request(
             if was_resent:
                 raise
             was_resent = True
+        except RateLimitedError as error:
+            if not is_repeatable or (deadline := current_deadline.get()) is None:
+                raise
+            await (limited := limited or RateLimitWait()).wait(error, deadline.due)
         except BaseException as error:
             if call is not None:
                 call.note_failure(error)

@@ -20,6 +20,7 @@ from di_mcp.errors import (
     OldSSEServerError,
     OutcomeUnknownError,
     ProtocolError,
+    RateLimitedError,
     ServerError,
     TransportError,
     UnreachableError,
@@ -62,7 +63,7 @@ class Negotiator:
             try:
                 return await self._legacy(transport, LEGACY_VERSIONS[0])
             except (AuthError, HTTPStatusError, ProtocolError, ServerError) as refusal:
-                if _got_no_credentials(refusal):
+                if _got_no_credentials(refusal) or isinstance(refusal, RateLimitedError):
                     raise
                 self.skip_probe = False  # The server may have dropped the handshake since.
         return await self._detect(transport)
@@ -97,7 +98,7 @@ class Negotiator:
         """
         try:
             versions = probe.result()
-        except UnreachableError:
+        except (UnreachableError, RateLimitedError):
             raise
         except AuthError as error:
             if _got_no_credentials(error) and not isinstance(error, LoginRequiredError):

@@ -9,12 +9,16 @@ from typing import Any
 from di_mcp.client import handlers
 from di_mcp.client.handlers import ConnectionInfo
 from di_mcp.client.spec import ConnectionSpec
-from di_mcp.events import ConnectionChanges, MCPEvents
+from di_mcp.context import current_context
+from di_mcp.events import ConnectionChanges, MCPEvents, Signal
 from di_mcp.runtime import Deadline, current_deadline
 from di_mcp.runtime.waiting import check_deadlines_in
 from di_mcp.transports.wire import Message
 
 logger = logging.getLogger("di_mcp.client")
+
+RESOURCE_UPDATED = "notifications/resources/updated"
+LIST_CHANGES = tuple(f"notifications/{kind}/list_changed" for kind in ("tools", "prompts", "resources"))
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -23,6 +27,7 @@ class SessionOwner:
 
     Attributes:
         caller_values: The context values that all its calls have.
+        tenant: The one that it serves, or None if it serves all.
         under_way: The deadlines of its requests.
     """
 
@@ -30,7 +35,33 @@ class SessionOwner:
     events: MCPEvents
     tools_changed: ConnectionChanges
     caller_values: Mapping[str, object]
+    tenant: object
     under_way: set[Deadline] = field(default_factory=set)
+
+    def send(self, signal: Signal, **keywords: Any) -> None:
+        """Send a signal about this connection."""
+        signal.send(self.spec.name, tenant=self.tenant, **keywords)
+
+    def announce(self, method: str, params: Message) -> None:
+        """Send the signal that stands for a notification of the server's."""
+        events = self.events
+        if method == "notifications/tools/list_changed":
+            self.tools_changed.send()
+        elif method == "notifications/prompts/list_changed":
+            self.send(events.prompts_changed)
+        elif method == "notifications/resources/list_changed":
+            self.send(events.resources_changed)
+        elif method == RESOURCE_UPDATED:
+            self.send(events.resource_updated, uri=params.get("uri"))
+        elif method == "notifications/message":
+            self.send(events.log, **{key: params.get(key) for key in ("level", "logger", "data")})
+        elif method == "notifications/progress":
+            events.progress.send(
+                self.spec.name,
+                tenant=current_context().get(self.spec.tenant_key, self.tenant),
+                token=params.get("progressToken"),
+                **{key: params.get(key) for key in ("progress", "total", "message")},
+            )
 
     async def answer(self, info: ConnectionInfo, method: object, params: object) -> dict[str, Any]:
         """Answer the server's request. With `elicitation_timeout`, a person's time is not the call's."""
@@ -57,32 +88,6 @@ class SessionOwner:
         finally:
             for pause in pauses:
                 pause.end()
-
-
-RESOURCE_UPDATED = "notifications/resources/updated"
-LIST_CHANGES = tuple(f"notifications/{kind}/list_changed" for kind in ("tools", "prompts", "resources"))
-
-
-def announce(owner: SessionOwner, method: str, params: Message) -> None:
-    events, name = owner.events, owner.spec.name
-    if method == "notifications/tools/list_changed":
-        owner.tools_changed.send()
-    elif method == "notifications/prompts/list_changed":
-        events.prompts_changed.send(name)
-    elif method == "notifications/resources/list_changed":
-        events.resources_changed.send(name)
-    elif method == RESOURCE_UPDATED:
-        events.resource_updated.send(name, uri=params.get("uri"))
-    elif method == "notifications/message":
-        events.log.send(name, level=params.get("level"), logger=params.get("logger"), data=params.get("data"))
-    elif method == "notifications/progress":
-        events.progress.send(
-            name,
-            token=params.get("progressToken"),
-            progress=params.get("progress"),
-            total=params.get("total"),
-            message=params.get("message"),
-        )
 
 
 def is_update_of(message: Message, uris: Sequence[str]) -> bool:

@@ -5,6 +5,7 @@ import itertools
 import logging
 import secrets
 import sys
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -15,9 +16,9 @@ from typing import TYPE_CHECKING, Any, cast
 from mcp_types import Implementation, ServerCapabilities
 
 from di_mcp.client.handlers import ConnectionInfo
-from di_mcp.client.protocol.owner import SessionOwner, announce
+from di_mcp.client.protocol.owner import SessionOwner
 from di_mcp.client.results import as_result_object, parse_leniently
-from di_mcp.errors import AuthError, MCPError, ProtocolError, ServerError
+from di_mcp.errors import MCPError, ProtocolError, ServerError
 from di_mcp.redaction import excerpt
 from di_mcp.runtime import TaskSet
 from di_mcp.runtime.fork import after_fork
@@ -63,6 +64,7 @@ class Session(ABC):
     Attributes:
         taps: Get every notification.
         ended: Set when the session is lost or closed.
+        ended_by: The name of the error's class, if it was lost.
         needs_check: The server may have lost it, which is checked before the next request.
         was_refused: Its latest request failed.
         ping_method: The cheapest request that a server of this era must answer.
@@ -70,6 +72,7 @@ class Session(ABC):
         has_task_tools: Whether a tool's definition may demand to be called as a task.
     """
 
+    ended_by: str | None = None
     needs_check = False
     was_refused = False
     ping_method = "ping"
@@ -92,7 +95,9 @@ class Session(ABC):
         self.ended = asyncio.Event()
         self._progress: dict[object, tuple[Deliver | None, Context]] = {}
         self._tasks = TaskSet()
+        self._began = time.monotonic()
         transport.on_message = self._on_message
+        transport.wire_log.shows_content = lambda: owner.spec.options().settings.telemetry.record_content
 
     @abstractmethod
     def prepare_request(self, method: str, params: Message) -> tuple[Message, dict[str, str] | None]:
@@ -141,12 +146,15 @@ class Session(ABC):
             return _NOT_OBSERVED
         from di_mcp.client.telemetry import Observation
 
-        return Observation(self.client, self.owner.spec.options().settings, self.version, method, params)
+        session_id = self.http.session_id if self.http else None
+        return Observation(self.owner.spec, self.version, session_id, method, params)
 
     def unwrap(self, reply: Message, method: str) -> Message:
         result, error = reply.get("result"), reply.get("error")
         if error or (error is not None and result is None):
-            raise self._as_error(reply)
+            if isinstance(reply, Refusal) and reply.status in (401, 429):  # The status says more.
+                raise reply.http_error
+            raise server_error(reply, self.client)
         if type(result) is dict:
             return result
         if "result" in reply and result in (None, [], ""):
@@ -174,6 +182,10 @@ class Session(ABC):
 
     async def close(self) -> None:
         self.ended.set()
+        if self._is_observed():
+            from di_mcp.client.telemetry import record_session
+
+            record_session(self.owner.spec, self.version, time.monotonic() - self._began, self.ended_by)
         try:
             await self._tasks.wait(_FAREWELL_TIMEOUT)
             await self._tasks.cancel()
@@ -221,13 +233,6 @@ class Session(ABC):
         notification = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params}
         self.in_background("cancel a request", self.transport.notify, notification)
 
-    def _as_error(self, reply: Message) -> MCPError:
-        error = server_error(reply, self.client)
-        if error.status != 401:
-            return error
-        fix = "Check the client's credentials (`auth` or `headers`)."
-        return AuthError(error.reason, status=error.status, client=self.client, fix=fix)
-
     def _on_message(self, message: Message) -> None:
         if message.get("id") is not None:
             self._on_request(message)
@@ -240,9 +245,9 @@ class Session(ABC):
             on_progress, context = self._progress[token]
             if on_progress is not None:
                 on_progress(params)
-            context.run(announce, self.owner, method, params)
+            context.run(self.owner.announce, method, params)
         else:
-            announce(self.owner, method, params)
+            self.owner.announce(method, params)
         for tap in list(self.taps):
             tap(message)
 

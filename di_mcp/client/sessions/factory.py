@@ -1,6 +1,7 @@
 """Turns a spec into sessions."""
 
 import asyncio
+import time
 from contextlib import suppress
 
 from di_mcp.client.caller import Caller
@@ -8,9 +9,17 @@ from di_mcp.client.protocol.negotiation import Negotiator
 from di_mcp.client.protocol.owner import SessionOwner
 from di_mcp.client.protocol.session import Session
 from di_mcp.client.spec import ConnectionSpec
-from di_mcp.errors import OUTCOME_UNKNOWN, ConnectError, MCPError, OutcomeUnknownError, StartupTimeoutError
+from di_mcp.errors import (
+    OUTCOME_UNKNOWN,
+    ConnectError,
+    MCPError,
+    OutcomeUnknownError,
+    RateLimitedError,
+    StartupTimeoutError,
+)
 from di_mcp.redaction import excerpt
 from di_mcp.runtime import TaskSet, descriptors
+from di_mcp.runtime.tasks import RateLimitWait
 from di_mcp.transports.base import Transport
 
 
@@ -38,7 +47,7 @@ class SessionFactory:
         )
         try:
             async with deadline:
-                session = await negotiator.open()
+                session = await _negotiate(negotiator, time.monotonic() + seconds)
             tried.remove(session.transport)
             return session
         except Exception as error:
@@ -62,6 +71,16 @@ class SessionFactory:
     async def release(self, caller: Caller) -> None:
         with suppress(Exception):  # A user's HTTP client that fails to close must not stop the rest.
             await self._transports.release(caller)
+
+
+async def _negotiate(negotiator: Negotiator, due: float) -> Session:
+    """A handshake is safe to repeat, so a rate limit is waited out."""
+    limited = RateLimitWait()
+    while True:
+        try:
+            return await negotiator.open()
+        except RateLimitedError as error:
+            await limited.wait(error, due)
 
 
 def _too_slow(client: str, seconds: float, tried: list[Transport]) -> StartupTimeoutError:

@@ -9,7 +9,7 @@ from functools import partial
 
 from di_mcp.client.caller import Caller
 from di_mcp.client.handlers import ConnectionInfo
-from di_mcp.client.protocol.owner import SessionOwner
+from di_mcp.client.protocol.owner import LIST_CHANGES, SessionOwner
 from di_mcp.client.protocol.session import Session
 from di_mcp.client.sessions.capacity import Capacity
 from di_mcp.client.sessions.changes import ChangeStream
@@ -23,6 +23,7 @@ from di_mcp.errors import (
     LoginRequiredError,
     MCPError,
     UnreachableError,
+    wait_demanded_by,
 )
 from di_mcp.runtime import Backoff, Pause, SingleFlight, TaskSet
 from di_mcp.runtime.tasks import HEALTHY_LIFETIME
@@ -150,7 +151,7 @@ class Reconnector:
         """Give a session up, so that the next request opens another."""
         if session is not self.session:
             return
-        self.session, self.failure = None, error.copy()
+        self.session, self.failure, session.ended_by = None, error.copy(), type(error).__name__
         if self._following is not None:
             self._following.cancel()
         if isinstance(error, UnreachableError) and session.http is not None and session.http.session_id:
@@ -165,7 +166,7 @@ class Reconnector:
             self.backoff.reset()
         logger.warning("Connection lost: %s", error, extra={"is_reported": True})
         self._owner.tools_changed.send()
-        self._owner.events.disconnected.send(self.client, error=error)
+        self._owner.send(self._owner.events.disconnected, error=error)
         # A local process is started again by the next call. A remote server may be back before that.
         had_stream = self._owner.spec.settings.url and (
             session.transport.is_duplex or (self._changes and self._changes.was_open)
@@ -180,7 +181,7 @@ class Reconnector:
             if self._following is not None:
                 self._following.cancel()
             self._discard(session)
-            self._owner.events.disconnected.send(self.client, error=None)
+            self._owner.send(self._owner.events.disconnected, error=None)
 
     def rest(self) -> None:
         """Close the session until the next request."""
@@ -195,7 +196,7 @@ class Reconnector:
         if self._disconnecting is None or self._disconnecting.done():
             current, self.session = self.session, None
             self._tasks.cancel_now()
-            with self._caller.secrets.entered():
+            with self._caller.entered():
                 self._disconnecting = self._closing.spawn(self._close_sessions(current))
         return self._disconnecting
 
@@ -211,7 +212,7 @@ class Reconnector:
             while self._acquired:
                 self._acquired.pop().release()
         if current is not None:
-            self._owner.events.disconnected.send(self.client, error=None)
+            self._owner.send(self._owner.events.disconnected, error=None)
 
     async def _wait_for_room(self) -> None:
         seconds = self._owner.spec.options().settings.startup_timeout
@@ -230,7 +231,7 @@ class Reconnector:
             if isinstance(error, LoginRequiredError):  # A login counts at once. OAuth spares the server.
                 self.backoff.reset()
             elif not in_background:  # Those attempts keep their own pace, and never make a caller fail fast.
-                self.backoff.fail()
+                self.backoff.fail(at_least=wait_demanded_by(error))
             raise
         self._draining.add(session)  # So that a close during the next wait finds it.
         if self.state is not State.CONNECTING:  # A library's wait may swallow the cancellation.
@@ -240,7 +241,7 @@ class Reconnector:
         self._following = self._tasks.spawn(self._changes.keep_open())
         await self._changes.wait_until_subscribed()
         self._draining.remove(session)
-        session.transport.on_lost = on_lost
+        session.transport.on_lost, session.ended_by = on_lost, None
         had_failed, self.failure, self.session, self.info = self.failure, None, session, session.info
         self.connected_at = time.monotonic()
         while self.until_connected:
@@ -249,7 +250,7 @@ class Reconnector:
         if had_failed or self.is_resting:
             self.is_resting = False
             self._announce_gap()
-        self._owner.events.connected.send(self.client, info=session.info)
+        self._owner.send(self._owner.events.connected, info=session.info)
         return session
 
     async def _open_new(self) -> Session:
@@ -284,9 +285,8 @@ class Reconnector:
 
     def _announce_gap(self) -> None:
         """Nothing is replayed after a gap, so anything may have changed."""
-        self._owner.tools_changed.send()
-        self._owner.events.prompts_changed.send(self.client)
-        self._owner.events.resources_changed.send(self.client)
+        for method in LIST_CHANGES:
+            self._owner.announce(method, {})
 
     async def _heal(self) -> None:
         await asyncio.sleep(self._healing_backoff.pause_after(time.monotonic() - self.connected_at))
@@ -295,8 +295,8 @@ class Reconnector:
                 await self.connect(in_background=True)
             except (ClientClosedError, AuthError):
                 return
-            except MCPError:
-                await asyncio.sleep(self._healing_backoff.fail())
+            except MCPError as error:
+                await asyncio.sleep(self._healing_backoff.fail(at_least=wait_demanded_by(error)))
 
     def _discard(self, session: Session) -> None:
         async def close_after_its_requests() -> None:

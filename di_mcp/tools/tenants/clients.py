@@ -5,7 +5,7 @@ import itertools
 import logging
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -14,10 +14,13 @@ from di_mcp.client.caller import Tenant
 from di_mcp.client.entry import ClientEntry, ClientSet, EntryFactory, retire_left_over
 from di_mcp.client.handle import ClientHandle
 from di_mcp.client.sessions.capacity import Capacity
-from di_mcp.config import TenantClientSettings, TenantsSettings
+from di_mcp.client.spec import Shared
+from di_mcp.config import ClientSettings, TenantClientSettings, TenantsSettings
 from di_mcp.config.tenant_client import read_definition, tenant_client_settings
 from di_mcp.context import AmbientContext
 from di_mcp.errors import ConfigError, MCPError
+from di_mcp.events import MCPEvents
+from di_mcp.logs import Subject, about
 from di_mcp.redaction import SecretScope
 from di_mcp.runtime import Backoff, LoopLocal, SingleFlight, TaskSet, call_user_off_loop, call_user_repeatably
 from di_mcp.tools.policies import NamePrefixGenerator, prefixed_name
@@ -51,10 +54,11 @@ class Tenancy:
 
 @dataclass(frozen=True, eq=False)
 class TenantClients:
-    """One tenant's clients at one moment, and why others are missing."""
+    """One tenant's clients at one moment, why others are missing, and which are switched off."""
 
     sources: SourceGroup
     failures: Mapping[str, MCPError]
+    disabled: Sequence[str] = ()
 
 
 NO_CLIENTS = TenantClients(SourceGroup((), prefixed_name, names_kept=0), {})
@@ -122,7 +126,8 @@ class CachedTenant:
                 f"tenant_clients {cause}. Its last answer for this tenant stays, if there was one.",
                 fix="See the log.",
             )
-            logger.warning("Tenant %r: %s", tenant.text, failure.reason, exc_info=not deadline.expired())
+            with about(Subject(None, tenant.value)):
+                logger.warning("%s", failure.reason, exc_info=not deadline.expired())
             self.clients = replace(self.clients, failures={**self.clients.failures, LOOKUP_FAILURE: failure})
             lifetime = self._backoff.fail()
             self._built_with = self._built_with or tenancy
@@ -133,31 +138,45 @@ class CachedTenant:
             lifetime = self._settings.cache_ttl
         self._answered_at_change, self._expires = change, time.monotonic() + lifetime
 
+    def unsaved_source(self, name: str, own: TenantClientSettings, tenancy: Tenancy) -> ServerSource:
+        """Return a client under this tenant's rules and bounds, with state and signals of its own."""
+        if name not in (self._answer or {}) and len(self._answer or {}) >= self._settings.max_clients:
+            raise _too_many(name, self._settings.max_clients)
+        runtime, events = tenancy.factory.runtime, MCPEvents()
+        factory = replace(self._factory(tenancy), owner=None, events=events, shared=Shared(runtime))
+        entry = factory.build(name, self._settings_of(name, own, tenancy))
+        return ServerSource(ClientHandle(entry, runtime, events, None))
+
     def _build(self, answer: _Answer, tenancy: Tenancy) -> None:
-        factory = replace(tenancy.factory, owner=self, tenant=self._tenant, of_tenants=self._capacities)
-        old, entries, failures = self.current, dict[str, ClientEntry](), dict[str, MCPError]()
+        factory, old = self._factory(tenancy), self.current
+        entries, failures, disabled = dict[str, ClientEntry](), dict[str, MCPError](), list[str]()
         for name, own in answer.items():
             try:
                 if isinstance(own, MCPError):
                     raise own.copy()
-                if name in tenancy.reserved:
-                    raise ConfigError(
-                        "a tenant's client cannot have this name, which is taken.",
-                        client=name,
-                        fix="Give it another.",
-                    )
-                if own.enabled:
-                    with SecretScope().entered():  # Only its own pool is to mask its secrets.
-                        settings = tenant_client_settings(name, own, self._settings)
+                if own.enabled or name in tenancy.reserved:
+                    settings = self._settings_of(name, own, tenancy)
                     entries[name] = factory.build(name, settings, old.entries.get(name))
+                else:
+                    disabled.append(name)
             except MCPError as error:
-                failures[name] = error.copy()
+                # Under the bare name, it would be taken for a fault of the operator's client.
+                failures[f"{name} (the tenant's)" if name in tenancy.reserved else name] = error.copy()
         self.current, self._answer, self._built_with = ClientSet(entries, frozenset()), answer, tenancy
         handles = (ClientHandle(entry, factory.runtime, factory.events, self) for entry in entries.values())
-        self.clients = TenantClients(
-            SourceGroup(list(map(ServerSource, handles)), tenancy.generator, names_kept=256), failures
-        )
+        sources = SourceGroup(list(map(ServerSource, handles)), tenancy.generator, names_kept=256)
+        self.clients = TenantClients(sources, failures, disabled)
         retire_left_over(old, self.current)
+
+    def _factory(self, tenancy: Tenancy) -> EntryFactory:
+        return replace(tenancy.factory, owner=self, tenant=self._tenant, of_tenants=self._capacities)
+
+    def _settings_of(self, name: str, own: TenantClientSettings, tenancy: Tenancy) -> ClientSettings:
+        if name in tenancy.reserved:
+            reason = "a tenant's client cannot have this name, which is taken."
+            raise ConfigError(reason, client=name, fix="Give it another.")
+        with SecretScope().entered():  # Only its own pool is to mask its secrets.
+            return tenant_client_settings(name, own, self._settings)
 
 
 async def _read_answer(lookup: TenantLookup, tenant: object, max_clients: int) -> _Answer:
@@ -169,12 +188,16 @@ async def _read_answer(lookup: TenantLookup, tenant: object, max_clients: int) -
         try:
             definition = read_definition(name, own)
             if count == max_clients:
-                raise ConfigError(
-                    f"a tenant may have {max_clients} clients, so this one and any after it are left out.",
-                    client=name,
-                    fix="Remove some, or raise `tenants.max_clients`.",
-                )
+                raise _too_many(name, max_clients)
             answer[name] = definition
         except ConfigError as error:
             answer[str(error.client)] = error.copy()
     return answer
+
+
+def _too_many(name: str, max_clients: int) -> ConfigError:
+    return ConfigError(
+        f"a tenant may have {max_clients} clients, so this one and any after it are left out.",
+        client=name,
+        fix="Remove some, or raise `tenants.max_clients`.",
+    )

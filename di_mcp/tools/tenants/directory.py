@@ -7,11 +7,12 @@ from functools import partial
 from di_mcp.client.caller import Selection, Tenant, context_text
 from di_mcp.client.entry import ClientEntry
 from di_mcp.client.sessions.capacity import Capacity
-from di_mcp.config import TenantsSettings
+from di_mcp.config import TenantClientSettings, TenantsSettings
 from di_mcp.context import CallContext
 from di_mcp.events import MCPEvents
 from di_mcp.runtime import LoopLocal, Runtime, TaskSet
 from di_mcp.runtime.fork import after_fork
+from di_mcp.tools.sources import ServerSource
 from di_mcp.tools.tenants.clients import NO_CLIENTS, CachedTenant, Tenancy, TenantClients
 
 MAX_TENANTS = 3_000
@@ -62,7 +63,13 @@ class TenantDirectory:
         return cached.current.entries.get(client) if cached else None
 
     async def load(self, context: CallContext) -> TenantClients:
-        return self.fresh(context) or await self._runtime.run_on_loop(self._load, context[self.key])
+        return (
+            self.fresh(context) or (await self._runtime.run_on_loop(self._loaded, context[self.key])).clients
+        )
+
+    async def unsaved_source(self, name: str, own: TenantClientSettings, tenant: object) -> ServerSource:
+        """On the I/O loop, return a client that the tenant might have. The caller closes its pool."""
+        return (await self._loaded(tenant)).unsaved_source(name, own, self._tenancy())
 
     def apply(self, selection: Selection) -> None:
         """On the I/O loop, like `retire`."""
@@ -74,7 +81,7 @@ class TenantDirectory:
         while self._by_text:
             self._forget_oldest()
 
-    async def _load(self, value: object) -> TenantClients:
+    async def _loaded(self, value: object) -> CachedTenant:
         text = context_text(self.key, value)
         if (cached := self._by_text.get(text)) is None:
             tenant = Tenant(self.key, text, value, self.settings.allow)
@@ -82,7 +89,7 @@ class TenantDirectory:
             if len(self._by_text) > max(MAX_TENANTS, self.settings.max_connections):
                 self._forget_oldest()
         await cached.refresh(self._tenancy())
-        return cached.clients
+        return cached
 
     def _forget_oldest(self) -> None:
         for entry in self._by_text.popitem(last=False)[1].current.entries.values():

@@ -77,6 +77,7 @@ class HTTPTransport(Transport):
             if isinstance(message.get("error"), dict) and "code" in message["error"]:
                 refusal = Refusal(message)
                 refusal.status = response.status_code
+                refusal.http_error = self._endpoint.response_error(response, wire.encode(message["error"]))
                 return refusal
         raise self._endpoint.response_error(response, body)
 

@@ -1,12 +1,15 @@
 """Sends one caller's HTTP requests to a server, reads the responses, and turns failures into our errors."""
 
 import base64
+import email.utils
 import functools
 import logging
 import re
+import time
 import zlib
 from collections import OrderedDict
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping
+from contextlib import suppress
 
 import httpx
 
@@ -19,6 +22,7 @@ from di_mcp.errors import (
     MCPError,
     OutcomeUnknownError,
     ProtocolError,
+    RateLimitedError,
     UnreachableError,
     UsageError,
     before_sending,
@@ -148,13 +152,15 @@ class Endpoint:
         reason += f": {quote}" if quote else "."
         if status in (401, 403):
             fix = "Check the client's credentials (`auth` or `headers`) and what they are allowed to do."
-            return AuthError(reason, status=status, client=self.client, fix=fix)
+            refusal = AuthError(reason, status=status, client=self.client, fix=fix)
+            refusal.offers_oauth = "resource_metadata" in response.headers.get("www-authenticate", "")
+            return refusal
+        if status == 429:
+            return RateLimitedError(reason, retry_after=_retry_after(response), client=self.client)
         fix = "Check that `url` is the server's MCP endpoint."
         if status < 300:
             return ProtocolError(reason, client=self.client, fix=fix)
-        if status == 429:
-            fix = "Try again later."
-        elif status >= 500:
+        if status >= 500:
             fix = "See the server's log, or try again later. The request may have run."
         return HTTPStatusError(reason, status=status, client=self.client, fix=fix)
 
@@ -237,6 +243,17 @@ def masked_url(url: httpx.URL) -> str:
     return redact(str(url.copy_with(userinfo=b"", query=None, fragment=None))) + (
         f"?{query}" if query else ""
     )
+
+
+def _retry_after(response: httpx.Response) -> float | None:
+    """Return the seconds of `Retry-After`, which may be a number or a date."""
+    given = response.headers.get("retry-after", "").strip()
+    if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", given):
+        return float(given)
+    with suppress(ValueError, OverflowError):
+        if date := email.utils.parsedate_tz(given):
+            return max(0.0, email.utils.mktime_tz(date) - time.time())
+    return None
 
 
 def _has_only_own_cookies(http: httpx.AsyncClient) -> bool:

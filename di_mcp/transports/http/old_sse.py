@@ -16,7 +16,6 @@ from di_mcp.errors import (
     ProtocolError,
     UnreachableError,
 )
-from di_mcp.redaction import excerpt
 from di_mcp.transports import wire
 from di_mcp.transports.base import RETRY_ADVICE, Headers, Refusal
 from di_mcp.transports.http.base import EVENT_STREAM, HTTPTransport, is_event_stream
@@ -25,6 +24,9 @@ from di_mcp.transports.http.sse import Event, SSEParser
 from di_mcp.transports.wire import EDGE, Message
 
 logger = logging.getLogger("di_mcp.transports")
+
+# How a Streamable HTTP server refuses a GET that has no session.
+_MAY_BE_STREAMABLE = (400, 404, 405, 406)
 
 
 class OldSSETransport(HTTPTransport):
@@ -36,10 +38,16 @@ class OldSSETransport(HTTPTransport):
         response = await self._endpoint.send("GET", {"accept": EVENT_STREAM})
         if not is_event_stream(response):
             try:
-                refusal = await self._read_refusal(response)
+                raise (await self._read_refusal(response)).http_error
+            except HTTPStatusError as error:
+                if error.status not in _MAY_BE_STREAMABLE:
+                    raise
+                fix = "If the server speaks Streamable HTTP, remove `transport: sse`. Otherwise check `url`."
+                raise HTTPStatusError(
+                    error.reason, status=error.status, client=self.client, fix=fix
+                ) from None
             finally:
                 await close(response)
-            raise self._endpoint.response_error(response, wire.encode(refusal["error"]))
         self._tasks.spawn(self._listen(response))
         await self._post_url
 
@@ -60,11 +68,7 @@ class OldSSETransport(HTTPTransport):
 
     async def notify(self, message: Message, headers: Headers = None) -> None:
         if refusal := await self._post(self._encode(message), headers):
-            raise HTTPStatusError(
-                f"the server answered HTTP {refusal.status}: {excerpt(str(refusal['error']))}",
-                status=refusal.status,
-                client=self.client,
-            )
+            raise refusal.http_error
 
     async def _release(self) -> None:
         """There is nothing to send: the session ends when the task that reads its stream is cancelled."""
@@ -83,8 +87,8 @@ class OldSSETransport(HTTPTransport):
                     f"{masked_url(response.url)}, where the server directs messages, answered HTTP "
                     f"{response.status_code}: it does not know the session, or that address leads elsewhere.",
                     client=self.client,
-                    fix="Behind a path prefix, the server must be told the prefix, or the proxy must route "
-                    "that address too.",
+                    fix="If the server has several replicas, route each session to one of them. Behind a "
+                    "path prefix, it must be told the prefix, or the proxy must route that address too.",
                 )
             if not response.is_success:
                 return await self._read_refusal(response)

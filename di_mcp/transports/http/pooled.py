@@ -131,4 +131,6 @@ def _not_connected(error: Exception) -> httpx.TransportError:
         return httpx.ConnectTimeout("no connection within the time allowed")
     if isinstance(error, aiohttp.ClientResponseError):  # Its own text quotes the URL.
         return httpx.ProxyError(f"the proxy answered HTTP {error.status}")
+    if isinstance(error, aiohttp.ClientProxyConnectionError):  # A tenant must not learn the proxy's address.
+        return httpx.ProxyError(f"the proxy cannot be reached ({type(error.os_error).__name__})")
     return httpx.ConnectError(str(error.__cause__ or error))

@@ -78,19 +78,19 @@ class StreamableTransport(HTTPTransport):
         return reply
 
     def end_request(self, request_id: RequestId) -> None:
-        if reply := self._pending.pop(request_id, None):
+        if reply := self._pending.get(request_id):
             exchange = self._exchanges.pop(request_id)
             if reply.cancelled():
                 exchange.cancel()
             elif not exchange.done():
                 self._loop.call_later(DRAIN_TIMEOUT, exchange.cancel)
+        super().end_request(request_id)
 
     async def notify(self, message: Message, headers: Headers = None) -> None:
         response = await self._post(self._encode(message), headers)
         try:
             if not response.is_success:
-                error = (await self._read_refusal(response))["error"]
-                raise self._endpoint.response_error(response, wire.encode(error))
+                raise (await self._read_refusal(response)).http_error
             await self._drain(response)
         finally:
             await close(response)

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Generic, TypeVar
 
+from di_mcp.logs import name_subject
 from di_mcp.redaction import printable, redact
 from di_mcp.transports.floods import LogAllowance, LoopShare
 from di_mcp.transports.stdio.child import Child
@@ -71,6 +72,7 @@ class StderrLog:
 
     def __init__(self, client: str) -> None:
         self._logger = logging.getLogger(f"di_mcp.server.{client}")
+        self._logger.addFilter(name_subject)
         self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
         self._allowance = LogAllowance(client, "lines of stderr")
         self._line = ""

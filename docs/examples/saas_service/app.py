@@ -1,8 +1,9 @@
 """A service whose customers bring their own MCP servers. In this folder:
 
 export TOKEN_KEY=$(openssl rand -base64 32)
-uvicorn app:app
-curl -b session=ann-session localhost:8000/conversations/1/tools
+uvicorn page:app
+
+Then open http://localhost:8000/sign-in/ann-session in a browser.
 
 For several workers, set DI_MCP_REDIS_URL too, and send each conversation to one worker.
 """
@@ -17,7 +18,14 @@ from fastapi.responses import JSONResponse, RedirectResponse
 from mcp_types import Tool
 from users import AdminsTenant, SignedIn
 
-from di_mcp import ConnectionInfo, MCPContainer, MCPError, TenantClientSettings, tool_context
+from di_mcp import (
+    ConnectionInfo,
+    ConnectionStatus,
+    MCPContainer,
+    MCPError,
+    TenantClientSettings,
+    tool_context,
+)
 from di_mcp.integrations.asgi import lifespan
 from di_mcp.integrations.model_apis import ModelTools
 
@@ -42,6 +50,16 @@ async def explain(request: Request, error: MCPError) -> JSONResponse:
     return JSONResponse({"error": type(error).__name__, "reason": error.reason}, 400)
 
 
+@app.get("/servers")
+async def status(conversation: str = "settings") -> dict[str, ConnectionStatus]:
+    return await mcp.connections().status(context={"conversation_id": conversation}, hidden=True)
+
+
+@app.post("/servers/{name}/test")
+async def try_server(name: str, server: dict[str, Any], tenant: AdminsTenant) -> ConnectionStatus:
+    return await mcp.connections().test(server, name=name)
+
+
 @app.put("/servers/{name}")
 def add_or_edit_server(name: str, server: TenantClientSettings, tenant: AdminsTenant) -> None:
     database.put_server(tenant, name, server.model_dump_json())
@@ -54,9 +72,13 @@ def remove_server(name: str, tenant: AdminsTenant) -> None:
     mcp.events().tenant_changed.send(tenant)
 
 
-@app.get("/accounts")
-async def accounts() -> dict[str, bool]:
-    return await mcp.logins().status()
+@app.delete("/customer")
+async def delete_customer(tenant: AdminsTenant) -> int:
+    revoked = await mcp.logins().forget(tenant_id=tenant)  # First, since revoking may need a server's secret.
+    database.delete_tenant(tenant)
+    mcp.events().tenant_changed.send(tenant)
+    mcp.tools().release(tenant_id=tenant)
+    return revoked
 
 
 @app.post("/accounts/{server}")
@@ -65,20 +87,14 @@ async def connect_account(server: str) -> RedirectResponse:
 
 
 @app.get("/callback")
-async def callback(request: Request) -> dict[str, str]:
-    return {"connected": await mcp.logins().finish(str(request.url))}
+async def callback(request: Request) -> RedirectResponse:
+    await mcp.logins().finish(str(request.url))
+    return RedirectResponse("/", 303)
 
 
 @app.delete("/accounts/{server}")
 async def disconnect_account(server: str) -> None:
     await mcp.logins().logout(server)
-
-
-@app.get("/conversations/{conversation}/tools")
-async def list_tools(conversation: str) -> dict[str, Any]:
-    with tool_context(conversation_id=conversation):
-        names = [tool.name for tool in await mcp.tools().get_tool_callbacks()]
-        return {"tools": names, "failures": {name: e.reason for name, e in mcp.tools().failures.items()}}
 
 
 @app.post("/conversations/{conversation}/tools/{tool}")

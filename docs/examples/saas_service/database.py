@@ -27,6 +27,11 @@ def delete_server(tenant: str, name: str) -> None:
     _run("DELETE FROM servers WHERE tenant = ? AND name = ?", tenant, name)
 
 
+def delete_tenant(tenant: str) -> None:
+    for table in ("servers", "chats", "turns"):
+        _run(f"DELETE FROM {table} WHERE tenant = ?", tenant)
+
+
 def messages_of(key: ChatKey) -> list[Any]:
     rows = _run("SELECT messages FROM chats WHERE tenant = ? AND user = ? AND chat = ?", *key)
     return json.loads(rows[0][0]) if rows else []

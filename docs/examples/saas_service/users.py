@@ -2,7 +2,8 @@
 
 from typing import Annotated, NamedTuple
 
-from fastapi import Cookie, Depends, HTTPException
+from fastapi import Cookie, Depends, HTTPException, Request
+from fastapi.responses import RedirectResponse
 
 
 class User(NamedTuple):
@@ -16,6 +17,13 @@ USERS_BY_SESSION = {
     "bob-session": User("acme", "bob", "viewer"),
     "eve-session": User("globex", "eve", "admin"),
 }
+
+
+def sign_in(request: Request) -> RedirectResponse:
+    """With SameSite=Lax, another site's form cannot post as this user."""
+    response = RedirectResponse("/", 303)
+    response.set_cookie("session", request.path_params["session"], httponly=True, samesite="lax")
+    return response
 
 
 def signed_in(session: Annotated[str, Cookie()] = "") -> User:

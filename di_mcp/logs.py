@@ -1,0 +1,45 @@
+"""Names the client and the tenant in every log record, as the attributes `client` and `tenant`."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
+
+_TOPICS = "auth client config container events integrations runtime tools transports wire"
+
+
+class Subject(NamedTuple):
+    """Whom some work is for. The tenant is as the application gave it."""
+
+    client: str | None = None
+    tenant: object = None
+
+
+current_subject = ContextVar("di_mcp_log_subject", default=Subject())  # noqa: B039 - it is a tuple
+
+
+@contextmanager
+def about(subject: Subject) -> Iterator[None]:
+    """Make that the subject of what the block logs."""
+    token = current_subject.set(subject)
+    try:
+        yield
+    finally:
+        current_subject.reset(token)
+
+
+def name_subject(record: logging.LogRecord) -> bool:
+    """Add the attributes to a record. The tenant also begins the message, for formats that lack it."""
+    client, tenant = current_subject.get()
+    arguments = record.args if isinstance(record.args, tuple) else ()
+    errors = (getattr(each, "client", None) for each in arguments if isinstance(each, Exception))
+    record.client, record.tenant = next(filter(None, errors), client), tenant
+    if tenant is not None:
+        template = record.msg if arguments else record.msg.replace("%", "%%")
+        record.msg, record.args = f"Tenant %r: {template}", (tenant, *arguments)
+    return True
+
+
+for _topic in _TOPICS.split():
+    logging.getLogger(f"di_mcp.{_topic}").addFilter(name_subject)
