@@ -120,6 +120,14 @@ def test_what_the_model_left_out_is_not_sent(function_of):
             function(*values, **named)
 
 
+def test_null_is_sent_where_it_means_something_else_than_leaving_it_out(function_of):
+    nullable = {"type": ["integer", "null"]}
+    function = function_of({"a": nullable, "b": nullable | {"default": 5}, "c": nullable | {"default": None}})
+    function(a=None, b=None, c=None)
+    function(**{name: each.default for name, each in inspect.signature(function).parameters.items()})
+    assert sent() == [{"a": None, "b": None}, {}]
+
+
 def test_nested_objects_of_any_kind_are_sent_as_json(function_of):
     class State(enum.Enum):
         OPEN = "open"

@@ -21,7 +21,7 @@ pytestmark = [
 NODE = {
     "type": "object",
     "properties": {
-        "state": {"type": "string", "enum": ["open", "closed"]},
+        "state": {"type": "string", "enum": ["closed", "open"]},
         "any_of": {"type": "array", "items": {"$ref": "#/$defs/Node"}},
     },
 }
@@ -35,6 +35,8 @@ SCHEMA = {
         "min-score": {"type": "number"},
         "tags": {"type": "array", "items": {"type": "string"}},
         "tool_context": {},
+        "owner": {"type": ["integer", "null"]},
+        "team": {"type": ["integer", "null"]},
     },
     "required": ["from", "where"],
 }
@@ -42,13 +44,17 @@ FIND = tool("find-rows", description="Finds rows.\n\nArgs:\n    where: Is matche
 WHERE = {"any_of": [{"any_of": [{"state": "open"}]}]}
 CALLS = [
     ("srv_find_rows", {"from_": "a", "where": WHERE, "min_score": 1, "tags": ["b"], "tool_context_": "c"}),
+    ("srv_find_rows", {"from_": "b", "where": {}, "owner": None}),
     ("srv_fail", {}),
     ("srv_echo", {}),
 ]
 
 
 def anthropic_answer(calls):
-    blocks = [{"type": "tool_use", "id": name, "name": name, "input": given} for name, given in calls]
+    blocks = [
+        {"type": "tool_use", "id": f"c{number}", "name": name, "input": given}
+        for number, (name, given) in enumerate(calls)
+    ]
     return {
         "id": "1",
         "type": "message",
@@ -67,8 +73,8 @@ def gemini_answer(calls):
 
 def chat_answer(calls):
     made = [
-        {"id": name, "type": "function", "function": {"name": name, "arguments": json.dumps(given)}}
-        for name, given in calls or [("final_answer", {"answer": "Done"})]
+        {"id": f"c{number}", "type": "function", "function": {"name": name, "arguments": json.dumps(given)}}
+        for number, (name, given) in enumerate(calls or [("final_answer", {"answer": "Done"})])
     ]
     return {
         "choices": [{"index": 0, "message": {"role": "assistant", "tool_calls": made}}],
@@ -201,9 +207,11 @@ def test_a_whole_loop(make, model, loop):
         assert loop(model.url, as_functions(container.sync_tools(), context=context)) == "Done"
 
     calls = [entry["params"] for entry in journal("journal", "tools/call")]
-    assert sorted((each["name"], each.get("arguments", {})) for each in calls) == [
+    sent = [(each["name"], each.get("arguments", {})) for each in calls]
+    assert sorted(sent, key=lambda each: each[1].get("from", "")) == [
         ("fail", {}),
         ("find-rows", {"from": "a", "where": WHERE, "min-score": 1, "tags": ["b"], "tool_context": "c"}),
+        ("find-rows", {"from": "b", "where": {}, "owner": None}),
     ]
     assert {each["_meta"]["tenant_id"] for each in calls} == {"acme"}
 
@@ -217,8 +225,8 @@ def test_a_whole_loop(make, model, loop):
     assert schema["required"] == ["from_", "where"]
     where, limit = schema["properties"]["where"], schema["properties"]["limit"]
     if loop is smolagents:  # It reads only plain types.
-        assert '"enum":["open","closed"]' in where["description"]
+        assert '"enum":["closed","open"]' in where["description"]
         assert '"maximum":50' in limit["description"]
     else:
-        assert where["properties"]["state"]["enum"] == ["open", "closed"]
+        assert where["properties"]["state"]["enum"] == ["closed", "open"]
         assert limit["maximum"] == 50

@@ -42,7 +42,7 @@ def as_functions(
 ) -> Any:
     """Return the tools as they are now, as functions that return what a model is to be told.
 
-    Each has a signature, annotations, a docstring and `input_schema`. An optional argument that is `None`
+    Each has a signature, annotations, a docstring and `input_schema`. An argument that has its default
     is not sent. A call that needs approval is refused.
 
     Args:

@@ -27,6 +27,9 @@ _TYPES: dict[str, Any] = {
 }
 _KINDS_OF_VALUES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
 
+# The default of an optional argument for which `None` is a value. Frameworks make JSON of it.
+_LEFT_OUT = "(not given)"
+
 # In a server's text, these would make a framework's parser drop the rest, or miss our own `Args:`.
 _HEADING = re.compile(
     r"(^[ \t]*(?:args|arguments|attributes|examples?|except(?:ions)?|param(?:s|eters)?|yields)"
@@ -47,8 +50,8 @@ class Declaration:
         schemas, required = Inliner(schema).arguments()
         names = parameter_names(schemas)
         self._original = {new: old for old, new in names.items()}
-        self._optional = schemas.keys() - required
-        in_order = sorted(schemas, key=self._optional.__contains__)  # Python wants the required ones first.
+        self._defaults = {name: _default(schemas[name]) for name in schemas.keys() - required}
+        in_order = sorted(schemas, key=self._defaults.__contains__)  # Python wants the required ones first.
         self._parameters = {names[old]: schemas[old] for old in in_order}
 
     def arguments(self, values: tuple[Any, ...], named: JSON) -> JSON:
@@ -57,25 +60,22 @@ class Declaration:
         if len(placed) < len(values) or not placed.keys().isdisjoint(named):
             raise TypeError(f"{self._name}() got too many arguments, or one of them twice")
         given = {self._original.get(name, name): value for name, value in (placed | named).items()}
-        # Many frameworks pass `None` for what the model left out.
-        return {
-            name: value for name, value in given.items() if not (value is None and name in self._optional)
-        }
+        # Many frameworks pass the default for what the model left out.
+        return {name: value for name, value in given.items() if (name, value) not in self._defaults.items()}
 
     def put_on(self, function: Any) -> None:
         """Make a function that takes any arguments look like the tool."""
         parameters, annotations, lines = [], {}, []
         for name, schema in self._parameters.items():
-            is_optional = self._original[name] in self._optional
-            plain, text = _python_type(schema, nullable=is_optional), self._explained(name)
+            default = self._defaults.get(self._original[name], inspect.Parameter.empty)
+            plain, text = _python_type(schema, nullable=default is None), self._explained(name)
             # The text is first, since Haystack takes whatever stands there as the description.
             annotations[name] = Annotated[plain, text, WithJsonSchema(_for_pydantic(schema))]
             parameters.append(
                 inspect.Parameter(
                     name,
                     inspect.Parameter.POSITIONAL_OR_KEYWORD,
-                    # The tool's own default would be sent as if the model had chosen it.
-                    default=None if is_optional else inspect.Parameter.empty,
+                    default=default,
                     # As text, like a postponed annotation: only then does Gemini's SDK unwrap `Annotated`.
                     annotation=inspect.formatannotation(plain),
                 )
@@ -105,11 +105,17 @@ class Declaration:
         if list(self._original) == list(self._original.values()):
             return self._schema
         # Its references and its rules about several arguments may speak of the old names.
-        required = [name for name in self._parameters if self._original[name] not in self._optional]
+        required = [name for name in self._parameters if self._original[name] not in self._defaults]
         schema: JSON = {"type": "object", "properties": deepcopy(self._parameters), "required": required}
         if isinstance(others := self._schema.get("additionalProperties"), bool):
             schema["additionalProperties"] = others
         return schema
+
+
+def _default(schema: JSON) -> str | None:
+    """Return what stands for leaving an argument out. The tool's own default would look like a choice."""
+    is_null_a_value = "null" in _kinds(schema) and schema.get("default", _LEFT_OUT) is not None
+    return _LEFT_OUT if is_null_a_value else None
 
 
 def _for_pydantic(schema: JSON) -> JSON:
