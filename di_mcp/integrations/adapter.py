@@ -27,7 +27,7 @@ from di_mcp.errors import (
     UsageError,
     list_names,
 )
-from di_mcp.integrations.cutting import READ_RESULT, RESULTS_IN_TURN, bounded, read_result
+from di_mcp.integrations.cutting import READ_RESULT, TurnShare, bounded, read_result
 from di_mcp.integrations.limits import ANY_MODEL, Limits
 from di_mcp.integrations.media import within_count
 from di_mcp.integrations.offers import Offer, offers, with_original_names
@@ -130,22 +130,21 @@ class ProviderAdapter:
         meta: Mapping[str, Any] | None = None,
         resume: Resume | None = None,
         can_ask: bool = False,
-        calls_in_turn: int = 1,
+        share: TurnShare | None = None,
     ) -> Reply:
         """Run the model's call, and return what it is told.
 
         Args:
             can_ask: The framework can pause for a server's question, so `InputRequiredError` is raised.
-            calls_in_turn: How many calls the model made at once, where the framework tells.
+            share: Of the call's turn, where the framework tells which calls the model made at once.
         """
         handle = self.provider.handle
         tool = READ_RESULT.name if tool is READ_RESULT else tool
         wanted = Wanted(tool, None) if isinstance(tool, str) else wanted_as(tool)
         call = Call(handle, wanted, arguments, context, meta, approved=approved)
         reply = await self.whole_reply(call, None, resume, (InputRequiredError,) if can_ask else ())
-        most = handle.policies.results.max_characters
-        limit = min(most, most * RESULTS_IN_TURN // max(calls_in_turn, 1))
         reply = reply.with_marks(within_count(reply.media, self.limits))
+        limit = (share or TurnShare()).take(reply.size, handle.policies.results.max_characters)
         return await bounded(reply, limit, handle.policies, call.context)
 
     async def whole_reply(
@@ -158,14 +157,19 @@ class ProviderAdapter:
         """Run a call, and turn a failure that the model can work around into its reply. Nothing is cut.
 
         What only the application can repair is raised: settings, its own credentials, the lock, a missing
-        context value, a closed container, and any bug in a policy. So are the errors in `waits_for`.
+        context value, a closed container, and any bug in a policy. So are the errors in `waits_for`,
+        unless going on after one would run the tool twice.
         """
+        reader = None
         try:
             if self._reads_result(call):
                 arguments = parse_arguments(call.given, READ_RESULT.name, READ_RESULT.client_name)
                 return await read_result(arguments, self.provider.handle.policies, call.context)
             with call:
                 tool = await self._find(call)
+                if self.provider.handle.policies.results.keep:
+                    source = tool.source if isinstance(tool, ExposedTool) else None
+                    reader = self._caller_of(source, call.context)
                 if waits_for:  # A call that waits is made anew from these, whatever an interceptor changes.
                     call.given = deepcopy(call.arguments)
                 if ApprovalRequiredError in waits_for and await call.needs_approval():
@@ -173,14 +177,14 @@ class ProviderAdapter:
                     raise approval_required(tool)
                 result = await call.run(on_progress, resume)
             reply = Reply(parts_of(result, tool, self.limits), data=result.data)
-        except waits_for:
-            raise
         except MCPError as error:
+            can_go_on = isinstance(error, InputRequiredError) or not error.may_have_run
+            if can_go_on and isinstance(error, waits_for):
+                raise
             if (text := await self._failure_text(error, call)) is None:
                 raise
             reply = failure(text)
-        source = call.tool.source if isinstance(call.tool, ExposedTool) else None
-        reply = replace(reply, reader=self._caller_of(source, call.context))
+        reply = replace(reply, reader=reader)
         return reply if self.keeps_images else reply.with_marks()
 
     def record_refusal(self, call: Call) -> None:

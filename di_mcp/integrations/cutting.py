@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from mcp_types import Tool, ToolAnnotations
@@ -49,17 +49,39 @@ def shares(sizes: Sequence[int], total: int, most: int) -> list[int]:
     return granted
 
 
+@dataclass
+class TurnShare:
+    """Divides a turn's characters where a framework takes each result as soon as it is there.
+
+    Attributes:
+        calls: How many of the turn's calls have yet to take their part.
+    """
+
+    calls: int = 1
+    used: int = 0
+
+    def take(self, size: int, most: int) -> int:
+        """Return how many characters a result of that size may keep."""
+        granted = min(size, most, (most * RESULTS_IN_TURN - self.used) // max(self.calls, 1))
+        self.calls, self.used = self.calls - 1, self.used + granted
+        return granted
+
+
 async def bounded(reply: Reply, limit: int, policies: ToolPolicies, context: CallContext) -> Reply:
+    """Return the reply as `cut` does. With `results.keep`, the model can read the rest."""
+    result_id = None
+    if reply.size > limit and policies.kept and policies.results.keep and reply.reader is not None:
+        result_id = await policies.kept.keep(reply.text, policies.results.keep, reply.reader, context)
+    return cut(reply, limit, result_id)
+
+
+def cut(reply: Reply, limit: int, result_id: str | None = None) -> Reply:
     """Return the reply within that many characters: both its ends, and a note on what lies between."""
     if reply.size > limit:
-        text, result_id = reply.text, None
-        if policies.kept and policies.results.keep and reply.reader is not None:
-            result_id = await policies.kept.keep(text, policies.results.keep, reply.reader, context)
-        room = (
-            limit
-            - replace(reply, parts=(_note(len(text), len(text), len(text), result_id), *reply.media)).size
-        )
-        head, tail = max(room, 0) * 2 // 3, max(room, 0) // 3
+        text = reply.text
+        longest_note = _note(len(text), 2 * len(text), len(text), result_id)
+        room = max(limit - Reply((longest_note, *reply.media)).size, 0)
+        head, tail = room * 2 // 3, room // 3
         if len(note := _note(head, len(text) - tail, len(text), result_id)) < len(text):
             reply = replace(reply, parts=(text[:head] + note + text[len(text) - tail :], *reply.media))
     # JSON can carry half a surrogate pair, which no API takes.

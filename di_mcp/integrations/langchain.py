@@ -1,8 +1,10 @@
 """A provider's tools for LangChain: a fixed list, or middleware that follows changes."""
 
+import asyncio
 import itertools
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from pydantic import PrivateAttr
@@ -12,10 +14,11 @@ from di_mcp.client.results import wire_form
 from di_mcp.errors import DuplicateToolNameError, InputRequiredError, UsageError
 from di_mcp.extras import needs_extra
 from di_mcp.integrations.adapter import ApprovalRequest, FrameworkImages, ProviderAdapter, framework_adapter
+from di_mcp.integrations.cutting import TurnShare
 from di_mcp.integrations.media import Media
 from di_mcp.integrations.offers import Offer
 from di_mcp.integrations.providers import AnyProvider, ContextReader
-from di_mcp.integrations.replies import NOT_APPROVED
+from di_mcp.integrations.replies import NOT_APPROVED, is_cut, not_finished
 from di_mcp.runtime import run_blocking
 from di_mcp.tools.call import Call
 from di_mcp.tools.exposure import ToolDefinition
@@ -23,13 +26,16 @@ from di_mcp.tools.index import Wanted
 
 with needs_extra("langchain", "di_mcp.integrations.langchain"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ToolCallRequest
-    from langchain_core.messages import SystemMessage, ToolMessage
+    from langchain_core.messages import AIMessage, SystemMessage, ToolMessage
     from langchain_core.tools import BaseTool, ToolException
     from langgraph.func import task
     from langgraph.runtime import get_runtime
     from langgraph.types import interrupt
 
 __all__ = ["load_tools", "load_tools_sync", "middleware"]
+
+# Where the model classes put their API's reason for stopping.
+_STOP_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
 
 _numbers = itertools.count(1)
 
@@ -77,7 +83,7 @@ class _Step:
     """What the middleware knows of one call, beside its arguments."""
 
     approved: bool = False
-    calls_in_turn: int = 1
+    share: TurnShare | None = None
     can_ask: bool = False
     resume: Resume | None = None
 
@@ -188,23 +194,39 @@ class _LiveTools(AgentMiddleware[Any, Any]):
         return request.override(tools=[*request.tools, *tools])
 
     async def _prepare(self, request: ToolCallRequest) -> tuple[Offer, _Step] | ToolMessage | None:
-        """Return how to run the call, its result if a person refuses it, or None if the tool is not ours."""
+        """Return how to run the call, its result if it is not to run, or None if the tool is not ours."""
         call, context = request.tool_call, self._adapter.context_of(request.runtime.context)
         if (
             request.tool is not None
             or (offer := await self._adapter.offer_named(call["name"], context)) is None
         ):
             return None
-        # Here each call is a task of its own. Inside a tool, a resumed run could repeat other calls.
+        failed = partial(ToolMessage, name=call["name"], tool_call_id=call["id"], status="error")
+        messages = reversed(request.state["messages"])
+        response = next((each for each in messages if getattr(each, "tool_calls", None)), AIMessage(""))
+        if cut_by := next(filter(is_cut, map(response.response_metadata.get, _STOP_KEYS)), None):
+            return failed(not_finished(cut_by))
+        handle = self._adapter.provider.handle
         approval = await self._adapter.approval_request(call["name"], call["args"], context)
+        if handle.pipeline.approval_policy is not None:
+            approval = await _as_first_judged(approval)
+        # Here each call is a task of its own. Inside a tool, a resumed run could repeat other calls.
         if approval is not None and (decision := _ask(approval))["type"] == "reject":
-            handle = self._adapter.provider.handle
             self._adapter.record_refusal(Call(handle, Wanted(call["name"], None), call["args"], context))
-            reason = decision.get("message") or NOT_APPROVED
-            return ToolMessage(reason, name=call["name"], tool_call_id=call["id"], status="error")
-        made = (getattr(each, "tool_calls", None) for each in reversed(request.state["messages"]))
-        calls = next(filter(None, made), [call])
-        return offer, _Step(approval is not None, len(calls), await self._adapter.may_pause(context))
+            return failed(decision.get("message") or NOT_APPROVED)
+        share = TurnShare(len(response.tool_calls))
+        return offer, _Step(approval is not None, share, await self._adapter.may_pause(context))
+
+
+async def _as_first_judged(request: ApprovalRequest | None) -> ApprovalRequest | None:
+    """In a resumed run, return the request from the checkpoint. A policy's new verdict must not undo a no."""
+
+    def approval_request() -> dict[str, Any] | None:
+        return request._asdict() if request else None
+
+    future = task(approval_request)()
+    first = await future if asyncio.isfuture(future) else future.result()
+    return ApprovalRequest(**first) if first else request
 
 
 def _paused(error: InputRequiredError, request: ToolCallRequest) -> dict[str, Any]:

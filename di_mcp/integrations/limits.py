@@ -35,6 +35,7 @@ class Limits:
     most_image_bytes: int = 15_000_000  # 20 MB as base64.
     most_image_side: int | None = None
     most_images: int = 100
+    most_media_bytes: int = 15_000_000  # Of one message's images and documents. A request is bounded too.
     many_images: tuple[int, int] | None = None
     # Of PDF files, within what Bedrock and Anthropic take. A larger one would also fill the model's context.
     most_documents: int = 5

@@ -72,10 +72,14 @@ def within_count(media: Sequence[Media], limits: Limits) -> Callable[[Media], bo
     left = {True: limits.most_images, False: limits.most_documents}
     if limits.many_images and any(_longest_side(each) > limits.many_images[1] for each in media):
         left[True] = min(limits.most_images, limits.many_images[0])
+    room = limits.most_media_bytes
 
     def keeps(each: Media) -> bool:
-        left[each.is_image] -= 1
-        return left[each.is_image] >= 0
+        nonlocal room
+        if fits := left[each.is_image] > 0 and len(each.data) <= room:
+            left[each.is_image] -= 1
+            room -= len(each.data)
+        return fits
 
     return keeps
 

@@ -1,5 +1,6 @@
 """A provider as an MCP server of the OpenAI Agents SDK."""
 
+import weakref
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Self
@@ -9,8 +10,10 @@ from di_mcp.context import CallContext
 from di_mcp.errors import UsageError
 from di_mcp.extras import needs_extra
 from di_mcp.integrations.adapter import FrameworkImages, ProviderAdapter, framework_adapter
+from di_mcp.integrations.cutting import TurnShare
 from di_mcp.integrations.media import Media
 from di_mcp.integrations.providers import AnyProvider, ContextReader
+from di_mcp.integrations.replies import failure, not_finished
 from di_mcp.tools.exposure import ToolDefinition
 
 with needs_extra("openai-agents", "di_mcp.integrations.openai_agents"):
@@ -25,6 +28,8 @@ __all__ = ["instructions", "mcp_server"]
 
 _CONTEXT_KEY = "di-mcp/call-context"
 _NeedsApproval = Callable[[RunContextWrapper[Any], dict[str, Any], str], Awaitable[bool]]
+
+_shares: dict[tuple[int, int], TurnShare] = {}
 
 
 def mcp_server(
@@ -74,6 +79,8 @@ class _RunValues:
 
     context: CallContext | None = None
     approved: bool = False
+    is_unfinished: bool = False
+    share: TurnShare | None = None
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # The SDK copies `meta`, and the context may hold anything.
@@ -109,6 +116,8 @@ class _ProviderServer(MCPServer):
     async def list_tools(
         self, run_context: RunContextWrapper[Any] | None = None, agent: AgentBase[Any] | None = None
     ) -> list[Tool]:
+        if run_context:  # A new turn begins, also with a model that does not count its requests.
+            _shares.pop(_turn_of(run_context), None)
         context = self._adapter.context_of(run_context.context if run_context else None)
         return [
             _tool(
@@ -121,10 +130,13 @@ class _ProviderServer(MCPServer):
         self, tool_name: str, arguments: dict[str, Any] | None, meta: dict[str, Any] | None = None
     ) -> CallToolResult:
         meta = dict(meta or {})
-        run_values = meta.pop(_CONTEXT_KEY, _RunValues())
-        reply = await self._adapter.reply(
-            tool_name, arguments, run_values.context, approved=run_values.approved, meta=meta
-        )
+        run = meta.pop(_CONTEXT_KEY, _RunValues())
+        if run.is_unfinished:
+            reply = failure(not_finished("incomplete"))
+        else:
+            reply = await self._adapter.reply(
+                tool_name, arguments, run.context, approved=run.approved, meta=meta, share=run.share
+            )
         # The SDK does not pass `isError` on to the model.
         reply = reply.with_marks(lambda media: media.is_image)
         parts = reply.parts if reply.media else [reply.flagged_text]
@@ -139,8 +151,11 @@ class _ProviderServer(MCPServer):
         raise UsageError("A provider offers tools only.", fix="Use get_prompt() of the prompt's client.")
 
     def _meta_with_run_values(self, call: MCPToolMetaContext) -> dict[str, Any]:
-        context = self._adapter.context_of(call.run_context.context)
-        return {_CONTEXT_KEY: _RunValues(context, _is_approved(call.run_context))}
+        run = call.run_context
+        made = run.tool_call if isinstance(run, ToolContext) else None
+        is_unfinished = made is not None and made.status == "incomplete"
+        context = self._adapter.context_of(run.context)
+        return {_CONTEXT_KEY: _RunValues(context, _is_approved(run), is_unfinished, _join_turn(run))}
 
     def _get_needs_approval_for_tool(self, tool: Tool, agent: AgentBase[Any] | None) -> bool | _NeedsApproval:
         """The SDK's only hook that sees the arguments. Were it not called, such calls would be refused."""
@@ -158,6 +173,20 @@ class _ProviderServer(MCPServer):
             return await self._adapter.approval_request(tool.name, arguments, context) is not None
 
         return needs_approval
+
+
+def _turn_of(run: RunContextWrapper[Any]) -> tuple[int, int]:
+    """Each call has a copy of the run's context, but all have the same `usage`."""
+    return id(run.usage), run.usage.requests
+
+
+def _join_turn(run: RunContextWrapper[Any]) -> TurnShare:
+    """Count a call among those of its turn, and return their share."""
+    if (turn := _turn_of(run)) not in _shares:
+        _shares[turn] = TurnShare(calls=0)
+        weakref.finalize(run.usage, _shares.pop, turn, None)
+    _shares[turn].calls += 1
+    return _shares[turn]
 
 
 def _is_approved(run: RunContextWrapper[Any]) -> bool:

@@ -9,8 +9,10 @@ from di_mcp.client.results import wire_form
 from di_mcp.errors import InputRequiredError
 from di_mcp.extras import needs_extra
 from di_mcp.integrations.adapter import FrameworkImages, ProviderAdapter, framework_adapter
+from di_mcp.integrations.cutting import TurnShare
 from di_mcp.integrations.media import Media
 from di_mcp.integrations.providers import AnyProvider, ContextReader
+from di_mcp.integrations.replies import is_cut, not_finished
 from di_mcp.tools import exposure
 
 with needs_extra("pydantic-ai", "di_mcp.integrations.pydantic_ai"):
@@ -74,6 +76,9 @@ class _ProviderToolset(AbstractToolset[Any]):
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
+        response = next((each for each in reversed(ctx.messages) if each.kind == "response"), None)
+        if response and is_cut(response.finish_reason):
+            raise ToolFailed(not_finished(response.finish_reason))
         context = self._adapter.context_of(ctx.deps)
         approved = ctx.tool_call_approved
         if not approved and (request := await self._adapter.approval_request(name, tool_args, context)):
@@ -87,7 +92,7 @@ class _ProviderToolset(AbstractToolset[Any]):
                 approved=approved,
                 resume=resume_from(given.get("state"), given["answers"]) if "answers" in given else None,
                 can_ask=True,
-                calls_in_turn=_calls_in_turn(ctx),
+                share=TurnShare(len(response.tool_calls) if response else 1),
             )
         except InputRequiredError as error:
             # Not as an approval, since a bare yes would run the first round again.
@@ -99,11 +104,6 @@ class _ProviderToolset(AbstractToolset[Any]):
             raise ToolFailed(reply.text)  # ModelRetry would end the run at the second failure.
         value = list(map(_content, reply.parts)) if reply.media else reply.text
         return value if reply.data is None else ToolReturn(value, metadata={"structured_content": reply.data})
-
-
-def _calls_in_turn(ctx: RunContext[Any]) -> int:
-    response = next((each for each in reversed(ctx.messages) if each.kind == "response"), None)
-    return len(response.tool_calls) if response else 1
 
 
 def _definition(callback: exposure.ToolDefinition, schema: dict[str, Any]) -> ToolDefinition:

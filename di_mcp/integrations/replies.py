@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -33,6 +34,11 @@ logger = logging.getLogger("di_mcp.integrations")
 
 NOT_APPROVED = "The call needs a person's approval, and did not get it. It did not run."
 _MAY_HAVE_RUN = "may have run, so check before repeating it."
+_CUT = re.compile(
+    "length|token(s|_limit)|exceeded|incomplete|insufficient|error|abort|malformed"
+    "|filter|refus|safety|guardrail|recitation|blocklist|prohibited|spii",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -78,6 +84,19 @@ def failure(text: str) -> Reply:
     return Reply((text,), failed=True)
 
 
+def is_cut(stop_reason: object) -> bool:
+    """Tell whether this is some API's word for a cut or a refusal. Those for a normal end are too many."""
+    return bool(_CUT.search(str(stop_reason)))
+
+
+def not_finished(stop_reason: object) -> str:
+    """Return what a model is told of a call in a response that was cut off or refused."""
+    return (
+        f"Your response ended early ({stop_reason}), so this call may be incomplete. It did not run. "
+        "If it is still needed, make it again, in a shorter response."
+    )
+
+
 def parts_of(result: ToolResult, tool: ToolDefinition, limits: Limits) -> tuple[str | Media, ...]:
     """Return all of a result that is for the model, with a mark for each block that it cannot be given."""
     settings = tool.source.settings if isinstance(tool, ExposedTool) else None
@@ -98,7 +117,9 @@ def parts_of(result: ToolResult, tool: ToolDefinition, limits: Limits) -> tuple[
 def failure_text(error: Exception) -> str | None:
     """Return what a model is told of a failure, or None if only the application can repair it."""
     if isinstance(error, ApprovalRequiredError):  # Its fix is for the application.
-        return NOT_APPROVED
+        return (
+            f"The call lacks a person's approval. {outcome_of(error)}" if error.may_have_run else NOT_APPROVED
+        )
     if isinstance(error, ToolNotFoundError):
         return error.text_for_model
     if isinstance(error, InputRequiredError):

@@ -2,14 +2,14 @@
 
 `decide(name, arguments)` is that person, and `answer(name, questions)` answers a server's questions. Each
 function returns what the model is told of each call, and its system prompt. Between the question and the
-answer, the agent is built anew, as in another worker.
+answer, the agent is built anew, as in another worker. `cut_by` is why the model's response ended early.
 """
 
 import asyncio
 import json
 
 
-def pydantic_ai(provider, calls, decide, answer=None, **options):
+def pydantic_ai(provider, calls, decide, answer=None, cut_by=None, **options):
     from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults
     from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
     from pydantic_ai.models.function import FunctionModel
@@ -21,7 +21,11 @@ def pydantic_ai(provider, calls, decide, answer=None, **options):
     async def respond(messages, info):
         prompts.append(info.instructions)
         parts = [ToolCallPart(*call, tool_call_id=f"c{number}") for number, call in enumerate(calls)]
-        return ModelResponse(parts=parts if len(messages) == 1 else [TextPart("done")])
+        return (
+            ModelResponse(parts, finish_reason=cut_by)
+            if len(messages) == 1
+            else ModelResponse([TextPart("done")])
+        )
 
     def run(*prompt, **more):
         agent = Agent(
@@ -47,7 +51,7 @@ def pydantic_ai(provider, calls, decide, answer=None, **options):
     return [told[key] for key in sorted(told)], prompts[-1]
 
 
-def openai_agents(provider, calls, decide, instructions=False, **options):
+def openai_agents(provider, calls, decide, instructions=False, cut_by=None, **options):
     from agents import Agent, Runner, RunState, set_tracing_disabled
     from agents.testing import ScriptedModel, assistant_message, function_call
 
@@ -58,6 +62,7 @@ def openai_agents(provider, calls, decide, instructions=False, **options):
         function_call(name, json.dumps(given), call_id=f"c{number}")
         for number, (name, given) in enumerate(calls)
     ]
+    made = [each.model_copy(update={"status": cut_by or each.status}) for each in made]
     model = ScriptedModel([made, [assistant_message("done")]])
 
     def agent():
@@ -85,7 +90,7 @@ def openai_agents(provider, calls, decide, instructions=False, **options):
     return texts, model.last_call.system_instructions
 
 
-def langchain(provider, calls, decide, *, sync=False, answer=None, **options):
+def langchain(provider, calls, decide, *, sync=False, answer=None, cut_by=None, **options):
     from langchain.agents import create_agent
     from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
     from langchain_core.messages import AIMessage
@@ -105,7 +110,8 @@ def langchain(provider, calls, decide, *, sync=False, answer=None, **options):
             return super()._generate(messages, *args, **options)
 
     made = [{"name": name, "args": given, "id": f"c{number}"} for number, (name, given) in enumerate(calls)]
-    model = Model(messages=iter([AIMessage("", tool_calls=made), AIMessage("done")]))
+    first = AIMessage("", tool_calls=made, response_metadata={"stop_reason": cut_by or "tool_use"})
+    model = Model(messages=iter([first, AIMessage("done")]))
     saver, thread = InMemorySaver(), {"configurable": {"thread_id": "1"}}
 
     def run(given):

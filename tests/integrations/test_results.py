@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 
 import di_mcp
 from di_mcp.integrations.model_apis import SyncModelTools
-from tests.integrations import loops
+from tests.integrations import loops, pauses
 from tests.integrations.test_model_apis import plain
 from tests.integrations.test_turns import ACME, GLOBEX, response, stored, told
 from tests.support.helpers import cli, stdio, write_config
@@ -79,12 +79,17 @@ def test_one_turn_shares_three_times_the_bound_across_its_stages(make):
     assert min(map(len, results)) > 1000
 
 
-@pytest.mark.parametrize("way", ["pydantic_ai", "langchain"])
+@pytest.mark.parametrize("way", ["pydantic_ai", "openai_agents", "langchain"])
 def test_a_frameworks_step_shares_it_too(make, way):
-    from tests.integrations import pauses
-
     results, _ = getattr(pauses, way)(make(local_tools=[log], results=SMALL).tools(), [("log", {})] * 9, None)
     assert 8500 < sum(map(len, results)) <= 9000
+
+
+def test_each_step_of_openai_agents_has_a_new_share(make):
+    results = loops.run_openai_agents(
+        make(local_tools=[log], results=SMALL).tools(), [("log", {})] * 5
+    ).results
+    assert min(map(len, results)) > 2900
 
 
 class Reader:
@@ -242,6 +247,14 @@ def test_anthropic_gets_at_most_twenty_images_if_one_is_large(make, side, shown_
     calls = response(*[("s_raw", {"result": {"content": [image]}})] * 21)
     results = told(SyncModelTools(make({"s": stdio()}).tools(), "anthropic").run(calls))
     assert sum(isinstance(each, list) for each in results) == shown_images
+
+
+def test_the_images_of_one_turn_stay_within_the_size_of_a_request(make, web):
+    data = base64.b64encode(loops.PNG.ljust(3_500_000)).decode()
+    server = web(results={"tools/call": {"content": [loops.IMAGE | {"data": data}]}})
+    tools = SyncModelTools(make({"s": {"url": server.url}}).tools(), "anthropic")
+    results = told(tools.run(response(*[("s_echo", {})] * 5)))
+    assert [isinstance(each, list) for each in results] == [True] * 4 + [False]
 
 
 def test_a_hidden_tool_reads_like_one_that_does_not_exist(make):

@@ -5,11 +5,13 @@ import json
 import pickle
 from pathlib import Path
 
+import anyio
 import pytest
 from pydantic import ValidationError
 
 import di_mcp
 from di_mcp import InputRequiredError, UsageError
+from di_mcp.integrations.functions import as_functions
 from di_mcp.integrations.model_apis import ModelTools, SyncModelTools, Turn
 from di_mcp.testing import FakeServer
 from tests.auth.mocks import Site
@@ -122,6 +124,24 @@ def test_other_signs_of_an_unfinished_call(worker, shop, api, given):
     assert ("It did not run" in str(worker(api=api).run(given)), shop.calls) == (True, [])
 
 
+@pytest.mark.parametrize(
+    ("way", "cut_by"),
+    [("pydantic_ai", "length"), ("openai_agents", "incomplete"), ("langchain", "max_tokens")],
+)
+def test_no_framework_runs_an_unfinished_call(worker, shop, way, cut_by):
+    [result], _ = getattr(pauses, way)(worker().container.tools(), [(NAME, ARGUMENTS)], None, cut_by=cut_by)
+    assert (f"ended early ({cut_by})" in result, shop.calls) == (True, [])
+
+
+def test_a_stream_that_broke_off_before_a_calls_arguments_is_refused(worker, shop):
+    tools = worker(api="openai")
+    with pytest.raises(UsageError, match="finished response"):
+        tools.run({"choices": [{"finish_reason": None, "message": CHAT}]})
+    assert shop.calls == []
+    whole = {"tool_calls": [{"id": "1", "function": {"name": NAME, "arguments": "{}"}}]}
+    assert "Refunded" in str(tools.run({"choices": [{"finish_reason": None, "message": whole}]}))
+
+
 def test_a_malformed_call_that_the_api_left_out_does_not_end_the_loop(worker):
     [message] = worker(api="gemini").run({"candidates": [{"finishReason": "MALFORMED_FUNCTION_CALL"}]})
     assert (message["role"], "malformed" in message["parts"][0]["text"]) == ("user", True)
@@ -213,6 +233,50 @@ async def test_a_cancelled_turn_carries_the_results_so_far(make):
     assert ("may have run" in hung, counted) == (True, "1")
 
 
+@pytest.mark.anyio
+async def test_a_scope_that_stays_cancelled_loses_no_result_that_was_to_be_kept(make):
+    container, calls = (
+        make({"s": stdio()}, results={"keep": "1h"}),
+        [("s_hang", {}), ("s_big", {"size": 200_000})],
+    )
+    loop = asyncio.get_running_loop()
+    with anyio.CancelScope() as scope:
+        container.events().tool_called.connect(
+            lambda *_, **__: loop.call_soon_threadsafe(scope.cancel), weak=False
+        )
+        with pytest.raises(asyncio.CancelledError) as caught:
+            await ModelTools(container.tools(), "anthropic").start(response(*calls))
+    assert "were cut here" in told(caught.value.turn)[1]
+
+
+def test_a_call_that_has_run_does_not_wait_to_run_again(worker, shop):
+    async def too_late(call, call_next):
+        await call_next(call)
+        raise di_mcp.ApprovalRequiredError("the result needs a review.")
+
+    turn = worker(interceptors=[too_late]).start(response((NAME, ARGUMENTS)))
+    assert (turn.waiting, len(shop.calls)) == ([], 1)
+    assert "may have run" in told(turn)[0]
+
+
+@pytest.mark.parametrize("value", ["half \ud83d", float("inf")], ids=["surrogate", "infinity"])
+def test_arguments_that_json_cannot_carry_fail_and_the_turn_can_be_stored(worker, shop, value):
+    calls = response((NAME, ARGUMENTS), (NAME, {"amount": 500, "order": value}))
+    paid, failed = told(stored(worker(approval_policy=over_100).start(calls)))
+    assert (paid, "did not run" in failed, len(shop.calls)) == ("Refunded 1.", True, 1)
+
+
+def test_a_tenant_that_is_no_text_stops_only_what_has_to_name_it_and_before_it_runs(worker, shop):
+    context, tools = {"tenant_id": object()}, worker()
+    assert told(tools.run(response((NAME, ARGUMENTS)), context=context)) == ["Refunded 1."]
+    assert as_functions(tools.container.sync_tools(), context=context)[0](amount=2) == "Refunded 2."
+    keeping = as_functions(worker(results={"keep": "1h"}).container.sync_tools(), context=context)
+    for attempt in (keeping[-1], lambda: tools.start(response((NAME, {})), context=context)):
+        with pytest.raises(di_mcp.ContextError, match="Nothing was sent"):
+            attempt()
+    assert len(shop.calls) == 2
+
+
 @pytest.mark.parametrize("search", [False, True])
 def test_a_turn_waits_for_approval_and_goes_on_in_another_worker(worker, shop, search):
     def start():
@@ -299,6 +363,14 @@ def test_the_policy_asks_a_person_in_every_framework(worker, shop, way):
     calls = [(NAME, {"amount": 5}), (NAME, {"amount": 500})]
     results, _ = getattr(pauses, way)(provider, calls, lambda name, arguments: not asked.append(arguments))
     assert (results, asked) == (["Refunded 5.", "Refunded 500."], [{"amount": 500}])
+
+
+@pytest.mark.parametrize("way", ["pydantic_ai", "openai_agents", "langchain", "langchain_sync"])
+def test_a_no_holds_in_every_framework_when_the_policy_has_changed_its_mind(worker, shop, way):
+    refused = []
+    provider = worker(approval_policy=lambda call: not refused).container.tools()
+    getattr(pauses, way)(provider, [(NAME, ARGUMENTS)], lambda name, arguments: bool(refused.append(name)))
+    assert (refused, shop.calls) == ([NAME], [])
 
 
 def test_a_tenant_adds_to_the_tools_that_need_approval(make, web):

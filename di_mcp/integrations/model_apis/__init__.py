@@ -17,6 +17,7 @@ from di_mcp.integrations.model_apis.shapes import SHAPES, ModelCall, Response, S
 from di_mcp.integrations.model_apis.turn import PendingCall, StoredReply, Turn, TurnCall, WaitingCall
 from di_mcp.integrations.offers import Offer, offers
 from di_mcp.integrations.providers import AnyProvider, as_async
+from di_mcp.integrations.replies import not_finished
 from di_mcp.runtime import blocking, call_user, run_blocking
 from di_mcp.tools.callback import SyncToolCallback, ToolCallback
 
@@ -35,10 +36,6 @@ P = ParamSpec("P")
 ModelAPI = Literal["openai", "openai-responses", "anthropic", "gemini", "gemini-interactions", "bedrock"]
 _Images = Literal["result", "message", "mark"]
 
-_NOT_FINISHED = (
-    "Your response ended early ({}), so this call may be incomplete. It did not run. "
-    "If it is still needed, make it again, in a shorter response."
-)
 # With these reasons for stopping, an API leaves out the call that the model tried to make.
 _MALFORMED_CALL = ("malformed_function_call", "malformed_tool_use")
 
@@ -78,7 +75,7 @@ class ModelTools:
         """Return the calls in the response that need a person's approval. Nothing runs."""
         return [
             PendingCall(call.id, *request)
-            for call in self._turn_of(response, current_context(context)).calls
+            for call in self._turn_of(response).calls
             if call.reply is None
             and (
                 request := await self._adapter.approval_request(
@@ -111,7 +108,8 @@ class ModelTools:
             MCPError: A failure that only the application can repair. Its `turn` has every call's result.
         """
         values = current_context(context)
-        turn = self._turn_of(response, values)
+        turn = self._turn_of(response)
+        turn.tenant = fingerprint_of(values, [self._adapter.provider.handle.tenant_key])
         return await TurnRunner(self._adapter, turn, values, timeout, on_progress, may_wait=True).start()
 
     async def resume(
@@ -164,8 +162,7 @@ class ModelTools:
         granted = None if isinstance(approved, str | bool) else list(approved)
         if granted is None or not all(isinstance(each, str) for each in granted):
             raise UsageError("`approved` takes a list of ids.", fix="Pass [call.id for call in pending].")
-        values = current_context(context)
-        turn = self._turn_of(response, values)
+        turn, values = self._turn_of(response), current_context(context)
         for call in turn.calls:
             call.approved = call.id in granted
         report = None if on_progress is None else lambda _, *progress: call_user(on_progress, *progress)
@@ -173,23 +170,21 @@ class ModelTools:
             await TurnRunner(self._adapter, turn, values, timeout, report, may_wait=False).start()
         ).messages
 
-    def _turn_of(self, given: Any, context: CallContext) -> Turn:
+    def _turn_of(self, given: Any) -> Turn:
         """Return a turn in which nothing has run. Calls that the model did not finish have their results."""
         response, calls = self._read(given), []
         for call, call_id in zip(response.calls, _unique_ids(response.calls), strict=True):
             asked = call._replace(id=call.id or (call_id if self._shape.needs_ids else None))
-            calls.append(TurnCall.model_construct(id=call_id, asked=asked))
+            reply = None
             if response.cut_by or call.is_unfinished:
-                text = _NOT_FINISHED.format(response.cut_by or "incomplete")
-                calls[-1].asked, calls[-1].reply = (
-                    asked._replace(arguments=None),
-                    StoredReply(parts=[text], failed=True),
-                )
+                asked = asked._replace(arguments=None)
+                reply = StoredReply(parts=[not_finished(response.cut_by or "incomplete")], failed=True)
+            calls.append(TurnCall.model_construct(id=call_id, asked=asked, reply=reply))
         is_malformed = (response.cut_by or "").lower() in _MALFORMED_CALL
         return Turn(
             api=self._api,
             images_after=self._images == "message",
-            tenant=fingerprint_of(context, [self._adapter.provider.handle.tenant_key]),
+            tenant={},
             calls=calls,
             notice="Your tool call was malformed, and did not run. Write it again." if is_malformed else None,
         )

@@ -20,12 +20,13 @@ from di_mcp.errors import (
     list_names,
 )
 from di_mcp.integrations.adapter import ProviderAdapter
-from di_mcp.integrations.cutting import RESULTS_IN_TURN, bounded, shares
+from di_mcp.integrations.cutting import RESULTS_IN_TURN, bounded, cut, shares
 from di_mcp.integrations.model_apis.turn import StoredReply, Turn, TurnCall, WaitingCall
-from di_mcp.integrations.replies import NOT_APPROVED, Reply, failure, failure_text, outcome_of
+from di_mcp.integrations.replies import NOT_APPROVED, Reply, failure, outcome_of
 from di_mcp.tools.call import Call
 from di_mcp.tools.exposure import ExposedTool
 from di_mcp.tools.index import Wanted
+from di_mcp.transports import wire
 
 TurnProgress = Callable[[str, float, float | None, str | None], Any]
 
@@ -107,15 +108,20 @@ class TurnRunner:
     async def _run_all(self, calls: list[TurnCall]) -> Turn:
         """An error that only the application can repair is raised once all have ended, and has the turn."""
         try:
-            await asyncio.gather(*map(self._run, calls), return_exceptions=True)
+            try:
+                await asyncio.gather(*map(self._run, calls), return_exceptions=True)
+            finally:
+                ended = self._store_outcomes()  # It does not wait, so a cancellation cannot stop it.
+            for call, reply, limit in ended:
+                if reply.reader is not None and reply.size > limit:
+                    policies = self._adapter.provider.handle.policies
+                    call.reply = StoredReply.of(await bounded(reply, limit, policies, self._context))
             if self._errors:
                 raise self._errors[0]
         except BaseException as error:
-            await self._store_outcomes()
             with suppress(AttributeError):
                 error.turn = self._turn  # type: ignore[attr-defined]
             raise
-        await self._store_outcomes()
         return self._turn
 
     async def _run(self, entry: TurnCall) -> None:
@@ -130,10 +136,7 @@ class TurnRunner:
                     _WAITS_FOR if self._may_wait else (),
                 )
             except _WAITS_FOR as error:
-                if isinstance(error, LoginRequiredError) and error.may_have_run:  # It must not be sent again.
-                    self._replies[entry.id] = failure(str(failure_text(error)))
-                else:
-                    await self._wait(entry, call, error)
+                await self._wait(entry, call, error)
         except BaseException as error:
             self._replies[entry.id] = failure(f"The call failed in the application. {outcome_of(error)}")
             if not isinstance(error, Exception):
@@ -141,14 +144,19 @@ class TurnRunner:
             self._errors.append(error)
 
     async def _wait(self, entry: TurnCall, call: Call, error: MCPError) -> None:
+        asked = call.as_asked(error)
+        arguments = asked.arguments
+        try:  # Or the turn could not be stored, or would come back with other arguments.
+            wire.encode(arguments)
+        except ValueError:
+            self._replies[entry.id] = failure("The arguments are not valid JSON. The call did not run.")
+            return
         kind: Literal["approval", "question", "login"] = "login"
         questions = {}
         if isinstance(error, InputRequiredError):
             kind, questions, entry.state, entry.answers = "question", error.questions, error.state, None
         elif isinstance(error, ApprovalRequiredError):
             kind = "approval"
-        asked = call.as_asked(error)
-        arguments = asked.arguments
         if isinstance(call.tool, ExposedTool):
             entry.found = call.tool.client_name, call.tool.original_name
             entry.asked = entry.asked._replace(arguments=as_json(call.given))
@@ -168,17 +176,23 @@ class TurnRunner:
         handle, arguments = self._adapter.provider.handle, deepcopy(entry.asked.arguments)
         return Call(handle, wanted, arguments, self._context, None, self._timeout, approved=entry.approved)
 
-    async def _store_outcomes(self) -> None:
-        """Cut this stage's results to what is left of the turn's share. Each waiting call keeps its part."""
-        turn, policies = self._turn, self._adapter.provider.handle.policies
-        most, calls = policies.results.max_characters, turn.calls
+    def _store_outcomes(self) -> list[tuple[TurnCall, Reply, int]]:
+        """Cut this stage's results to what is left of the turn's share. Each waiting call keeps its part.
+
+        Returns:
+            Each call that has ended, with its whole reply and its limit.
+        """
+        turn, calls = self._turn, self._turn.calls
         turn.waiting = [self._waiting[call.id] for call in calls if call.id in self._waiting]
         ended = [call for call in calls if call.reply is None and call.id not in self._waiting]
         replies = [self._replies.get(call.id) or failure("The call did not run.") for call in ended]
+        most = self._adapter.provider.handle.policies.results.max_characters
         total = most * RESULTS_IN_TURN
         used = sum(call.reply.as_reply().size for call in calls if call.reply)
         reserved = len(turn.waiting) * min(most, total // max(len(calls), 1))
         limits = shares([reply.size for reply in replies], max(total - used - reserved, 0), most)
-        for call, reply, limit in zip(ended, replies, limits, strict=True):
-            call.reply = StoredReply.of(await bounded(reply, limit, policies, self._context))
+        outcomes = list(zip(ended, replies, limits, strict=True))
+        for call, reply, limit in outcomes:
+            call.reply = StoredReply.of(cut(reply, limit))
             call.asked, call.state, call.answers = call.asked._replace(arguments=None), None, None
+        return outcomes

@@ -1,7 +1,6 @@
 """Each model API's JSON for a tool, a response, a call and a result."""
 
 import hashlib
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,7 +9,7 @@ from pydantic_core import to_jsonable_python
 
 from di_mcp.integrations.limits import ANTHROPIC, BEDROCK, GEMINI, OPENAI, Limits
 from di_mcp.integrations.media import Media, within_count
-from di_mcp.integrations.replies import Reply
+from di_mcp.integrations.replies import Reply, is_cut
 
 JSON = dict[str, Any]
 
@@ -167,12 +166,12 @@ class OpenAIChat(Shape):
         return "refusal" if any(_member(each, "refusal") for each in passed) else super().stop_reason(passed)
 
     def is_finished(self, stop: str) -> bool:
-        # Many servers speak this API, each with its own words for a normal end.
-        return not re.search(
-            "length|token(s|_limit)|filter|refus|safety|error|abort|insufficient", stop.lower()
-        )
+        return not is_cut(stop)  # Many servers speak this API, each with its own words for a normal end.
 
     def is_ended(self, part: Any) -> bool:
+        # Some servers never give a reason. But without one, blank arguments may be ones that never came.
+        if _is_null(part, "finish_reason") and not all(call.arguments for call in self.calls_in(part)):
+            return False
         is_chunk = _member(part, "delta") is not None and _member(part, "message") is None
         return not (is_chunk or _member(part, "done") is False or _member(part, "function_call"))
 
@@ -245,8 +244,7 @@ class Anthropic(Shape):
 
     def is_ended(self, part: Any) -> bool:
         # The SDK closes a stream's JSON as it goes, so its arguments always look whole.
-        given = part if isinstance(part, Mapping) else getattr(part, "model_fields_set", ())
-        return "stop_reason" not in given or _member(part, "stop_reason") is not None
+        return not _is_null(part, "stop_reason")
 
     def definition(self, name: str, description: str, schema: JSON) -> JSON:
         return {"name": name, "description": description, "input_schema": schema}
@@ -414,6 +412,12 @@ SHAPES: dict[str, Shape] = {
 def _member(value: Any, name: str) -> Any:
     """Read a member of a dict or of an SDK's object."""
     return value.get(name) if isinstance(value, Mapping) else getattr(value, name, None)
+
+
+def _is_null(value: Any, name: str) -> bool:
+    """Tell whether the member is there, and has no value."""
+    given = value if isinstance(value, Mapping) else getattr(value, "model_fields_set", ())
+    return name in given and _member(value, name) is None
 
 
 def _call(call_id: str | None, function: Any, arguments_key: str) -> ModelCall | None:
