@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import PrivateAttr
 
-from di_mcp.client.operations.paused import Resume
+from di_mcp.client.operations.paused import PausedCall, Resume
 from di_mcp.client.results import wire_form
 from di_mcp.errors import DuplicateToolNameError, InputRequiredError, UsageError
 from di_mcp.extras import needs_extra
@@ -28,6 +28,7 @@ with needs_extra("langchain", "di_mcp.integrations.langchain"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ToolCallRequest
     from langchain_core.messages import AIMessage, SystemMessage, ToolMessage
     from langchain_core.tools import BaseTool, ToolException
+    from langgraph.errors import GraphInterrupt
     from langgraph.func import task
     from langgraph.runtime import get_runtime
     from langgraph.types import interrupt
@@ -236,7 +237,12 @@ def _paused(error: InputRequiredError, request: ToolCallRequest) -> dict[str, An
 
 def _ask_questions(paused: dict[str, Any]) -> Resume:
     """Interrupt the run with the server's questions, and return the answers that it is resumed with."""
-    return Resume(paused["state"], interrupt({"name": paused["name"], "questions": paused["questions"]}))
+    request, call = {"name": paused["name"], "questions": paused["questions"]}, PausedCall.of(paused["state"])
+    while True:
+        try:
+            return Resume(paused["state"], call.checked_answers(interrupt(request)))
+        except UsageError as error:  # Each resumed run gets this answer again, so raising would be for good.
+            request = {**request, "error": str(error)}
 
 
 def _appended(message: SystemMessage | None, text: str) -> SystemMessage:
@@ -253,9 +259,15 @@ def _ask(request: ApprovalRequest) -> Mapping[str, Any]:
     """Interrupt the run, with the request and the answer of LangChain's `HumanInTheLoopMiddleware`."""
     action = {"name": request.name, "args": request.arguments, "description": "This call needs approval."}
     review = {"action_name": request.name, "allowed_decisions": ["approve", "reject"]}
-    match interrupt({"action_requests": [action], "review_configs": [review]}):
-        case {"decisions": [{"type": "approve" | "reject"} as decision]}:
-            return dict(decision)
+    for attempt in itertools.count():  # A resumed run gets the answers that did not fit again.
+        try:
+            match interrupt({"action_requests": [action], "review_configs": [review]}):
+                case {"decisions": [{"type": "approve" | "reject"} as decision]}:
+                    return dict(decision)
+        except GraphInterrupt:
+            if attempt:
+                break
+            raise
     raise UsageError(
         f"The answer about the call of {request.name!r} is neither a yes nor a no.",
         fix='Resume with {"decisions": [{"type": "approve"}]}, or with "reject".',

@@ -8,6 +8,10 @@ answer, the agent is built anew, as in another worker. `cut_by` is why the model
 import asyncio
 import json
 
+import pytest
+
+from di_mcp import UsageError
+
 
 def pydantic_ai(provider, calls, decide, answer=None, cut_by=None, **options):
     from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults
@@ -90,7 +94,7 @@ def openai_agents(provider, calls, decide, instructions=False, cut_by=None, **op
     return texts, model.last_call.system_instructions
 
 
-def langchain(provider, calls, decide, *, sync=False, answer=None, cut_by=None, **options):
+def langchain(provider, calls, decide, *, sync=False, answer=None, cut_by=None, slip=None, **options):
     from langchain.agents import create_agent
     from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
     from langchain_core.messages import AIMessage
@@ -128,7 +132,10 @@ def langchain(provider, calls, decide, *, sync=False, answer=None, cut_by=None, 
         return {"decisions": [{"type": {True: "approve", False: "reject"}.get(decision, decision)}]}
 
     state = run({"messages": [("user", "go")]})
-    if "__interrupt__" in state:
+    while "__interrupt__" in state:
+        if slip and "action_requests" in state["__interrupt__"][0].value:  # A decision that does not fit.
+            with pytest.raises(UsageError):
+                run(Command(resume={asked.id: slip for asked in state["__interrupt__"]}))
         state = run(Command(resume={asked.id: reply(asked) for asked in state["__interrupt__"]}))
     told = {message.tool_call_id: message.content for message in state["messages"] if message.type == "tool"}
     return [told[key] for key in sorted(told)], prompts[-1]

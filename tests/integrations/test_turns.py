@@ -487,6 +487,19 @@ def test_a_frameworks_own_pause_carries_the_question_and_sends_no_round_twice(ma
     assert len(server.requests("tools/call")) == 3
 
 
+@pytest.mark.parametrize("sync", [False, True])
+def test_a_langchain_run_goes_on_after_an_answer_that_did_not_fit(worker, shop, sync):
+    shop.ask("refund", "Why?", FORM)
+    provider = worker({"elicitation": "pause"}, approval_policy=over_100).container.tools()
+
+    def answer(name, questions, error=""):
+        return {"question": YES} if "exactly these keys" in error else "yes"
+
+    calls = [(NAME, {"amount": 500})]
+    results, _ = pauses.langchain(provider, calls, lambda *_: True, answer=answer, slip="yes", sync=sync)
+    assert (results, [each.answer for each in shop.calls]) == (["Refunded 500."], [YES])
+
+
 def test_where_a_framework_cannot_pause_the_model_is_told(make):
     provider = make({"s": stdio() | {"elicitation": "pause"}}).tools()
     [result], _ = pauses.openai_agents(provider, [("s_ask", QUESTION)], None)

@@ -41,16 +41,21 @@ class PausedCall(BaseModel):
     rounds: int = 0
 
     @classmethod
-    def read(cls, state: object, client: str, tool: str, context: CallContext) -> Self:
-        """Return the call that a `state` stands for, if it is this caller's call of this tool."""
+    def of(cls, state: object, client: str | None = None) -> Self:
+        """Return the call that a `state` stands for, whoever's it is."""
         try:
-            paused = cls.model_validate_json(base64.urlsafe_b64decode(str(state)))
+            return cls.model_validate_json(base64.urlsafe_b64decode(str(state)))
         except ValueError:
             raise UsageError(
                 "`resume` is not the state of a paused call, or is from a later di-mcp. Nothing was sent.",
                 client=client,
                 fix="Pass the `state` of the InputRequiredError, unchanged.",
             ) from None
+
+    @classmethod
+    def read(cls, state: object, client: str, tool: str, context: CallContext) -> Self:
+        """Return the call that a `state` stands for, if it is this caller's call of this tool."""
+        paused = cls.of(state, client)
         if (paused.client, paused.tool) != (client, tool) or not has_fingerprint(context, paused.caller):
             raise UsageError(
                 "the paused call is of another tool, tenant or caller. Nothing was sent.",
