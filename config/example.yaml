@@ -160,6 +160,7 @@ clients:
         grant: token_exchange
         issuer: https://login.chat.example.com
         client_id: support-desk
+        client_assertion_file: /var/run/secrets/tokens/chat
         assertion: ${ID_TOKEN:-example}
         identity_provider:
           token_endpoint: https://sso.example.com/token

@@ -3,7 +3,7 @@
 import difflib
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from di_mcp.redaction import printable, redact
 
@@ -199,6 +199,7 @@ class AuthError(MCPError):
     """
 
     offers_oauth = False
+    _is_outage = False
 
     def __init__(
         self, reason: str, *, status: int | None = None, client: str | None = None, fix: str | None = None
@@ -216,7 +217,23 @@ class GrantRefusedError(AuthError):
 
     code: str | None = None
     _is_about_scope = False
+    _is_about_user = False
     _is_definite = False
+    _claims: str | None = None
+
+
+class ExchangeError(AuthError):
+    """A user's token could not be traded for one that the server takes. No other credentials were tried.
+
+    Attributes:
+        fault: What has to change: the user's token, the settings, or the identity provider's health.
+        code: OAuth's `error`, if the exchange was refused.
+        claims: Entra ID's claims challenge, to be passed to the user's next sign-in.
+    """
+
+    fault: Literal["user_token", "settings", "provider"] = "settings"
+    code: str | None = None
+    claims: str | None = None
 
 
 class LoginRequiredError(AuthError):

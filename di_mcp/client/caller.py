@@ -12,7 +12,14 @@ from uuid import UUID
 from pydantic import SecretStr
 
 from di_mcp.auth.access import TokenOwner, digests_of
-from di_mcp.config import ClientSettings, credential_keys, is_worth_masking, oauth_of, secret_or_suspect
+from di_mcp.config import (
+    ClientSettings,
+    credential_keys,
+    is_worth_masking,
+    oauth_of,
+    secret_or_suspect,
+    user_token_keys,
+)
 from di_mcp.context import NAMES_A_REQUEST, CallContext
 from di_mcp.errors import ContextError
 from di_mcp.logs import Subject, about, current_subject
@@ -81,7 +88,7 @@ class Callers:
         self._shared_keys = set(oauth.shared_across if oauth else ())
         in_env = credential_keys(settings) - settings.context_keys
         named = {
-            *(settings.per or credential_keys(settings)),
+            *(settings.per or credential_keys(settings) - user_token_keys(settings)),
             *filter(None, [self._user_key, tenant and tenant.key]),
         }
         keys = named | in_env
@@ -189,7 +196,8 @@ class Callers:
 
     def _uses_of(self, key: str) -> str:
         templates = {**self._settings.headers, **self._settings.env}
-        return " ".join([key, *(name for name in templates if key in templates[name].context_keys)])
+        use = "token" if key in user_token_keys(self._settings) else key
+        return " ".join([use, *(name for name in templates if key in templates[name].context_keys)])
 
 
 class Credentials(NamedTuple):
@@ -252,8 +260,15 @@ class Caller:
             yield
 
     def headers(self) -> tuple[tuple[str, str], ...]:
+        return self._credentials().headers
+
+    def call_values(self) -> Mapping[str, str]:
+        """Return the context values of the call that this task works for, or else of the latest call."""
+        return self._credentials().values
+
+    def _credentials(self) -> Credentials:
         own = _of_this_call.get()
-        return (own[1] if own and own[0] is self else self.latest).headers
+        return own[1] if own and own[0] is self else self.latest
 
     def _take_credentials(self, context: CallContext) -> bool:
         before = self.latest

@@ -8,6 +8,7 @@ from di_mcp.config.models.client import (
     is_loopback,
     masked_url,
     oauth_of,
+    user_token_keys,
 )
 from di_mcp.config.models.masking import is_secret_name, is_worth_masking, secret_or_suspect
 from di_mcp.config.models.sections import (
@@ -48,4 +49,5 @@ __all__ = [
     "masked_url",
     "oauth_of",
     "secret_or_suspect",
+    "user_token_keys",
 ]

@@ -10,7 +10,9 @@ from pydantic import TypeAdapter, ValidationError
 
 from di_mcp.config.problems import InvalidError
 
-MISPLACED_CONTEXT = "${context:...} works only in a header's value, in auth.bearer and in env."
+MISPLACED_CONTEXT = (
+    "${context:...} works only in a header's value, in auth.bearer, in auth.oauth.assertion and in env."
+)
 _CONTEXT_REFERENCE = re.compile(r"\$(\$\{context:)|\$\{context:([^{}]+)\}")
 _JSON_SCALAR = re.compile(r"true|false|0|-?[1-9]\d{0,17}|-?(0|[1-9]\d*)\.\d+")
 _BOOLEAN = TypeAdapter(bool, config={"defer_build": True})

@@ -11,6 +11,7 @@ from di_mcp.errors import (
     ConnectError,
     ContextError,
     DuplicateToolNameError,
+    ExchangeError,
     LockError,
     LoginRequiredError,
     MCPError,
@@ -136,6 +137,8 @@ class Finding(NamedTuple):
             return "disabled"
         if isinstance(failure, LoginRequiredError):
             return "needs_login"
+        if isinstance(failure, ExchangeError):
+            return "needs_credentials" if failure.fault == "user_token" else "failed"
         if isinstance(failure, AuthError) and failure.status in (401, 403) and settings:
             return "needs_login" if failure.offers_oauth and not has_key(settings) else "needs_credentials"
         is_unusable = self.clash or (self.exposed.withheld and not self.exposed.tools)

@@ -15,6 +15,7 @@ from di_mcp.context import CallContext, current_context
 from di_mcp.errors import (
     ApprovalRequiredError,
     AuthError,
+    ExchangeError,
     InputRequiredError,
     LoginRequiredError,
     MCPError,
@@ -220,6 +221,11 @@ class ProviderAdapter:
             with tool.source.masking(call.context):
                 text = redact(Reply(parts_of(error.result, tool, self.limits)).text)
             return text or "The tool failed and gave no reason."
+        if isinstance(error, ExchangeError) and error.fault == "provider":
+            logger.warning("The model is told that an identity provider failed. %s", error)
+            return f"The sign-in service for {error.client!r} is unavailable. {outcome_of(error)}"
+        if isinstance(error, ExchangeError) and (error.fault == "settings" or error.claims):
+            return None
         if isinstance(error, AuthError) and not isinstance(error, LoginRequiredError | TokenStoreError):
             server = await self._server(error.client, call.context)
             if server is not None and server.pool.callers.have_own_credentials:

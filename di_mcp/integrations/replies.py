@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from di_mcp.errors import (
     InputRequiredError,
     LimitError,
     LoginRequiredError,
+    RateLimitedError,
     RequestTimeoutError,
     ServerError,
     StateLostError,
@@ -150,6 +152,9 @@ def outcome_of(error: BaseException) -> str:
 def _transport_failure_text(error: TransportError) -> str:
     if isinstance(error, RequestTimeoutError):
         return f"The call timed out. It {_MAY_HAVE_RUN if error.may_have_run else 'did not run.'}"
+    if isinstance(error, RateLimitedError):
+        when = f"in {math.ceil(error.retry_after)} seconds" if error.retry_after else "later"
+        return f"The tool's server has had too many requests. {outcome_of(error)} Try again {when}."
     if not error.may_have_run:
         return "The tool's server is unavailable. The call did not run."
     if isinstance(error, LimitError):

@@ -81,7 +81,7 @@ def test_resolving_every_provider_starts_nothing(make, tmp_path):
         ),
         *("tool_filter", "name_prefix_generator", "meta_converter", "interceptors", "local_tools", "managed"),
         *("http_client_factory", "handlers", "caller_filter", "tenant_clients", "embedder"),
-        *("logins", "sync_logins"),
+        *("approval_policy", "logins", "sync_logins", "connections", "sync_connections"),
     }
     assert set(threading.enumerate()) <= threads
     assert journal(tmp_path / "log") == []

@@ -57,6 +57,7 @@ class HTTPTransports:
         self._http: httpx.AsyncClient | None = None
         self._callers: set[Caller] = set()
         self._auths: dict[Caller | None, httpx.Auth | None] = {}
+        self._exchanges: dict[object, object] = {}
 
     def create(self, caller: Caller, *, old_sse: bool) -> Transport:
         from di_mcp.transports.http.endpoint import Endpoint
@@ -75,6 +76,7 @@ class HTTPTransports:
                 guard=self._guard,
                 storage=spec.token_storage,
                 unsaved=spec.shared.unsaved_tokens,
+                exchanges=self._exchanges,
                 caller=caller,
             )
         endpoint = Endpoint(

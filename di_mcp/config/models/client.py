@@ -153,8 +153,9 @@ class ClientSettings(ClientDefaults):
 
     @cached_property
     def context_keys(self) -> frozenset[str]:
-        """The context keys that the headers need."""
-        return frozenset(key for value in self.headers.values() for key in value.context_keys)
+        """The context keys that each request needs, for its headers or for its user's token."""
+        in_headers = (key for value in self.headers.values() for key in value.context_keys)
+        return user_token_keys(self).union(in_headers)
 
     def render_headers(self, values: Mapping[str, str]) -> dict[str, str]:
         """Return the headers as they are sent. `values` has every key of `context_keys`."""
@@ -205,6 +206,7 @@ class ClientSettings(ClientDefaults):
         if self.enabled:
             self._check_server()
             self._check_one_identity()
+            self._check_oauth()
             self._check_plain_http()
 
     def _check_server(self) -> None:
@@ -233,6 +235,21 @@ class ClientSettings(ClientDefaults):
                     key="auth",
                     fix="Keep one of them, or send the caller's value in another header.",
                 )
+
+    def _check_oauth(self) -> None:
+        oauth = oauth_of(self)
+        needs_proof = oauth and oauth.grant in ("client_credentials", "on_behalf_of")
+        if oauth and needs_proof and not (oauth.has_proof or self.tls.cert):
+            raise InvalidError(
+                f"{oauth.grant} needs client_secret or private_key, client_assertion_file or tls.cert.",
+                key="auth",
+            )
+        sent = [*self.meta.forward, *(key for value in self.headers.values() for key in value.context_keys)]
+        if leaked := sorted(user_token_keys(self).intersection(sent)):
+            raise InvalidError(
+                f"would send the server {leaked[0]}, the user's own token, which is not for it.",
+                fix="Remove it from headers and meta.forward. The server gets what it is exchanged for.",
+            )
 
     def _check_plain_http(self) -> None:
         url = urlsplit(self.url or "")
@@ -265,9 +282,14 @@ def masked_url(settings: ClientSettings) -> str:
 
 
 def credential_keys(settings: ClientDefaults) -> frozenset[str]:
-    """Return the context keys that fill the client's headers and variables."""
+    """Return the context keys that fill the client's headers, variables and OAuth assertion."""
     templates = (*settings.headers.values(), *settings.env.values())
-    return frozenset(key for template in templates for key in template.context_keys)
+    return user_token_keys(settings).union(key for template in templates for key in template.context_keys)
+
+
+def user_token_keys(settings: ClientDefaults) -> frozenset[str]:
+    """Return the context keys of the user's token, if the client exchanges that."""
+    return frozenset(oauth.user_token_keys if (oauth := oauth_of(settings)) else ())
 
 
 def oauth_of(settings: ClientDefaults) -> OAuthSettings | None:
