@@ -22,8 +22,17 @@ nav:
       - configuration.md
       - settings.md
       - dialects.md
+  - Authenticate:
       - authentication.md
-      - providers.md
+      - oauth-services.md
+      - oauth-people.md
+      - acting-for-a-user.md
+      - web-logins.md
+      - oauth-tokens.md
+      - token-stores.md
+      - identity-providers.md
+      - provider-faults.md
+      - tls.md
   - Use:
       - injection.md
       - tools.md

@@ -3,7 +3,27 @@
 import os
 import secrets
 import shutil
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+
+# Windows refuses to replace a file that anyone has open, and to open one that is being replaced.
+_BUSY_TIMEOUT = 5.0 if os.name == "nt" else 0.0
+_BUSY_PAUSE = 0.005
+
+
+def when_not_busy(use_file: Callable[[], T]) -> T:
+    """Call the function, and again for a while if another program is using its file."""
+    deadline = time.monotonic() + _BUSY_TIMEOUT
+    while time.monotonic() < deadline:
+        with suppress(PermissionError):
+            return use_file()
+        time.sleep(_BUSY_PAUSE)
+    return use_file()
 
 
 def write_atomically(path: Path, text: str, *, private: bool = False) -> None:
@@ -18,6 +38,6 @@ def write_atomically(path: Path, text: str, *, private: bool = False) -> None:
             os.fsync(file.fileno())
         if target.exists() and not private:
             shutil.copymode(target, draft)
-        draft.replace(target)
+        when_not_busy(lambda: draft.replace(target))
     finally:
         draft.unlink(missing_ok=True)

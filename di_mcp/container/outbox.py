@@ -5,9 +5,10 @@ import json
 import logging
 from typing import Any
 
-from di_mcp.container.bus import RELEASED, TENANT_CHANGED, TIMEOUT, TOOLS_CHANGED, Bus
+from di_mcp.container.bus import RELEASED, TENANT_CHANGED, TOOLS_CHANGED, Bus
 from di_mcp.errors import ConnectError
 from di_mcp.runtime import TaskSet
+from di_mcp.runtime.redis_connections import TIMEOUT
 
 logger = logging.getLogger("di_mcp.container")
 

@@ -141,7 +141,7 @@ class _RedisShelf:
     _LABELS, _TEXT = "di-mcp:results:v1:labels", "di-mcp:results:v1:text:"
 
     def __init__(self, url: str) -> None:
-        from di_mcp.auth.redis_store import connected
+        from di_mcp.runtime.redis_connections import connected
 
         self._connected = partial(connected, url, ConnectError, "kept results")
 
@@ -166,7 +166,8 @@ class _RedisShelf:
     def delete(self, keys: list[str]) -> None:
         if keys:
             with self._connected() as redis:
-                redis.delete(*(self._TEXT + key for key in keys))
+                for key in keys:  # One at a time, since a cluster has them on several nodes.
+                    redis.delete(self._TEXT + key)
                 redis.hdel(self._LABELS, *keys)
 
 

@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 
+from di_mcp.auth.access import SignedRequest, signed_requests
 from di_mcp.client.operations.paused import PausedCall
 from di_mcp.client.protocol.session import Deliver, Session
 from di_mcp.client.sessions.reconnector import Reconnector
@@ -41,6 +42,7 @@ class OutgoingCall:
         answers: The person's, until they are sent.
         may_have_run: Some request of it has reached the server, or may have.
         first_failure: That of the first attempt which may have run.
+        was_challenged: A result has asked for a login, which is answered only once.
     """
 
     params: Message
@@ -52,6 +54,23 @@ class OutgoingCall:
     answers: Message | None = None
     may_have_run: bool = False
     first_failure: BaseException | None = None
+    was_challenged: bool = False
+
+    async def accepts(self, result: Message, signed: list[SignedRequest]) -> bool:
+        """Note a result. Return False if it asked for a login, got one, and the call is to be sent again.
+
+        To a call with no token, that is a refusal like a 401. With one, the tool may have done some work.
+        """
+        match result:
+            case {"isError": True, "_meta": {"mcp/www_authenticate": str(asked) | [str(asked), *_]}} if (
+                signed and not self.was_challenged
+            ):
+                self.was_challenged = True
+                self.may_have_run |= signed[0].had_token
+                if await signed[0].renew(asked) and (self.is_repeatable or not self.may_have_run):
+                    return False
+        self.may_have_run, self.first_failure = True, None
+        return True
 
     def note_failure(self, error: BaseException) -> None:
         if getattr(error, "may_have_run", True):
@@ -80,6 +99,8 @@ async def request(
     pauses = iter(_RETRY_PAUSES if is_repeatable else ())
     while True:
         session = await _usable_session(reconnector, state)
+        signed: list[SignedRequest] = []
+        signed_requests.set(signed)
         holder = state.enter(session) if state else None
         try:
             result = await session.request(method, params, headers, on_progress)
@@ -105,9 +126,8 @@ async def request(
             await asyncio.sleep(pause)
         else:
             reconnector.early_deaths, session.was_refused = 0, False
-            if call is not None:
-                call.may_have_run, call.first_failure = True, None
-            return result
+            if call is None or await call.accepts(result, signed):
+                return result
 
 
 async def _usable_session(reconnector: Reconnector, state: CallerState | None) -> Session:
