@@ -14,7 +14,6 @@ logger = logging.getLogger("di_mcp.config")
 
 KeyPath = tuple[str | int, ...]
 
-_MOST_HINTS = 20
 _MOST_SHOWN = 50
 _CAUSES = {
     "missing": "is missing.",
@@ -73,7 +72,7 @@ class Hints:
 
     def did_you_mean(self, name: str, known: Iterable[str]) -> str:
         self._asked += 1
-        return did_you_mean(name, known) if self._asked <= _MOST_HINTS else ""
+        return did_you_mean(name, known) if self._asked <= _MOST_SHOWN else ""
 
 
 def dotted(path: KeyPath) -> str:
@@ -99,7 +98,7 @@ def config_error(problems: Sequence[Problem]) -> ConfigError:
 
 def problems_in(error: ValidationError, model: type[BaseModel]) -> Iterator[Problem]:
     """Yield pydantic's errors as problems, without their input values."""
-    hinted: set[str] = set()  # a hint is slow, and only the first problems are shown
+    hints = Hints()
     for detail in error.errors(include_url=False):
         path = tuple(key for key in detail["loc"] if key != "[key]")
         context = detail.get("ctx", {})
@@ -107,12 +106,9 @@ def problems_in(error: ValidationError, model: type[BaseModel]) -> Iterator[Prob
             yield Problem(str(invalid), (*path, invalid.key) if invalid.key else path, fix=invalid.fix)
         elif detail["type"] == "extra_forbidden":
             known = shape_of(model).at(path[:-1]).fields
-            if len(hinted) < _MOST_SHOWN:
-                hinted.add(str(path[-1]))
-            hint = did_you_mean(str(path[-1]).lower(), known) if path[-1] in hinted else ""
-            yield Problem(
-                f"unknown key.{hint}", path, fix=None if hint else f"Use one of: {list_names(known)}."
-            )
+            hint = hints.did_you_mean(str(path[-1]).lower(), known)
+            fix = None if hint else f"Use one of: {list_names(known)}."
+            yield Problem(f"unknown key.{hint}", path, fix=fix)
         elif detail["type"] == "literal_error":
             hint = did_you_mean(str(detail["input"]).lower(), re.findall(r"'(.*?)'", context["expected"]))
             yield Problem(f"must be {context['expected']}.{hint}", path)

@@ -1,5 +1,6 @@
 """`MCPSettings`, which holds all other settings and loads them."""
 
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Self, Unpack
@@ -9,7 +10,7 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 
 from di_mcp.config.key_shapes import shape_of
 from di_mcp.config.keys import SettingsKeys
-from di_mcp.config.merge.layers import COLLECTED, Collector, merge_layers
+from di_mcp.config.merge.layers import Collector, merge_layers
 from di_mcp.config.merge.resolver import Resolver
 from di_mcp.config.models.client import ClientDefaults, ClientSettings
 from di_mcp.config.models.fields import (
@@ -33,32 +34,7 @@ from di_mcp.config.tree import Origin, Source, Table, as_layer
 from di_mcp.errors import ConfigError
 
 
-class _MergedSettings(Settings):
-    """Receives the sources' values from `BaseSettings`, merges them with their origins, and validates."""
-
-    _origins: dict[KeyPath, Origin] = PrivateAttr({})
-    _source_files: tuple[Path, ...] = PrivateAttr(())
-
-    def __init__(self, /, **values: Any) -> None:
-        collector: Collector = values[COLLECTED]
-        root, environment = shape_of(type(self)), collector.environment
-        layers = [layer for result in collector.results for layer in result.layers]
-        tree, problems = merge_layers(layers, root, environment)
-        self._validate(tree, Resolver(root, environment.variables, problems, environment.request.repair))
-        files = [path for result in collector.results for path in result.files]
-        self._source_files = tuple(dict.fromkeys([*files, *environment.files, *environment.variables.files]))
-
-    def _validate(self, tree: Table, resolver: Resolver) -> None:
-        try:
-            BaseModel.__init__(self, **resolver.resolve(tree))
-        except ValidationError as error:
-            resolver.add_problems(problems_in(error, type(self)))
-        if resolver.problems:
-            raise config_error(resolver.problems)  # out here, so that no cause holds the input
-        self._origins = resolver.origins
-
-
-class MCPSettings(BaseSettings, _MergedSettings):
+class MCPSettings(BaseSettings, Settings):
     """All of di-mcp's settings. docs/settings.md describes each key.
 
     `MCPSettings.load()` reads files and the environment. `MCPSettings(...)` takes its arguments alone.
@@ -114,6 +90,8 @@ class MCPSettings(BaseSettings, _MergedSettings):
     )
 
     _request: LoadRequest | None = PrivateAttr(None)
+    _origins: dict[KeyPath, Origin] = PrivateAttr({})
+    _source_files: tuple[Path, ...] = PrivateAttr(())
 
     def __init__(self, /, **values: Unpack[SettingsKeys]) -> None:
         root = shape_of(type(self))
@@ -164,8 +142,7 @@ class MCPSettings(BaseSettings, _MergedSettings):
 
     def reloaded(self) -> Self:
         """Load again with the same arguments. Settings that were built in code return themselves."""
-        request = self._request
-        return self if request is None else self._load(request)
+        return self if self._request is None else self._load(self._request)
 
     @property
     def source_files(self) -> tuple[Path, ...]:
@@ -178,15 +155,20 @@ class MCPSettings(BaseSettings, _MergedSettings):
 
     @classmethod
     def _load(cls, request: LoadRequest) -> Self:
-        """Run the sources through `BaseSettings`, which passes their values on to `_MergedSettings`."""
-        collector = Collector(cls, Environment(request))
+        root, environment = shape_of(cls), Environment(request)
+        results = Collector(cls, environment).collect()
+        tree, problems = merge_layers([layer for each in results for layer in each.layers], root, environment)
         settings: Self = cls.__new__(cls)  # A subclass's `__init__` is for settings that are built in code.
+        settings._validate(tree, Resolver(root, environment.variables, problems, request.repair))
+        files = chain(*(each.files for each in results), environment.files, environment.variables.files)
+        settings._request, settings._source_files = request, tuple(dict.fromkeys(files))
+        return settings
+
+    def _validate(self, tree: Table, resolver: Resolver) -> None:
         try:
-            BaseSettings.__init__(settings, _build_sources=(collector.sources(), {}))
-        except Exception as error:
-            if (failure := collector.failure(error)) is None:
-                raise
-        else:
-            settings._request = request
-            return settings
-        raise failure  # out here, so that no cause holds a value
+            BaseModel.__init__(self, **resolver.resolve(tree))
+        except ValidationError as error:
+            resolver.add_problems(problems_in(error, type(self)))
+        if resolver.problems:
+            raise config_error(resolver.problems)  # out here, so that no cause holds the input
+        self._origins = resolver.origins

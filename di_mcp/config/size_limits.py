@@ -25,12 +25,6 @@ class ExpansionError(InvalidError):
     """Something expands past the limit. It ends the load, since each further key would fail too."""
 
 
-def check_file_size(size: int) -> None:
-    if size > MAX_FILE_SIZE:
-        cause = f"is larger than {MAX_FILE_SIZE // 2**20} MiB."
-        raise InvalidError(cause, fix="Check that this is the right file, or split it.")
-
-
 def check_depth(depth: int, what: str = "is", *, line: int = 0) -> None:
     if depth > _MAX_DEPTH:
         raise TooDeepError(what, line=line)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -10,7 +10,6 @@ from pydantic import TypeAdapter, ValidationError
 
 from di_mcp.config.problems import InvalidError
 
-MISPLACED_CONTEXT = "${context:...} works only in a header's value, in auth.bearer and in env."
 _CONTEXT_REFERENCE = re.compile(r"\$(\$\{context:)|\$\{context:([^{}]+)\}")
 _JSON_SCALAR = re.compile(r"true|false|0|-?[1-9]\d{0,17}|-?(0|[1-9]\d*)\.\d+")
 _BOOLEAN = TypeAdapter(bool, config={"defer_build": True})
@@ -19,19 +18,13 @@ _BOOLEAN = TypeAdapter(bool, config={"defer_build": True})
 class Unquoted(str):
     """A number or a boolean as it was typed. It stays text unless its key takes any JSON value."""
 
-    __slots__ = ()
-
 
 class Verbatim(str):
     """Text from a YAML block or from single quotes, where a backslash is no escape."""
 
-    __slots__ = ()
-
 
 class GuessedTransport(str):
     """A transport that was guessed from a URL. It is dropped if a later layer replaces that URL."""
-
-    __slots__ = ()
 
 
 class Expanded(str):
@@ -51,6 +44,14 @@ class Expanded(str):
         text.parts = parts
         text.substituted = substituted or {}
         return text
+
+
+def misplaced_context(key: str | None = None) -> InvalidError:
+    return InvalidError(
+        "${context:...} works only in headers, env, auth.bearer, an assertion and a tool's hidden argument.",
+        fix="Send the value in one of those. If each tenant has an address of its own, use `tenant_clients`.",
+        key=key,
+    )
 
 
 def with_context_keys(text: str) -> Expanded:
@@ -94,6 +95,15 @@ def children(value: Any) -> Iterable[Any]:
     if isinstance(value, dict):
         return value.values()
     return value if isinstance(value, list | tuple) else ()
+
+
+def map_strings(value: Any, change: Callable[[str], Any]) -> Any:
+    """Return a copy of nested lists and dicts, with every string in them changed."""
+    if isinstance(value, dict):
+        return {key: map_strings(item, change) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return [map_strings(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
 
 
 def strings_in(value: Any) -> Iterator[str]:

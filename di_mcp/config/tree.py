@@ -1,17 +1,14 @@
 """Unvalidated settings as nested tables in which every key knows where it was written."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from di_mcp.config.key_shapes import Shape
 from di_mcp.config.problems import InvalidError, config_error
-from di_mcp.config.size_limits import (
-    Expansion,
-    check_depth,
-)
+from di_mcp.config.size_limits import Expansion, check_depth
 from di_mcp.config.text import children
 
 _LONG_KEY = 1024  # shorter keys are not worth counting
@@ -44,12 +41,16 @@ class Source:
 
 
 class Origin(NamedTuple):
-    """Where a key was written. `syntax` and `file` are set only where they differ from those of `source`."""
+    """Where a key was written. `syntax` and `file` are set only where they differ from those of `source`.
+
+    For a program's arguments, `in_env` has the names in its `env`, which the program may fill in itself.
+    """
 
     source: Source
     line: int = 0
     syntax: re.Pattern[str] | None = None
     file: Path | None = None
+    in_env: Collection[str] = ()
 
     def __str__(self) -> str:
         label = str(self.file or self.source.label)

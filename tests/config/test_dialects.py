@@ -145,7 +145,8 @@ def test_another_hosts_file_means_the_same_as_ours(write, setenv, project, caplo
     setenv(TOKEN="t0ken", DI_MCP_INPUT_MY_ID="given")
     expected = ClientSettings(**keys, **({"cwd": project} if "command" in keys else {}))
     assert MCPSettings.load(write(text, name)).clients == {"s": expected}
-    assert caplog.messages == []
+    keeps_a_variable = case in ("claude desktop is literal", "claude code", "codex program")
+    assert ["passes on as plain text" in each for each in caplog.messages] == [True] * keeps_a_variable
 
 
 def test_our_keys_and_variables_refine_an_import(write, setenv, project):
@@ -262,7 +263,7 @@ def test_our_own_file_with_clients_forgotten_is_not_taken_for_another_hosts(writ
     assert "files: unknown key" in refusal()
 
 
-@pytest.mark.parametrize(("switch", "warnings"), [(False, 0), (True, 1)])
+@pytest.mark.parametrize(("switch", "warnings"), [(False, 0), (0, 0), (True, 1), (1, 1), ("yes", 1)])
 def test_a_switch_under_auth_is_not_sent_as_a_token(write, caplog, switch, warnings):
     path = write(servers({"url": URL, "auth": switch}), "other.json")
     assert MCPSettings.load(path).clients["s"] == ClientSettings(url=URL)

@@ -1,10 +1,12 @@
 import json
 import random
 import string
+from functools import reduce
 
 import pytest
 
 from di_mcp.config import ClientSettings, MCPSettings
+from di_mcp.errors import ConfigError
 from tests.config.keys import all_keys
 
 URL = "https://example.com/mcp"
@@ -236,3 +238,58 @@ def test_a_relative_program_starts_from_where_it_was_written(write, setenv, proj
     setenv(DI_MCP_CLIENTS__B__COMMAND="./serve")
     a, b = MCPSettings.load().clients.values()
     assert (a.command, a.args, b.command, b.cwd) == (str(beside), ("--fast",), str(here), project / "config")
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "redis_url",
+        "token_keys",
+        "watch",
+        "clients.a.timeout",
+        "clients.a.headers.x",
+        "clients.a.tls.key_password",
+        "clients.a.auth.oauth.client_secret",
+        "clients.a.tools.rename.old",
+        "clients.b.env.NAME",
+        "clients.b",
+    ],
+)
+def test_null_in_a_variable_is_as_if_the_key_were_not_there(write, setenv, key):
+    remote = {
+        "url": "https://example.com",
+        "timeout": 5,
+        "headers": {"x": "y"},
+        "tls": {"key_password": "hush"},
+        "auth": {"oauth": {"client_id": "app", "client_secret": "hush", "issuer": "https://example.com"}},
+        "tools": {"rename": {"old": "new"}},
+    }
+    clients = {"a": remote, "b": {"command": "x", "env": {"NAME": "value"}}}
+    document = {"redis_url": "redis://example.com", "token_keys": "k" * 32, "watch": True, "clients": clients}
+    whole = write(json.dumps(document), "whole.yaml")
+    *parents, last = key.split(".")
+    del reduce(dict.get, parents, document)[last]
+    expected = MCPSettings.load(write(json.dumps(document)))
+    setenv(**{"DI_MCP_" + key.upper().replace(".", "__"): "null"})
+    assert MCPSettings.load(whole) == expected
+
+
+@pytest.mark.parametrize(("word", "digit"), [("true", "1"), ("false", "0")])
+@pytest.mark.parametrize(
+    "key", ["WATCH", "TOOLSETS__ALL__SEARCH", "CLIENTS__A__ENABLED", "CLIENTS__A__AUTH__OAUTH__RESOURCE"]
+)
+def test_a_digit_switches_a_key_as_its_word_does(write, setenv, key, word, digit):
+    write("clients: {a: {url: 'https://example.com', auth: oauth}}")
+    setenv(**{f"DI_MCP_{key}": word})
+    expected = MCPSettings.load()
+    setenv(**{f"DI_MCP_{key}": digit})
+    assert MCPSettings.load() == expected
+
+
+@pytest.mark.parametrize(
+    "keys", [{"url": "https://${context:team}.example.com"}, {"command": "x ${context:team}"}]
+)
+def test_a_context_value_in_an_address_names_the_ways_out(write, refusal, keys):
+    with pytest.raises(ConfigError, match="`tenant_clients`"):
+        MCPSettings(clients={"a": keys})
+    assert "`tenant_clients`" in refusal(write(json.dumps({"clients": {"a": keys}})))

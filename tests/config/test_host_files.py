@@ -216,14 +216,23 @@ def test_an_empty_list_of_servers_is_a_warning(write, caplog, text):
     [
         ("mcp.yaml", "wach: true"),
         ("other.yaml", "clinets: {a: {command: x}}"),
-        ("settings.json", '{"other.mcpServers": {"a": {"command": "x"}}}'),
     ],
 )
 def test_a_key_that_we_do_not_know_is_still_named(write, refusal, name, text):
     assert "unknown key" in refusal(write(text, name))
 
 
-@pytest.mark.parametrize("name", [".claude/mcp.json", ".kiro/settings/mcp.json", ".amazonq/mcp.json"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        ".claude/mcp.json",
+        ".kiro/settings/mcp.json",
+        ".amazonq/mcp.json",
+        ".github/mcp.json",
+        ".ai/mcp/mcp.json",
+        ".new-host/settings.json",
+    ],
+)
 def test_programs_run_in_the_project(write, project, name):
     path = write(json.dumps({"mcpServers": {"s": {**RUN, "args": ["${CLAUDE_PROJECT_DIR}"]}}}), f"app/{name}")
     client = MCPSettings.load(path).clients["s"]
@@ -244,6 +253,8 @@ def test_programs_run_in_the_project(write, project, name):
         {"tools": "many"},
         {"tools": 12},
         {"toolsEnabled": True},
+        {"toolsEnabled": 1},
+        {"hideTools": 0},
         {"disabledAutoApproveTools": ["a"]},
     ],
 )
@@ -307,10 +318,164 @@ def test_servers_under_a_second_root_are_named(write, caplog, read, ignored):
 
 
 @pytest.mark.parametrize(
-    "other", [{"servers": {}}, {"mcp": {"allowed": ["a"]}}, {"extensions": {"b": {"on": 1}}}]
+    "other",
+    [
+        {"servers": {}},
+        {"mcp": {"allowed": ["a"]}},
+        {"extensions": {"b": {"on": 1}}},
+        {"statusLine": {"type": "command", "command": "status"}},
+        {"author": {"name": "Ann", "url": URL}, "repository": {"type": "git", "url": URL}},
+        {"agent_servers": {"b": RUN}, "lsp": {"b": RUN}},
+    ],
 )
 def test_a_second_root_without_servers_is_no_warning(write, caplog, other):
     assert enabled(MCPSettings.load(write(json.dumps({"mcpServers": {"a": RUN}, **other}), "x.json"))) == [
         "a"
     ]
     assert caplog.messages == []
+
+
+@pytest.mark.parametrize(
+    ("other", "named"),
+    [
+        ({"b": RUN}, "b"),
+        ({"b": {"type": "http", "url": URL}}, "b"),
+        ({"powers": {"mcpServers": {"b": RUN}}}, "powers.mcpServers"),
+        ({"amp.mcpServers": {"b": {"url": URL}}}, "amp.mcpServers"),
+        (
+            {"customizations": {"vscode": {"mcp": {"servers": {"b": RUN}}}}},
+            "customizations.vscode.mcp.servers",
+        ),
+    ],
+)
+@pytest.mark.parametrize("root", ["mcpServers", "servers", "context_servers"])
+def test_servers_outside_any_root_are_named(write, caplog, root, other, named):
+    assert enabled(MCPSettings.load(write(json.dumps({root: {"a": RUN}} | other), "x.json"))) == ["a"]
+    [warning] = caplog.messages
+    assert f"x.json:1: {named} is ignored, since this file is read from {root}." in warning
+
+
+@pytest.mark.parametrize(
+    ("document", "named"),
+    [
+        ({"other.mcpServers": {"a": RUN}}, "other.mcpServers"),
+        ({"powers": {"mcpServers": {"a": {"url": URL}}}}, "powers.mcpServers"),
+        ({"name": "bundle", "server": {"type": "node", "mcp_config": RUN}}, "server.mcp_config"),
+    ],
+)
+def test_a_file_whose_only_servers_are_elsewhere_says_where(write, refusal, document, named):
+    assert f"has servers under {named}, where" in refusal(write(json.dumps(document), "settings.json"))
+
+
+@pytest.mark.parametrize("kind", ["packages", "remotes"])
+@pytest.mark.parametrize("wrapped", ["ENTRY", '{"server": ENTRY}', '{"servers": [{"server": ENTRY}]}'])
+def test_a_registrys_entry_is_called_that(write, refusal, kind, wrapped):
+    entry = {"name": "com.example/wiki", "repository": {"url": URL}, kind: [{"url": URL}]}
+    message = refusal(write(wrapped.replace("ENTRY", json.dumps(entry)), "server.json"))
+    assert "server.json: is a registry's entry" in message
+    assert "Under `clients`, give a `url`" in message
+
+
+@pytest.mark.parametrize(
+    ("name", "folder"),
+    [
+        (".config/Code/User/mcp.json", "current"),
+        ("Library/Application Support/Claude/claude_desktop_config.json", "current"),
+        ("AppData/Roaming/Code/User/globalStorage/cline/settings/cline_mcp_settings.json", "current"),
+        (".aws/amazonq/mcp.json", "current"),
+        (".claude.json", "current"),
+        (".config/editor/.mcp.json", ".config/editor"),
+        (".dotfiles/.mcp.json", ".dotfiles"),
+        (".work/app/.cursor/mcp.json", ".work/app"),
+    ],
+)
+def test_programs_of_a_users_own_file_run_in_the_current_folder(write, setenv, project, name, folder):
+    setenv(HOME=str(project / "home"), USERPROFILE=str(project / "home"))
+    client = MCPSettings.load(write(json.dumps({"mcpServers": {"s": RUN}}), f"home/{name}")).clients["s"]
+    assert client.cwd == (project if folder == "current" else project / "home" / folder)
+
+
+@pytest.mark.parametrize(
+    ("kind", "ours"),
+    [
+        ("bearer_token", {"auth": {"bearer": "t0ken"}}),
+        ("api_key", {"headers": {"X-API-Key": "t0ken"}}),
+        ("authorization", {"headers": {"Authorization": "t0ken"}}),
+    ],
+)
+def test_litellms_variables_and_credentials(write, setenv, refusal, caplog, kind, ours):
+    entry = {"url": URL, "auth_type": kind, "auth_value": "os.environ/TOKEN", "static_headers": {"X": "y"}}
+    path = write(json.dumps({"model_list": [], "mcp_servers": {"s": entry}}), "config.yaml")
+    assert "the variable TOKEN is not set" in refusal(path)
+    setenv(TOKEN="t0ken")
+    headers = {"X": "y"} | ours.get("headers", {})
+    assert MCPSettings.load(path).clients["s"] == ClientSettings(url=URL, **ours | {"headers": headers})
+    assert caplog.messages == []
+
+
+@pytest.mark.parametrize("keys", [{"auth_type": "basic", "auth_value": "a:b"}, {"auth_value": "t0ken"}])
+def test_a_credential_that_is_not_sent_is_named(write, caplog, keys):
+    MCPSettings.load(write(json.dumps({"mcp_servers": {"s": {"url": URL} | keys}}), "config.yaml"))
+    [warning] = caplog.messages
+    assert "auth_type is not supported, so the server may refuse this client" in warning
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "form"),
+    [
+        ("mcp.yaml", "os.environ/HUNTER2", "os.environ/NAME"),
+        ("mcp.yaml", "Bearer $HUNTER2", "$NAME"),
+        ("mcp.yaml", "{env:HUNTER2}", "{env:NAME}"),
+        ("x.json", "$env:HUNTER2", "$NAME"),
+        ("x.json", "%HUNTER2%", "%NAME%"),
+        ("x.json", "{{ env.HUNTER2 }}", "{{NAME}}"),
+        ("x.json", "process.env.HUNTER2", "env.NAME"),
+        ("x.json", "COPILOT_MCP_HUNTER2", "COPILOT_MCP_NAME"),
+        (".cursor/mcp.json", "${HUNTER2}", "${NAME}"),
+        ("claude_desktop_config.json", "${env:HUNTER2}", "${NAME}"),
+    ],
+)
+@pytest.mark.parametrize("key", ["env.A", "headers.A", "args"])
+def test_a_variable_in_another_syntax_is_named_by_its_form(write, caplog, name, text, form, key):
+    entry = {"env.A": RUN | {"env": {"A": text}}, "headers.A": {"url": URL, "headers": {"A": text}}}
+    servers = {"s": entry.get(key, RUN | {"args": [text]})}
+    servers["off"] = servers["s"] | {"enabled": False}
+    MCPSettings.load(write(json.dumps({"clients" if name == "mcp.yaml" else "mcpServers": servers}), name))
+    [warning] = caplog.messages
+    assert f"clients.s.{key}: holds a variable of the form {form}," in warning
+    assert "HUNTER2" not in warning
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"command": "sh", "args": ["-c", "run $HOME"]},
+        {**RUN, "args": ["$${KEPT}", "{{.Names}}", "^a$", "5$"], "env": {"A": "pa$SWORD", "B": "${DOLLARS}"}},
+        {"url": f"{URL}/%C3%A9ABC%20", "headers": {"A": "${context:user_id}"}},
+    ],
+)
+def test_what_only_resembles_a_variable_is_no_warning(write, setenv, caplog, entry):
+    setenv(DOLLARS="$SECRET")
+    MCPSettings.load(write(json.dumps({"clients": {"s": entry}})))
+    assert caplog.messages == []
+
+
+BRIDGE = {"command": "npx", "args": ["mcp-remote", URL, "--header", "X:${KEY}"], "env": {"KEY": "t0ken"}}
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["claude_desktop_config.json", "mcp.json", ".mcp.json", ".gemini/settings.json", ".cursor/mcp.json"],
+)
+def test_a_variable_of_the_entrys_own_env_is_left_to_its_program(write, project, caplog, name):
+    client = MCPSettings.load(write(json.dumps({"mcpServers": {"s": BRIDGE}}), name)).clients["s"]
+    assert (list(client.args), client.child_environment()) == (BRIDGE["args"], BRIDGE["env"])
+    assert caplog.messages == []
+
+
+def test_only_an_unset_variable_in_a_hosts_arguments_is_left_to_the_program(write, setenv, refusal):
+    assert "write $${KEY}" in refusal(write(json.dumps({"clients": {"s": BRIDGE}})))
+    path = write(json.dumps({"mcpServers": {"s": BRIDGE | {"env": {"KEY": "${KEY}"}}}}), ".mcp.json")
+    assert "clients.s.env.KEY: the variable KEY is not set" in refusal(path)
+    setenv(KEY="set")
+    assert MCPSettings.load(path).clients["s"].args[-1] == "X:set"

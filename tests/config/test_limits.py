@@ -1,21 +1,15 @@
 """Each limit of loading refuses before the memory or the time is spent."""
 
 import json
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
 from di_mcp.config import MCPSettings
-from tests.support.capped import run_capped
 
-LOAD = """
-    import sys
-    from di_mcp import ConfigError, MCPSettings
-
-    try:
-        MCPSettings.load(*(name for name in sys.argv[1:] if name != ".env"))
-    except ConfigError as error:
-        print(error)
-"""
 SPRING = "spring.ai.mcp.client.stdio.connections.a"
 LONG = "x" * 100_000
 LONGEST_KEY = "x" * 1000
@@ -155,12 +149,37 @@ CASES = {
 }
 
 
+@pytest.fixture(scope="module")
+def loader():
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("DI_MCP_")}
+    with subprocess.Popen(
+        [sys.executable, "-P", Path(__file__).with_name("capped_loader.py")],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        env=variables | {"LONG": LONG[:30_000]},
+    ) as process:
+        yield process
+
+
+@pytest.fixture
+def load_capped(loader, project):
+    """Loads files in the project, and returns the refusal."""
+
+    def load(*names):
+        print(json.dumps([str(project), *names]), file=loader.stdin, flush=True)
+        assert loader.stdout.readline() == "0\n", "the load crashed, or passed a cap"
+        return (project / "outcome.txt").read_text(encoding="utf-8")
+
+    return load
+
+
 @pytest.mark.parametrize("case", CASES)
-def test_a_small_file_cannot_take_the_machine(write, setenv, case):
+def test_a_small_file_cannot_take_the_machine(write, load_capped, case):
     name, text, message = CASES[case]
-    setenv(LONG=LONG[:30_000])
     write(LONG, "long.txt")
-    assert message in run_capped(LOAD, write(text().encode(), name).name)
+    write(text().encode(), name)
+    assert message in (load_capped() if name == ".env" else load_capped(name))
 
 
 @pytest.mark.parametrize(
@@ -172,11 +191,11 @@ def test_a_small_file_cannot_take_the_machine(write, setenv, case):
         ("token", "clients: {a: {command: '${file:token}'}}"),
     ],
 )
-def test_a_huge_file_is_not_read(write, name, config):
+def test_a_huge_file_is_not_read(write, load_capped, name, config):
     write(config)
     with write("", name).open("wb") as file:
         file.truncate(600 * 2**20)
-    assert "larger than 5 MiB" in run_capped(LOAD)
+    assert "larger than 5 MiB" in load_capped()
 
 
 @pytest.mark.parametrize(
@@ -187,23 +206,16 @@ def test_a_huge_file_is_not_read(write, name, config):
     ],
     ids=["a long continued property", "a long command"],
 )
-def test_a_long_value_loads_quickly(write, name, text, length):
-    code = """
-        import sys
-        from di_mcp import MCPSettings
-
-        [client] = MCPSettings.load(sys.argv[1]).clients.values()
-        print(*map(len, client.args))
-    """
-    assert run_capped(code, write(text().encode(), name).name).split() == [str(length)]
+def test_a_long_value_loads_quickly(write, load_capped, name, text, length):
+    assert load_capped(write(text().encode(), name).name) == f"arguments of [{length}] characters"
 
 
-def test_imports_end(write):
+def test_imports_end(write, load_capped):
     for n in range(200):
         write(f"import: [{n + 1}.yaml, {n + 1}.yaml]", f"{n}.yaml")
-    assert "imports are nested more than 64 levels deep" in run_capped(LOAD, "0.yaml")
+    assert "imports are nested more than 64 levels deep" in load_capped("0.yaml")
     write("import: 0.yaml", "40.yaml")
-    assert "the imports form a cycle" in run_capped(LOAD, "0.yaml")
+    assert "the imports form a cycle" in load_capped("0.yaml")
 
 
 def test_a_large_honest_file_loads(write, setenv):

@@ -16,25 +16,37 @@ from di_mcp.config.sources.standard import SourceValues, StandardSource
 from di_mcp.config.tree import Layer, Origin, Source, Table, as_layer, merge
 from di_mcp.errors import ConfigError
 
-COLLECTED = "_collected"
-
 
 class Collector(StandardSource):
-    """Records each source's values apart, since the merge of `BaseSettings` would lose their origins.
+    """Asks the sources that a class chooses, and keeps their values apart: a merge would lose the origins.
 
     It is itself a source, and is placed after each of the others.
-
-    Attributes:
-        results: What each source returned, the weakest first.
     """
 
     def __init__(self, settings_cls: type[BaseSettings], environment: Environment) -> None:
         super().__init__(settings_cls, environment)
-        self.results: list[SourceValues] = []
+        self._results: list[SourceValues] = []
         self._waiting: list[PydanticBaseSettingsSource] = []
 
-    def sources(self) -> tuple[PydanticBaseSettingsSource, ...]:
-        """Return the sources that the class chooses, with this one after each."""
+    def collect(self) -> list[SourceValues]:
+        """Return what each source gives, the weakest first."""
+        try:
+            self._ask_sources()
+            return self._results
+        except Exception as error:
+            if isinstance(error, ConfigError) or (
+                self._waiting and isinstance(self._waiting[0], StandardSource)
+            ):
+                raise
+            cause = f"failed with {type(error).__name__}, whose text may hold a secret and is left out."
+        # Out here, so that no cause holds a value. A stock source reads as soon as the hook builds it.
+        hook = f"{self.settings_cls.__name__}.settings_customise_sources"
+        raise ConfigError(
+            f"{_name_of(self._waiting[0]) if self._waiting else hook}: {cause}",
+            fix="Call it by itself to see the error, or have it raise a ConfigError.",
+        )
+
+    def _ask_sources(self) -> None:
         cls, environment = self.settings_cls, self.environment
         chosen = cls.settings_customise_sources(
             cls,
@@ -47,28 +59,25 @@ class Collector(StandardSource):
         # The hook has no argument for the files, so a subclass that lists its arguments leaves them out.
         if not any(isinstance(source, standard.ConfigFilesSource) for source in chosen):
             self._waiting.append(standard.ConfigFilesSource(cls, environment))
-        return tuple(each for source in self._waiting for each in (source, self))
+        sources = tuple(each for source in self._waiting for each in (source, self))
+
+        class Asker(BaseSettings, extra="ignore"):
+            """Only a `BaseSettings` can show each source what the earlier ones gave."""
+
+            @classmethod
+            def settings_customise_sources(cls, *_: Any, **__: Any) -> tuple[PydanticBaseSettingsSource, ...]:
+                return sources
+
+        Asker()
 
     def __call__(self) -> dict[str, Any]:
         name = _name_of(self._waiting[0])
         values = self.settings_sources_data[name]
-        self.results.insert(0, values if isinstance(values, SourceValues) else self._layer_from(values, name))
-        del self._waiting[0]
-        return {} if self._waiting else {COLLECTED: self}
-
-    def failure(self, error: Exception) -> ConfigError | None:
-        """Return the error to raise in place of `error`, if that came from a subclass's own source."""
-        if self._waiting:
-            source = self._waiting[0]
-            name = "" if isinstance(source, StandardSource) else _name_of(source)
-        else:  # before the first source or after the last; a stock one reads in its constructor
-            name = "" if self.results else f"{self.settings_cls.__name__}.settings_customise_sources"
-        if not name or isinstance(error, ConfigError):
-            return None
-        return ConfigError(
-            f"{name}: failed with {type(error).__name__}, whose text may hold a secret and is left out.",
-            fix="Call it by itself to see the error, or have it raise a ConfigError.",
+        self._results.insert(
+            0, values if isinstance(values, SourceValues) else self._layer_from(values, name)
         )
+        del self._waiting[0]
+        return {}
 
     def _layer_from(self, values: dict[str, Any], name: str) -> SourceValues:
         """Turn the values of a subclass's own source into a layer."""

@@ -46,9 +46,8 @@ def server_kind(client: Table) -> str | None:
 
 
 def _drop_replaced_server(client: Table) -> None:
-    if isinstance(client.get("transport"), GuessedTransport) and client.rank("url") > client.rank(
-        "transport"
-    ):
+    is_guessed = isinstance(client.get("transport"), GuessedTransport)
+    if is_guessed and client.rank("url") > client.rank("transport"):
         del client["transport"]
     if kind := server_kind(client):
         picked = client.get("transport") and not _contradicts(client, kind)
@@ -118,18 +117,13 @@ def warn_of_lifted_filters(tree: Table, layer: Table) -> None:
 
 
 def keep_default_filters(
-    name: str, client: dict[str, Any], tools: Table, defaults: Table, resolver: ValueResolver
+    name: str, client: dict[str, Any], own: Table, defaults: Table, resolver: ValueResolver
 ) -> None:
-    """Keep our lists in force for a client to which another host gave lists of its own.
-
-    `client` is resolved, and is changed. `tools` and `defaults` are its own `tools` and those of `defaults`.
-    """
+    """Add our lists to a resolved `client` to which another host gave lists of its own."""
+    tools, defaults = own.table("tools"), defaults.table("tools")
     allowed = defaults.get("include")
-    if (
-        allowed is not None
-        and _is_from_host(tools, "include")
-        and _is_looser("include", tools["include"], allowed)
-    ):
+    has_both = allowed is not None and _is_from_host(tools, "include")
+    if has_both and _is_looser("include", tools["include"], allowed):
         _warn(name, "include", tools, defaults)
     for key in _RESTRICTING_LISTS:
         if client.get("tools") and defaults.get(key) and _is_from_host(tools, key):

@@ -17,14 +17,16 @@ from di_mcp.config.problems import Hints, InvalidError, KeyPath, Problem, config
 from di_mcp.config.size_limits import Expansion, ExpansionError
 from di_mcp.config.sources.environment import ClientRepair
 from di_mcp.config.sources.filesystem import absolute
-from di_mcp.config.sources.interpolation import Variables, is_host_file
-from di_mcp.config.text import Expanded, is_off, names_in, substitutions_in
+from di_mcp.config.sources.interpolation import Variables, is_host_file, unfilled_variable
+from di_mcp.config.text import Expanded, is_off, names_in, strings_in, substitutions_in
 from di_mcp.config.tree import Computed, Origin, Source, Table
 from di_mcp.errors import list_names
 from di_mcp.redaction import printable
 
 # Nothing, or words such as <your-server> and YOUR_URL_HERE.
 _PLACEHOLDERS = {"url": re.compile(r"[^.:/${]*"), "command": re.compile(r"\s*(<[^<>]*>)?\s*")}
+# After it, a variable is meant for the shell or the interpreter.
+_SCRIPT_FLAG = re.compile(r"-[il]*c|/c|-command|--eval", re.IGNORECASE)
 
 
 class Resolver:
@@ -44,7 +46,7 @@ class Resolver:
     ) -> None:
         self._root = root
         self._values = ValueResolver(root, variables, problems)
-        self._clients = _ClientResolver(root, self._values, repair)
+        self._repair = repair
         self._hints = Hints()
         self.origins = self._values.origins
         self.problems = self._values.problems
@@ -54,7 +56,7 @@ class Resolver:
         for key, value in tree.items():
             self.origins[key,] = tree.origins[key]
             if key == "clients" and isinstance(value, Table):
-                values[key] = self._clients.resolve(tree)
+                values[key] = self._clients(tree)
             elif key == "defaults" and isinstance(value, Table):
                 values[key] = self._values.resolve_leniently(value, (key,))
             elif value is not None or key not in self._root.fields:
@@ -66,9 +68,7 @@ class Resolver:
         """Add the models' validation problems, except those that follow from one already reported."""
         known = {each.path for each in self.problems if each.path and not each.cause.startswith(NO_SERVER)}
         found = list(found)
-        in_defaults = {
-            (problem.path[1:], problem.cause) for problem in found if problem.path[:1] == ("defaults",)
-        }
+        in_defaults = {(each.path[1:], each.cause) for each in found if each.path[:1] == ("defaults",)}
         for problem in found:
             follows = any(problem.path[: length + 1] in known for length in range(len(problem.path)))
             if not follows and not (problem.client and (problem.path[2:], problem.cause) in in_defaults):
@@ -86,36 +86,25 @@ class Resolver:
                     fix = f"Use one of: {list_names([*clients, 'local'])}."
                     self._values.report(cause, ("toolsets", name, "clients"), fix)
 
-
-class _ClientResolver:
-    """Gives each client its defaults and working folder, and skips those that cannot be used."""
-
-    def __init__(self, root: Shape, resolver: ValueResolver, repair: ClientRepair | None) -> None:
-        self._root = root
-        self._resolver = resolver
-        self._repair = repair
-        self._hints = Hints()
-
-    def resolve(self, tree: Table) -> dict[str, Any]:
+    def _clients(self, tree: Table) -> dict[str, Any]:
+        """Give each client its defaults and working folder, and skip those that cannot be used."""
         clients, defaults = tree.table("clients"), tree.table("defaults")
         if defaults:
             _check_size(defaults, len(clients), tree.origins["defaults"])
         resolved = {}
         for name, own in clients.items():
             path = ("clients", name)
-            self._resolver.origins[path] = origin = clients.origins[name]
+            self.origins[path] = origin = clients.origins[name]
             if isinstance(own, Table):
                 shape = self._root.at(path)
                 client = effective_client(own, defaults, shape)
                 resolved[name] = values = self._client(client, path, origin)
                 if not self._is_disabled(client):
-                    keep_default_filters(
-                        name, values, own.table("tools"), defaults.table("tools"), self._resolver
-                    )
+                    keep_default_filters(name, values, own, defaults, self._values)
                 if _lacks_server(client, shape):
                     hint = self._hints.did_you_mean(name, (other for other in clients if other != name))
                     fix = "Correct its name, or give it a command or a url."
-                    self._resolver.report(NO_SERVER + hint, path, fix)
+                    self._values.report(NO_SERVER + hint, path, fix)
                     values["enabled"] = False  # so that the model does not say it again
             elif own is not None:
                 resolved[name] = own
@@ -127,12 +116,14 @@ class _ClientResolver:
             client.put("cwd", origin.source.folder, origin)
         if self._is_disabled(client):
             return self._disabled_client(client, path, kind)
-        problems = self._resolver.problems
+        problems = self.problems
         before = len(problems)
-        values = self._resolver.resolve_table(client, path)
+        for key in client.keys() & {"command", "args"}:
+            client.origins[key] = client.origins[key]._replace(in_env=client.table("env"))
+        values = self._values.resolve_table(client, path)
         if kind and _is_placeholder(kind, values.get(kind), client.origins[kind].source):
             fix = "Fill it in, there or in your own file."
-            self._resolver.report("is only a placeholder.", (*path, kind), fix, skips_client=True)
+            self._values.report("is only a placeholder.", (*path, kind), fix, skips_client=True)
         if kind and self._repair:
             problems[before:] = self._repair(values, kind, problems[before:])
         reasons = [problem for problem in problems[before:] if problem.skips_client]
@@ -142,13 +133,15 @@ class _ClientResolver:
             del problems[before:]
             client.put("enabled", value=False, origin=origin)
             return self._disabled_client(client, path, kind)
+        is_script = any(map(_SCRIPT_FLAG.fullmatch, strings_in(client.get("args"))))
+        _warn_of_unfilled(client, path, ["url", "headers", "auth", "env", *([] if is_script else ["args"])])
         if kind == "command":
             with suppress(InvalidError):  # the model will say what is wrong with it
                 _anchor_command(values, client.origins["command"].source)
         return values
 
     def _disabled_client(self, client: Table, path: KeyPath, kind: str | None) -> dict[str, Any]:
-        values = self._resolver.resolve_leniently(client, path)
+        values = self._values.resolve_leniently(client, path)
         _drop_invalid_host_keys(values, client)
         if kind and kind not in values:
             values.setdefault("transport", "http" if kind == "url" else "stdio")
@@ -158,10 +151,23 @@ class _ClientResolver:
         enabled = client.get("enabled")
         try:
             if isinstance(enabled, str | Computed):
-                enabled = self._resolver.expand(enabled, client.origins["enabled"])
+                enabled = self._values.expand(enabled, client.origins["enabled"])
         except InvalidError:
             return False
         return is_off(enabled)
+
+
+def _warn_of_unfilled(table: Table, path: KeyPath, keys: Iterable[str]) -> None:
+    for key in filter(table.__contains__, keys):
+        value, origin = table[key], table.origins[key]
+        if isinstance(value, Table):
+            _warn_of_unfilled(value, (*path, key), value)
+        elif form := next(
+            filter(None, (unfilled_variable(text, origin) for text in strings_in(value))), None
+        ):
+            cause = f"holds a variable of the form {form}, which this file passes on as plain text."
+            problem = printable(str(Problem(cause, (*path, key), str(origin))))
+            logger.warning("%s To fill it in, set this key with ${NAME} in your own file.", problem)
 
 
 def _lacks_server(client: Table, shape: Shape) -> bool:

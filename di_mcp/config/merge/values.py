@@ -28,12 +28,6 @@ class ValueResolver:
         self.origins: dict[KeyPath, Origin] = {}
         self.problems = list(problems)
 
-    def resolve(self, value: Any, path: KeyPath, origin: Origin) -> Any:
-        return self._value(value, path, self._root.at(path), origin)
-
-    def resolve_table(self, table: Table, path: KeyPath) -> dict[str, Any]:
-        return self._table(table, path, self._root.at(path))
-
     def resolve_leniently(self, table: Table, path: KeyPath) -> dict[str, Any]:
         """Resolve settings that may never be used, leaving out each key that lacks a variable."""
         before = len(self.problems)
@@ -59,14 +53,12 @@ class ValueResolver:
         where = next((str(self.origins[parent]) for parent in parents if parent in self.origins), "")
         self.problems.append(Problem(cause, path, "" if where == "code" else where, fix, skips_client))
 
-    def _value(self, value: Any, path: KeyPath, shape: Shape, origin: Origin) -> Any:
+    def resolve(self, value: Any, path: KeyPath, origin: Origin) -> Any:
         if isinstance(value, Table):
-            return self._table(value, path, shape)
+            return self.resolve_table(value, path)
         if isinstance(value, list | tuple) and not isinstance(value, Computed):
-            return [
-                self._value(item, (*path, index), shape.child(index), origin)
-                for index, item in enumerate(value)
-            ]
+            return [self.resolve(item, (*path, index), origin) for index, item in enumerate(value)]
+        shape = self._root.at(path)
         try:
             if isinstance(value, str) and not isinstance(value, Verbatim) and origin.source.is_file:
                 _check_escapes(value, path, origin)
@@ -82,8 +74,8 @@ class ValueResolver:
             self.report(str(error), path, error.fix, skips_client=isinstance(error, UnusableClientError))
         return value
 
-    def _table(self, table: Table, path: KeyPath, shape: Shape) -> dict[str, Any]:
-        values = {}
+    def resolve_table(self, table: Table, path: KeyPath) -> dict[str, Any]:
+        values, shape = {}, self._root.at(path)
         for key, value in table.items():
             here, child = (*path, key), shape.child(key)
             if value is None and child.kind != "json" and (shape.kind == "map" or key in shape.fields):
@@ -91,12 +83,10 @@ class ValueResolver:
             self.origins[here] = table.origins[key]
             if isinstance(value, Unsupported):
                 cause = f"is not supported, and {value.consequence}."
-                fix = (
-                    f"Disable this client, or accept that with `{key}: null` under its name in your own file."
-                )
+                fix = f"Disable this client, or accept that: in your own file, give it `{key}: null`."
                 self.report(cause, here, fix, skips_client=value.skips_client)
                 continue
-            resolved = self._value(value, here, child, table.origins[key])
+            resolved = self.resolve(value, here, table.origins[key])
             if resolved is not None or value is None:  # a computed None leaves the key out
                 values[key] = resolved
         return values

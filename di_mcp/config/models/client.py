@@ -2,9 +2,8 @@
 
 import ipaddress
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 from urllib.parse import parse_qs, urlsplit
 
 from pydantic import Field, PrivateAttr
@@ -151,7 +150,7 @@ class ClientSettings(ClientDefaults):
 
     _env_file_secrets: Secrets | None = PrivateAttr(None)
 
-    @cached_property
+    @property
     def context_keys(self) -> frozenset[str]:
         """The context keys that the headers need."""
         return frozenset(key for value in self.headers.values() for key in value.context_keys)
@@ -178,11 +177,6 @@ class ClientSettings(ClientDefaults):
     def __secrets__(self) -> Iterator[Secrets]:
         yield from super().__secrets__()
         yield from filter(None, [self._env_file_secrets])
-
-    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
-        twin = super().model_copy(update=update, deep=deep)
-        twin.__dict__.pop("context_keys", None)
-        return twin
 
     @classmethod
     def _normalize(cls, data: Any) -> Any:

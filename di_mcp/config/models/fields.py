@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import timedelta
 from typing import Annotated, Any
 from urllib.parse import urlsplit
@@ -25,6 +26,7 @@ from di_mcp.errors import did_you_mean
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _QUANTITY = re.compile(r"^\s*(\d+\.?\d*(?:e[+-]?\d+)?|\.\d+)\s*([a-z]+)?\s*$")
 _IMPORT_STRING = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
+_BYTE_SIZE = TypeAdapter(ByteSize, config={"defer_build": True})
 _SHORTEST_KEY = 32
 _ANY_SCALAR = {"type": ["string", "number", "boolean"]}
 
@@ -119,19 +121,12 @@ def _as_seconds(value: Any) -> float:
     return round(seconds, 9)
 
 
-class _WholeByteSize(ByteSize):
-    # The stock pattern stops where it can, and so reads 1,5MB as one byte. It also refuses 1e6.
-    byte_string_pattern, byte_string_re = _QUANTITY.pattern, _QUANTITY
-
-
-_BYTE_SIZE = TypeAdapter(_WholeByteSize, config={"defer_build": True})
-
-
 def _as_bytes(value: Any) -> int:
-    try:
-        return int(_BYTE_SIZE.validate_python(str(value).lower()))
-    except (ValueError, OverflowError):
-        raise InvalidError("must be a number of bytes, or a size such as 512KiB or 64MiB.") from None
+    # Alone, pydantic would read 1,5MB as one byte, and refuse 1e6.
+    with suppress(ValueError, OverflowError):
+        if found := _QUANTITY.match(str(value).lower()):
+            return int(float(found[1]) * _BYTE_SIZE.validate_python(f"1{found[2] or 'b'}"))
+    raise InvalidError("must be a number of bytes, or a size such as 512KiB or 64MiB.")
 
 
 def _above_zero(value: float) -> float:

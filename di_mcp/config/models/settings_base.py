@@ -1,6 +1,7 @@
 """The base of all settings models: frozen, compared by value, and with secrets masked when printed."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Self
 
@@ -17,15 +18,9 @@ from pydantic import (
 )
 
 from di_mcp.config.key_shapes import shape_of
-from di_mcp.config.models.masking import (
-    is_secret_name,
-    is_worth_masking,
-    mask_values,
-    secret_or_suspect,
-    url_secrets,
-)
-from di_mcp.config.problems import InvalidError, config_error, problems_in
-from di_mcp.config.text import MISPLACED_CONTEXT, Expanded, substitutions_in, with_context_keys
+from di_mcp.config.models import masking
+from di_mcp.config.problems import config_error, problems_in
+from di_mcp.config.text import Expanded, map_strings, misplaced_context, substitutions_in, with_context_keys
 from di_mcp.redaction import MASK, Secrets
 
 
@@ -86,15 +81,16 @@ class Settings(BaseModel):
             shape = shape_of(cls).child(key)
             item = shape.item or shape
             if item.kind != "model":
-                own[key] = value if item.takes_context else _without_context_keys(value, key)
+                check = partial(_without_context_keys, key)
+                own[key] = value if item.takes_context else map_strings(value, check)
         return own
 
     def _register_secrets(self, own: dict[str, Any]) -> None:
         """Register the secrets among these keys, so that they are masked in errors and logs."""
-        substituted = substitutions_in(own).items()
-        named = [
-            value for value, name in substituted if is_secret_name(name) and is_worth_masking(name, value)
-        ]
+        of_secrets = {
+            value: name for value, name in substitutions_in(own).items() if masking.is_secret_name(name)
+        }
+        named = [value for value, name in of_secrets.items() if masking.is_worth_masking(name, value)]
         if named:
             self._hidden = tuple(named)
         if secrets := [*named, *self._secret_values(own)]:
@@ -102,7 +98,7 @@ class Settings(BaseModel):
 
     def _secret_values(self, own: dict[str, Any]) -> Iterator[str]:
         for key, given in own.items():
-            value = self.__dict__.get(key)
+            value = getattr(self, key, None)
             listed = value if isinstance(value, tuple) else [value]
             entries = value.items() if isinstance(value, dict) else [("secret", each) for each in listed]
             for name, entry in entries:
@@ -133,7 +129,7 @@ class Settings(BaseModel):
         """Return the keys that were set, in a form that builds the same settings again."""
         fields = type(self).model_fields.items()
         return {
-            field.alias or name: self._as_expanded(getattr(self, name))
+            field.alias or name: map_strings(getattr(self, name), self._as_expanded)
             for name, field in fields
             if name in self.model_fields_set
         }
@@ -141,55 +137,42 @@ class Settings(BaseModel):
     def __secrets__(self) -> Iterator[Secrets]:
         """Yield the secrets of these settings and of all those inside them."""
         yield from filter(None, [self._secrets])
-        for value in self.__dict__.values():
+        for _, value in self:
             for item in value.values() if isinstance(value, dict) else [value]:
                 if isinstance(item, Settings):
                     yield from item.__secrets__()
 
-    def _as_expanded(self, value: Any) -> Any:
-        """Mark all text as expanded already, and keep note of the secrets in it."""
-        if isinstance(value, tuple | list):
-            return [self._as_expanded(item) for item in value]
-        if isinstance(value, dict):
-            return {key: self._as_expanded(item) for key, item in value.items()}
-        if isinstance(value, str):
-            inside = {secret: "secret" for secret in self._hidden if secret in value}
-            return Expanded.of(value, substituted=inside)
-        return value
+    def _as_expanded(self, text: str) -> Expanded:
+        """Mark a text as expanded already, and keep note of the secrets in it."""
+        return Expanded.of(text, substituted={secret: "secret" for secret in self._hidden if secret in text})
 
 
 def secrets_in(name: str, value: str, substituted: Iterable[str]) -> Iterator[str]:
     """Yield what to mask, in all text, of a header or variable called `name`."""
-    if "${context:" not in value and is_worth_masking(name, value):
-        yield secret_or_suspect(name, value)
+    if "${context:" not in value and masking.is_worth_masking(name, value):
+        yield masking.secret_or_suspect(name, value)
     for inserted in substituted:
-        if is_worth_masking(name, inserted, substituted=True):
-            yield secret_or_suspect(name, inserted)
+        if masking.is_worth_masking(name, inserted, substituted=True):
+            yield masking.secret_or_suspect(name, inserted)
     if "://" in value:
-        yield from url_secrets(value)
+        yield from masking.url_secrets(value)
 
 
-def _without_context_keys(value: Any, key: str) -> Any:
-    """Return the value with its escapes undone, or refuse a `${context:key}` in it."""
-    if type(value) is dict:
-        return {name: _without_context_keys(item, key) for name, item in value.items()}
-    if type(value) in (list, tuple):
-        return [_without_context_keys(item, key) for item in value]
-    if isinstance(value, str) and "${context:" in value:
-        value = with_context_keys(value)
-        if len(value.parts) > 1:
-            raise InvalidError(MISPLACED_CONTEXT, key=key)
-    return value
+def _without_context_keys(key: str, text: str) -> str:
+    """Return the text with its escapes undone, or refuse a `${context:key}` in it."""
+    if "${context:" in text and len((text := with_context_keys(text)).parts) > 1:
+        raise misplaced_context(key)
+    return text
 
 
 def _printable(value: Any, hidden: tuple[str, ...]) -> Any:
     if isinstance(value, SecretStr):
         return MASK
     if isinstance(value, str | PurePath):
-        return mask_values(str(value), hidden)
+        return masking.mask_values(str(value), hidden)
     if isinstance(value, dict):
         return {
-            key: MASK if isinstance(item, str) and is_secret_name(key) else _printable(item, hidden)
+            key: MASK if isinstance(item, str) and masking.is_secret_name(key) else _printable(item, hidden)
             for key, item in value.items()
         }
     if isinstance(value, tuple | list):

@@ -85,13 +85,13 @@ class FileReader:
             if key == "$schema" or key.startswith("x-"):  # for editors, and a place for YAML anchors
                 del table[key]
         if "clients" not in table and table.keys() - self._root.fields.keys():
-            from di_mcp.config.sources.dialects import NO_SERVERS, known_hosts, translate
+            from di_mcp.config.sources.dialects import refuse_unknown, translate
 
             translated = translate(documents, path, source, self._folder, self._variables, self.files)
             if translated is not None:
                 return translated
-            if not table.keys() & self._root.fields.keys() and known_hosts.is_hosts_settings(table, path):
-                raise InvalidError(NO_SERVERS, fix="Name the file that does, or list them under `clients`.")
+            if not table.keys() & self._root.fields.keys():
+                refuse_unknown(table, path)
         if len(documents) > 1:
             raise InvalidError("holds several YAML documents.", fix="Remove the --- between them.")
         return table

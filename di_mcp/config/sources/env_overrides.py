@@ -1,6 +1,7 @@
 """Turns `DI_MCP_...` variables into a layer, matching their upper-case words to the declared keys."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -168,21 +169,17 @@ def _spellings(key: str) -> list[str]:
     if key.isascii() and key.isalnum():
         return [key.upper()]
     exact = re.sub(r"\W", "_", key).upper()
-    return [re.sub(r"[\W_]+", "_", _unaccented(key)).strip("_").upper() or exact, exact]
-
-
-def _unaccented(text: str) -> str:
-    import unicodedata
-
-    return "".join(char for char in unicodedata.normalize("NFKD", text) if not unicodedata.combining(char))
+    unaccented = "".join(
+        char for char in unicodedata.normalize("NFKD", key) if not unicodedata.combining(char)
+    )
+    return [re.sub(r"[\W_]+", "_", unaccented).strip("_").upper() or exact, exact]
 
 
 def _parse(override: Override, path: tuple[str, ...], root: Shape) -> Any:
     shape, text = root.at(path), override.text
-    is_entry = root.at(path[:-1]).kind == "map" and shape.kind != "model"
     final = partial(final_text, origin=override.origin, shape=shape, is_secret=override.is_secret)
     opening = text.lstrip()[:1]
-    if text == "null" and not is_entry and shape.kind not in {"secret", "template", "header"}:
+    if text == "null":
         return None
     if shape.kind in _TAKES_JSON.get(opening, ()):
         from di_mcp.config.sources.formats.jsonc import parse_jsonc

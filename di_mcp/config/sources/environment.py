@@ -126,13 +126,8 @@ def _find_profile(profile: str, configs: Sequence[Path], folder: Path, looked_at
     stems = stems or [folder / "mcp", folder / "config" / "mcp"]
     found = [path for stem in stems if (path := _find(Path(f"{stem}.{profile}"), looked_at))]
     if not found:
-        others = (
-            path
-            for stem in stems
-            for path in stem.parent.glob(f"{stem.name}.*.*")
-            if path.suffix in _SUFFIXES
-        )
-        known = sorted({path.suffixes[-2][1:] for path in others} - {"schema"})
+        files = (path for stem in stems for path in stem.parent.glob(f"{stem.name}.*.*"))
+        known = sorted({path.suffixes[-2][1:] for path in files if path.suffix in _SUFFIXES} - {"schema"})
         suffix = configs[0].suffix if configs else ".yaml"
         raise ConfigError(
             f"The profile {profile!r} has no file. Profiles here: {list_names(known)}.",
@@ -153,17 +148,13 @@ def nothing_found(folder: Path, prefix: str | None) -> ConfigError:
 def _find(stem: Path, looked_at: list[Path]) -> Path | None:
     candidates = [Path(f"{stem}{suffix}") for suffix in _SUFFIXES]
     looked_at += candidates
-    found = [path for path in candidates if _is_file(path)]
+    try:
+        found = [path for path in candidates if exists(path) and path.is_file()]
+    except InvalidError as error:
+        raise config_error([error.at(candidates[0])]) from None
     if len(found) > 1:
         raise ConfigError(
             f"{stem.parent} holds both {found[0].name} and {found[1].name}.",
             fix="Keep one, or name the one to use with --config or DI_MCP_CONFIG.",
         )
     return found[0] if found else None
-
-
-def _is_file(path: Path) -> bool:
-    try:
-        return exists(path) and path.is_file()
-    except InvalidError as error:
-        raise config_error([error.at(path)]) from None

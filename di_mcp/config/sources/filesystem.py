@@ -6,7 +6,7 @@ import os
 from pathlib import Path, PureWindowsPath
 
 from di_mcp.config.problems import InvalidError
-from di_mcp.config.size_limits import MAX_FILE_SIZE, check_depth, check_file_size
+from di_mcp.config.size_limits import MAX_FILE_SIZE, check_depth
 
 
 def absolute(text: str | Path, folder: Path | None) -> Path:
@@ -25,25 +25,19 @@ def exists(path: Path) -> bool:
     try:
         return path.exists()
     except OSError as error:
-        raise InvalidError(
-            f"cannot be read: {error.strerror}.", fix="Check the path and its permissions."
-        ) from None
+        fix = "Check the path and its permissions."
+        raise InvalidError(f"cannot be read: {error.strerror}.", fix=fix) from None
 
 
 def _without_steps_up(path: Path) -> Path:
     kept: list[str] = []
     for part in path.parts:
-        if part == ".." and _can_go_up(kept):
+        # Going up from a symlink leads elsewhere. Unlike Path.is_symlink, islink never raises.
+        if part == ".." and len(kept) > 1 and ".." not in kept and not os.path.islink(Path(*kept)):  # noqa: PTH114
             kept.pop()
         else:
             kept.append(part)
     return Path(*kept)
-
-
-def _can_go_up(parts: list[str]) -> bool:
-    # Going up from a symlink leads elsewhere, so that `..` has to stay.
-    # Unlike Path.is_symlink, islink does not raise for a name that is too long.
-    return len(parts) > 1 and ".." not in parts and not os.path.islink(Path(*parts))  # noqa: PTH114
 
 
 def read_text(path: Path) -> str:
@@ -55,7 +49,9 @@ def read_text(path: Path) -> str:
         raise InvalidError("no such file.", fix="Create it, or correct the path.") from None
     except (OSError, ValueError) as error:
         raise InvalidError(f"cannot be read: {getattr(error, 'strerror', None) or 'not a path'}.") from None
-    check_file_size(len(data))
+    if len(data) > MAX_FILE_SIZE:
+        fix = "Check that this is the right file, or split it."
+        raise InvalidError(f"is larger than {MAX_FILE_SIZE // 2**20} MiB.", fix=fix)
     try:
         # Windows PowerShell saves UTF-16, and Notepad a BOM, which a tool that saves it again may double.
         return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read().lstrip("\ufeff")

@@ -7,7 +7,7 @@ from pathlib import Path
 from di_mcp.config.problems import Hints, InvalidError, UnusableClientError
 from di_mcp.config.size_limits import Expansion, check_depth
 from di_mcp.config.sources.filesystem import absolute, exists, read_text
-from di_mcp.config.text import MISPLACED_CONTEXT, Expanded
+from di_mcp.config.text import Expanded, misplaced_context
 from di_mcp.config.tree import Origin, Source
 
 DEFAULT_PREFIX = "DI_MCP_"
@@ -19,6 +19,17 @@ OWN_SYNTAX = re.compile(
     rf"|\$\{{(?:(?P<kind>env|file|input|context):(?!-))?(?P<name>(?:(?!:-)[^{{}}])*+)(?::-{DEFAULT_GROUP})?\}}"
 )
 _HOSTS_NAME = re.compile(r"(\$?\{(?!workspaceFolder)\w+:[\w./~-]*+)[^}]+\}")
+# How other programs write a variable. A warning gives only the form, since the text may be a password.
+_OTHER_SYNTAXES = {
+    "os.environ/NAME": r"\bos\.environ[/\[]",
+    "env.NAME": r"(^|\s)(process\.)?env[.:][A-Z_][A-Z0-9_]+$",
+    "{{NAME}}": r"\{\{\s*[A-Za-z_][\w.]*\s*\}\}",
+    "${NAME}": r"\$\{[A-Za-z_][^{}]*\}",
+    "{env:NAME}": r"\{(env|file):[^{}]+\}",
+    "$NAME": r"(?<![\w$])\$(env:)?[A-Z_][A-Z0-9_]+\b",
+    "%NAME%": r"%[A-Z_][A-Z0-9_]{2,}%(?![0-9A-F]{2})",
+    "COPILOT_MCP_NAME": r"^COPILOT_MCP_\w+$",
+}
 _SYNTAX_FIX = "Write ${NAME} or ${NAME:-default}. For a literal ${, write $${."
 
 
@@ -41,7 +52,7 @@ class Variables:
 
     def expand(self, text: str, origin: Origin, *, takes_context: bool = False) -> str:
         syntax = origin.syntax or origin.source.syntax
-        if syntax is None or isinstance(text, Expanded) or ("$" not in text and "{" not in text):
+        if syntax is None or isinstance(text, Expanded) or not syntax.search(text):
             return text
         parts, substituted, end = [list[str]()], dict[str, str](), 0
         for found in syntax.finditer(text):
@@ -49,11 +60,11 @@ class Variables:
             end = found.end()
             groups = found.groupdict()
             if groups.get("kind") != "context":
-                value = groups.get("escaped") or self._value(groups, origin, substituted)
+                value = groups.get("escaped") or self._value(found, origin, substituted)
                 self._expansion.add(1, len(value))
                 parts[-1].append(value)
             elif not takes_context:
-                raise InvalidError(MISPLACED_CONTEXT)
+                raise misplaced_context()
             elif not groups["name"] or groups["default"] is not None:
                 raise InvalidError("${context:key} takes a key and no default.")
             else:
@@ -61,10 +72,10 @@ class Variables:
         parts[-1].append(text[end:])
         return Expanded.of(*map("".join, parts), substituted=substituted)
 
-    def _value(self, groups: Mapping[str, str | None], origin: Origin, substituted: dict[str, str]) -> str:
-        if reference := groups.get("host_only"):
-            return self._host_only_value(reference, substituted)
-        source = origin.source
+    def _value(self, found: re.Match[str], origin: Origin, substituted: dict[str, str]) -> str:
+        groups, source = found.groupdict(), origin.source
+        if groups.get("host_only"):
+            return self._host_only_value(found[0], substituted)
         kind, name, default = groups.get("kind"), groups["name"] or "", groups.get("default")
         if kind is None and name in source.constants:
             return source.constants[name]
@@ -83,7 +94,9 @@ class Variables:
             substituted[value] = "secret" if from_file or f"password:{name}" in source.constants else label
             return value
         if default is None:
-            raise self._unset_error(label, source)
+            if kind is None and name in origin.in_env and is_host_file(source):  # as mcp-remote expects
+                return found[0]
+            raise self._unset_error(label, origin)
         fallback = self._expand_inner(default, origin)
         substituted.update(getattr(fallback, "substituted", {}))
         if name in source.properties:
@@ -115,9 +128,7 @@ class Variables:
         try:
             return str(path), self._read(path) if not is_optional or exists(path) else None
         except InvalidError as error:
-            raise (UnusableClientError if source.skips_unset else InvalidError)(
-                str(error), fix=error.fix
-            ) from None
+            raise _missing_value(str(error), error.fix, source) from None
 
     def _input(self, name: str) -> tuple[str, str | None]:
         suffix = "INPUT_" + re.sub(r"\W", "_", name).upper()
@@ -132,12 +143,12 @@ class Variables:
                     return other, self._values[other]
         return name, value
 
-    def _unset_error(self, label: str, source: Source) -> InvalidError:
-        hint = self._hints.did_you_mean(label, self._values)
-        return (UnusableClientError if source.skips_unset else InvalidError)(
-            f"the variable {label} is not set.{hint}",
-            fix=f"Set {label} in the environment or in .env, or disable the client.",
-        )
+    def _unset_error(self, label: str, origin: Origin) -> InvalidError:
+        cause = f"the variable {label} is not set.{self._hints.did_you_mean(label, self._values)}"
+        fix = f"Set {label} in the environment or in .env, or disable the client."
+        if label in origin.in_env:
+            fix += f" If the program fills it in from `env`, write $${{{label}}}."
+        return _missing_value(cause, fix, origin.source)
 
     def _lookup(self, name: str) -> str | None:
         if name in self._values:
@@ -149,6 +160,19 @@ class Variables:
         if path not in self._texts:
             self._texts[path] = read_secret(path)
         return self._texts[path]
+
+
+def _missing_value(cause: str, fix: str | None, source: Source) -> InvalidError:
+    return (UnusableClientError if source.skips_unset else InvalidError)(cause, fix=fix)
+
+
+def unfilled_variable(text: str, origin: Origin) -> str | None:
+    """Return the form of a variable that stays in a file's text, since the file's syntax is another."""
+    if not origin.source.is_file or any(word in origin.in_env for word in re.findall(r"\w+", text)):
+        return None
+    syntax = origin.syntax or origin.source.syntax
+    rest = syntax.sub("_", text) if syntax else text
+    return next((form for form, pattern in _OTHER_SYNTAXES.items() if re.search(pattern, rest)), None)
 
 
 def is_host_file(source: Source) -> bool:

@@ -15,7 +15,7 @@ from di_mcp.config.sources.dialects.spring import translate_spring
 from di_mcp.config.sources.interpolation import Variables
 from di_mcp.config.tree import Source, Table
 
-NO_SERVERS = "declares no servers."
+_NO_SERVERS = "declares no servers."
 _OUR_KEYS = ("defaults", "toolsets", "import", "lock", "tool_filter", "caller_filter", "interceptors")
 _RULES_BY_HOST = {
     "OpenCode": apply_opencode,
@@ -25,8 +25,6 @@ _RULES_BY_HOST = {
     "Goose": agents.apply_goose,
 }
 _BUILT_INTO_GOOSE = ("builtin", "platform", "frontend", "inline_python")
-# These tell a table of servers from other settings under a word such as `mcp` or `extensions`.
-_SIGNS_OF_A_SERVER = {"command", "cmd", "url", "uri", "serverUrl", "httpUrl", "target", "transport"}
 
 
 def translate(
@@ -36,6 +34,11 @@ def translate(
 
     `source` takes on the host's variables and workspace, and `files` the other files that were consulted.
     """
+    if known_hosts.is_registry_entry(documents[0]):
+        raise InvalidError(
+            "is a registry's entry, which says how to get a server and declares none.",
+            fix="Under `clients`, give a `url` from its remotes, or a `command` that runs its package.",
+        )
     host = known_hosts.recognize(documents, path)
     if host is None:
         return None
@@ -47,14 +50,14 @@ def translate(
     settings.put("clients", file.clients, file.origin)
     files += file.consulted
     if not file.clients and "import" not in settings:
-        warn(file.origin, NO_SERVERS)
+        warn(file.origin, _NO_SERVERS)
     return settings
 
 
 def _translate_servers(file: HostFile, current: Path) -> Table:
     document, host = file.document, file.host
-    _add_servers(file, _find_servers(file))
-    _warn_of_other_roots(file)
+    _add_servers(file, servers := _find_servers(file))
+    _warn_of_stray_servers(file, servers)
     if file.path.name == ".claude.json":
         _add_servers(file, document.table("projects", current.as_posix(), "mcpServers"))
     applier = RuleApplier(file)
@@ -79,12 +82,8 @@ def _constants(document: Table, workspace: Path, path: Path) -> dict[str, str]:
         "userHome": str(Path.home()),
     }
     plugin = workspace if path.parent.name == ".claude-plugin" else path.parent
-    for name, folder in (
-        ("CLAUDE_PROJECT_DIR", workspace),
-        ("CLAUDE_PLUGIN_ROOT", plugin),
-        ("extensionPath", path.parent),
-    ):
-        constants[name] = os.environ.get(name, str(folder))
+    folders = {"CLAUDE_PROJECT_DIR": workspace, "CLAUDE_PLUGIN_ROOT": plugin, "extensionPath": path.parent}
+    constants |= {name: os.environ.get(name, str(folder)) for name, folder in folders.items()}
     mcp = document.table("mcp") or document.table("settings", "mcp")
     for entry in tables_in(document.get("inputs") or mcp.get("inputs")):
         if entry.get("default") is not None:
@@ -133,17 +132,24 @@ def _find_servers(file: HostFile) -> Table:
     return servers
 
 
-def _warn_of_other_roots(file: HostFile) -> None:
-    """Name each place with servers that are not read, as in a file that was pasted together from two."""
-    own = file.host.root
-    for root in known_hosts.ROOTS:
-        is_read = root[: len(own)] == own or own[: len(root)] == root  # `mcp` holds `mcp.servers`
-        if not is_read and known_hosts.keys_of(file.document.table(*root)) & _SIGNS_OF_A_SERVER:
-            warn(
-                file.document.table(*root[:-1]).origins[root[-1]],
-                f"{'.'.join(root)} is ignored, since this file is read from {'.'.join(own)}. "
-                "Move its servers there, or to a file of their own.",
-            )
+def _warn_of_stray_servers(file: HostFile, servers: Table) -> None:
+    """Name the servers that are not read, as after a brace that closes too early."""
+    document, root = file.document, file.host.root
+    # Claude Code keeps other projects' servers under `projects`.
+    read = {id(each) for each in (document.table(*root), document.get("projects"), *servers.values())}
+    for key, origin in known_hosts.stray_servers(document, read) if root else ():
+        cause = f"{key} is ignored, since this file is read from {'.'.join(root)}."
+        warn(origin, f"{cause} Move its servers there, or to a file of their own.")
+
+
+def refuse_unknown(document: Table, path: Path) -> None:
+    """Say what a file is, if it has none of our keys and no servers that can be read."""
+    for key, origin in known_hosts.stray_servers(document, ()):
+        if "mcp" in key.lower():
+            cause = f"has servers under {key}, where di-mcp does not look for them."
+            raise InvalidError(cause, fix="Put them under `mcpServers`, at the top.", line=origin.line)
+    if known_hosts.is_hosts_settings(document, path):
+        raise InvalidError(_NO_SERVERS, fix="Name the file that does, or list them under `clients`.")
 
 
 def _by_name(entries: list[Table]) -> Table:

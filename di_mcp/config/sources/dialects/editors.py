@@ -15,9 +15,7 @@ _ZED_PREFIX = "mcp:{}:"
 def apply_zed(file: HostFile, applier: RuleApplier) -> None:
     document, key = file.document, "context_server_timeout"
     if key in document:
-        for client in file.clients.values():
-            if "timeout" not in client:
-                client.put("timeout", document[key], document.origins[key])
+        file.give_default("timeout", document[key], document.origins[key])
     for agent in (document.table("agent"), document.table("assistant")):
         applier.filter_tools(list(_zed_permissions(agent.table("tool_permissions"))), _ZED_PREFIX)
         for name in (profiles := agent.table("profiles")):

@@ -16,13 +16,10 @@ from di_mcp.config.tree import Table
 def apply_gemini(file: HostFile, applier: RuleApplier) -> None:
     _switch_servers(file, applier)
     tools = file.document.table("tools")
-    applier.apply_tool_list(tools, "exclude", "deny")
-    applier.apply_tool_list(tools, "confirmationRequired", "ask")
+    applier.apply_tool_list(tools, "exclude", "exclude")
+    applier.apply_tool_list(tools, "confirmationRequired", "approval")
     if tools.get("core") is not None:
-        warn(
-            tools.origins["core"],
-            "tools.core is not applied to servers. Set `tools.include` in your own file.",
-        )
+        warn(tools.origins["core"], "tools.core is not applied. Set `tools.include` in your own file.")
     applier.filter_tools(_policy_rules(file), "mcp_{}_")
     if sys.platform == "win32" and file.host.syntax is GEMINI_SYNTAX:
         for env in (file.clients.table(name, "env") for name in file.clients):
@@ -51,27 +48,19 @@ def _policy_rules(file: HostFile) -> list[Rule]:
     """Return the rules of the policy files. The administrator's come last, and so do high priorities."""
     own = [file.path.with_name("policies")] if file.path.parent.name == ".gemini" else []
     rules: list[Rule] = []
-    for places in ([*own, *_paths(file, "policyPaths")], _paths(file, "adminPolicyPaths")):
-        paths = [path for place in places for path in _policy_files(place)]
-        entries = [
-            each
-            for path in paths
-            for policy in file.read_other(path)
-            for each in tables_in(policy.get("rule"))
-        ]
+    for key, places in (("policyPaths", own), ("adminPolicyPaths", [])):
+        folder, names = file.origin.source.folder, as_list(file.document.get(key))
+        places += [absolute(file.expand(name), folder) for name in names]
+        policies = [each for place in places for each in _policies_in(file, place)]
+        entries = [each for policy in policies for each in tables_in(policy.get("rule"))]
         rules += [rule for entry in sorted(filter(None, entries), key=_strength) for rule in _rules_of(entry)]
     return rules
 
 
-def _policy_files(place: Path) -> list[Path]:
+def _policies_in(file: HostFile, place: Path) -> list[Table]:
     # Unlike Path.is_dir, isdir never raises. Reading the place then says what is wrong with it.
-    return sorted(place.glob("*.toml")) if os.path.isdir(place) else [place]  # noqa: PTH112
-
-
-def _paths(file: HostFile, key: str) -> list[Path]:
-    return [
-        absolute(file.expand(name), file.origin.source.folder) for name in as_list(file.document.get(key))
-    ]
+    paths = sorted(place.glob("*.toml")) if os.path.isdir(place) else [place]  # noqa: PTH112
+    return [policy for path in paths for policy in file.read_other(path)]
 
 
 def _strength(entry: Table) -> tuple[int, bool]:

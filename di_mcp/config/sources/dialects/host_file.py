@@ -50,6 +50,12 @@ class HostFile:
         _name_file(documents, path)
         return documents
 
+    def give_default(self, key: str, value: Any, origin: Origin) -> None:
+        """Set a key of each client that lacks it."""
+        for client in self.clients.values():
+            if key not in client:
+                client.put(key, value, origin)
+
     def unknown_key(self, key: str, known: Iterable[str]) -> str:
         """Return the warning for a key that is ignored."""
         hint = self._hints.did_you_mean(key, known)

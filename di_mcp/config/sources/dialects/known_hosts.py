@@ -1,12 +1,13 @@
 """The other hosts: how each writes variables, where it keeps its servers, and how to recognize its file."""
 
 import re
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from di_mcp.config.sources.interpolation import DEFAULT_GROUP
 from di_mcp.config.text import strings_in
-from di_mcp.config.tree import Table
+from di_mcp.config.tree import Origin, Table
 
 # A syntax finds a host's variables. Its group `host_only` finds those that only the host has a value for.
 
@@ -44,6 +45,7 @@ GEMINI_WINDOWS_SYNTAX = re.compile(
 )
 _OPENCODE_SYNTAX = re.compile(r"\{(?P<kind>env|file):(?P<name>[^{}]+)\}")
 _CONTINUE_SYNTAX = re.compile(r"\$\{\{\s*(?:secrets|env|(?P<kind>input)s)\.(?P<name>[\w.-]+)\s*\}\}")
+_LITELLM_SYNTAX = re.compile(r"\Aos\.environ/(?P<name>\w+)\Z")
 _SPRING_SYNTAX = re.compile(rf"\$\{{(?P<name>[\w.-]+)(?::{DEFAULT_GROUP})?\}}")
 
 
@@ -109,11 +111,12 @@ _SHARING_A_ROOT = (
 _WITH_OWN_ROOT = (
     _VS_CODE,
     _VS_CODE._replace(root=("settings", *_UNDER_MCP)),
-    Host("Codex", ("mcp_servers",), None, "s"),
+    Host("Codex or LiteLLM", ("mcp_servers",), _LITELLM_SYNTAX, "s"),
     Host("Zed", ("context_servers",), None),
 )
-# Where a file may have servers. It is read from only one of them.
-ROOTS = (_COMMON, _UNDER_MCP, OPENCODE.root, GOOSE.root, *(host.root for host in _WITH_OWN_ROOT))
+# Servers may lie under a key with such a name.
+_HOLDS_SERVERS = re.compile(r".*mcp.*|(context_)?servers|extensions", re.IGNORECASE)
+_SERVERS_KEYS = {"command", "cmd", "url", "uri", "serverUrl", "httpUrl", "target", "transport"}
 
 # Where hosts keep a project's servers.
 PROJECT_FILES = (
@@ -137,11 +140,12 @@ PROJECT_FILES = (
     "src/main/resources/application.y*ml",
     "src/main/resources/application.properties",
 )
+# A hidden folder in a project is a host's, and some hosts have another inside it.
 _HOST_FOLDERS = re.compile(
-    r"/(\.(vscode|cursor|roo|gemini|codex|zed|windsurf|claude|claude-plugin|opencode|amazonq|copilot|kilocode"
-    r"|qwen|trae|kiro/settings|junie/mcp|config/(opencode|zed|goose)|continue(/mcpServers)?|codeium(/windsurf)?)"
+    r"/(\.[\w-]+(/(settings|mcp|mcpServers|windsurf|copilot|amazonq))?|\.config/(opencode|zed|goose)"
     r"|src/main/resources)$"
 )
+_USERS_SETTINGS = (".config", "Library/Application Support", "AppData/Roaming")
 _YAML = {".yaml", ".yml"}
 
 
@@ -170,10 +174,32 @@ def recognize(documents: list[Table], path: Path) -> Host | None:
     return OPENCODE if "mcp" in document and is_opencodes else None
 
 
+def stray_servers(
+    table: Table, read: Container[int], path: tuple[str, ...] = ()
+) -> Iterator[tuple[str, Origin]]:
+    """Yield each key that is a server or holds some. `read` has the ids of the tables to pass over."""
+    for key, value in table.items():
+        if isinstance(value, Table) and id(value) not in read:
+            here, entries = (*path, key), (value.table(name) for name in value)
+            holds_some = any(map(_HOLDS_SERVERS.fullmatch, here)) and any(
+                _SERVERS_KEYS & entry.keys() for entry in entries if id(entry) not in read
+            )
+            if holds_some or ((not path or _HOLDS_SERVERS.fullmatch(key)) and _is_surely_a_server(value)):
+                yield ".".join(here), table.origins[key]
+            else:
+                yield from stray_servers(value, read, here)
+
+
+def is_registry_entry(document: Table) -> bool:
+    """Tell whether this is a server.json, alone or as a registry's API gives it."""
+    listed = document.get("servers")
+    entry = listed[0] if isinstance(listed, list) and listed and isinstance(listed[0], Table) else document
+    entry = entry.table("server") or entry
+    return "name" in entry and any(isinstance(entry.get(key), list) for key in ("packages", "remotes"))
+
+
 def is_hosts_settings(document: Table, path: Path) -> bool:
     """Tell whether a file without servers is another host's settings, and not our own with a mistake."""
-    if any("mcp" in key.lower() and "command" in keys_of(document.table(key)) for key in document):
-        return False  # it has servers, under a key that we do not know
     if _HOST_FOLDERS.search(path.parent.as_posix()) or path.name.startswith(("settings.", "opencode.")):
         return True
     tables = [document.table(key) for key in document]
@@ -185,8 +211,12 @@ def is_hosts_settings(document: Table, path: Path) -> bool:
 
 def workspace_of(path: Path, current: Path) -> Path:
     """Return the project that a host's file belongs to. A user's own file belongs to the current one."""
-    folder = Path(_HOST_FOLDERS.sub("/", path.parent.as_posix()))
-    return current if folder == Path.home() else folder
+    home, folder = Path.home(), path.parent
+    if path.name != ".mcp.json" or folder.name.startswith(".claude"):  # that file marks a project's root
+        folder = Path(_HOST_FOLDERS.sub("/", folder.as_posix()))
+        if any(folder.is_relative_to(home / settings) for settings in _USERS_SETTINGS):
+            return current
+    return current if folder == home else folder
 
 
 def _is_springs(document: Table) -> bool:
@@ -197,13 +227,19 @@ def _is_server(entry: Table) -> bool:
     return any(isinstance(entry.get(key), str) for key in ("command", "url"))
 
 
+def _is_surely_a_server(entry: Table) -> bool:
+    """Claude Code's `statusLine` has a command too, and a plugin's `author` a URL."""
+    if any(isinstance(entry.get(key), str | list) for key in ("command", "serverUrl", "httpUrl")):
+        return entry.get("type") != "command"
+    return "url" in entry and entry.get("type") != "git" and not entry.keys() & {"name", "email"}
+
+
 def _is_bare_map(document: Table, path: Path) -> bool:
     # Only plugins' JSON is a bare map. In YAML or TOML it is our own file with `clients:` forgotten.
     if path.suffix.lower() in {*_YAML, ".toml"}:
         return False
-    # Claude Code's `statusLine` has a command too, and the type "command".
     return all(
-        _is_server(entry := document.table(key)) and entry.get("type") != "command" for key in document
+        _is_server(entry) and entry.get("type") != "command" for entry in map(document.table, document)
     )
 
 

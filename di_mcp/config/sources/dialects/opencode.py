@@ -10,12 +10,8 @@ from di_mcp.config.tree import Table
 
 _PREFIX = "{}_"
 _SHARED_TIMEOUTS = {
-    "timeout": (
-        ("mcp", "timeout", "execution"),
-        ("mcp", "timeout", "request"),
-        ("experimental", "mcp_timeout"),
-    ),
-    "startup_timeout": (("mcp", "timeout", "startup"),),
+    "timeout": ("mcp.timeout.execution", "mcp.timeout.request", "experimental.mcp_timeout"),
+    "startup_timeout": ("mcp.timeout.startup",),
 }
 
 
@@ -32,12 +28,10 @@ def apply_opencode(file: HostFile, applier: RuleApplier) -> None:
     if "catalog" in (timeouts := document.table("mcp", "timeout")):
         warn(timeouts.origins["catalog"], f"mcp.timeout.catalog {CATALOG_NOT_APPLIED}")
     for key, places in _SHARED_TIMEOUTS.items():
-        for *parents, name in places:
+        for *parents, name in (place.split(".") for place in places):
             table = document.table(*parents)
             if table.get(name) is not None:
-                for client in file.clients.values():
-                    if key not in client:
-                        client.put(key, with_unit(table[name], "ms"), table.origins[name])
+                file.give_default(key, with_unit(table[name], "ms"), table.origins[name])
 
 
 def _permissions(file: HostFile, table: Table) -> Iterator[Rule]:
@@ -69,10 +63,8 @@ def _statements(file: HostFile, table: Table, key: str) -> Iterator[tuple[Rule, 
     """Yield each statement's action as a rule, with its resource."""
     for entry in as_list(table.get(key)):
         if isinstance(entry, Table) and entry.get("action"):
-            rule = Rule(
-                str(entry["action"]), effect_of(file.try_expand(entry.get("effect"))), entry.origins["action"]
-            )
-            yield rule, str(entry.get("resource", "*"))
+            effect = effect_of(file.try_expand(entry.get("effect")))
+            yield Rule(str(entry["action"]), effect, entry.origins["action"]), str(entry.get("resource", "*"))
         elif not (isinstance(entry, Table) and "permissions" in entry):
             warn(table.origins[key], f"a rule in {key} has no action, and is not applied.")
 

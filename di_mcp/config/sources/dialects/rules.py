@@ -3,15 +3,15 @@
 import re
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from di_mcp.config.size_limits import Expansion
 from di_mcp.config.sources.dialects import tool_lists
 from di_mcp.config.sources.dialects.host_file import HostFile, warn
-from di_mcp.config.text import Expanded
+from di_mcp.config.text import Expanded, is_on
 from di_mcp.config.tree import Origin, Table
 
-_EFFECTS = dict.fromkeys(("allow", "true"), "allow") | dict.fromkeys(("ask", "ask_user", "confirm"), "ask")
+_EFFECTS = {"allow": "allow", "ask": "ask", "ask_user": "ask", "confirm": "ask"}
 _WARNINGS = {
     "sometimes": "denies only some calls. di-mcp cannot tell which, so it hides the tool.",
     "elsewhere": "is for another agent or mode of the host, and is not applied. A toolset can do the same.",
@@ -40,7 +40,7 @@ class Rule(NamedTuple):
 
 def effect_of(word: Any) -> str:
     """Return allow, ask or deny. A word that we do not know denies, which is the safe reading."""
-    return _EFFECTS.get(str(word).lower(), "deny")
+    return "allow" if is_on(word) else _EFFECTS.get(str(word).lower(), "deny")
 
 
 def for_another_agent(rules: list[Rule]) -> list[Rule]:
@@ -86,20 +86,17 @@ class RuleApplier:
             self._hide_tools(name, own)
             self._require_approval(name, own)
 
-    def apply_tool_list(self, table: Table, key: str, effect: str) -> None:
-        """Deny or ask for the tools in a list that holds for all servers."""
+    def apply_tool_list(self, table: Table, key: str, ours: Literal["exclude", "approval"]) -> None:
+        """Add a list that holds for all servers to one of ours."""
         # A name may be followed by arguments. We cannot tell those calls apart, so it stands for all.
-        rules = [
-            rule._replace(pattern=rule.pattern.partition("(")[0])
-            for rule in self.rules_in(table, key, effect)
-        ]
+        listed = self.rules_in(table, key, "deny" if ours == "exclude" else "ask")
+        rules = [rule._replace(pattern=rule.pattern.partition("(")[0]) for rule in listed]
         self.count_comparisons([rule.pattern for rule in rules])
-        apply = tool_lists.hide if effect == "deny" else tool_lists.require_approval
         # A tool is called by its own name, or server__tool, mcp_server_tool or mcp__server__tool.
         if rules:
             for name in self._clients:
                 globs = [rule.pattern.removeprefix(f"{name}__") for rule in rules]
-                apply(self._clients.table(name), globs, table.origins[key])
+                tool_lists.add(self._clients.table(name), ours, globs, table.origins[key])
         for prefix in ("mcp_{}_", "mcp__{}__"):
             self.filter_tools([rule for rule in rules if rule.pattern.startswith("mcp_")], prefix)
 
@@ -136,7 +133,7 @@ class RuleApplier:
             tool_lists.keep_only(client, list(map(Expanded.of, include)), rules[-1].origin)
         if exclude or include == []:
             globs = ["*"] if include == [] else _with_other_spellings(exclude)
-            tool_lists.hide(client, list(map(Expanded.of, globs)), rules[-1].origin)
+            tool_lists.add(client, "exclude", list(map(Expanded.of, globs)), rules[-1].origin)
 
     def _require_approval(self, name: str, rules: list[Rule]) -> None:
         asked: list[str] = []
@@ -149,7 +146,7 @@ class RuleApplier:
                     warn(origin, f"client {name!r}: {glob!r} still needs approval, since {wider!r} does.")
         if asked:
             globs = list(map(Expanded.of, _with_other_spellings(asked)))
-            tool_lists.require_approval(self._clients.table(name), globs, rules[-1].origin)
+            tool_lists.add(self._clients.table(name), "approval", globs, rules[-1].origin)
 
     def _wider(self, glob: str, others: list[str]) -> str | None:
         self._comparisons.add_copies(others)
@@ -198,7 +195,7 @@ def apply_top_level_lists(file: HostFile, applier: RuleApplier) -> None:
             continue
         is_names = isinstance(value, list | str)
         if is_names and tool_lists.is_deny_list(key):
-            applier.apply_tool_list(document, key, "deny")
+            applier.apply_tool_list(document, key, "exclude")
         elif is_names and _DENIED_SERVERS.fullmatch(key):
             applier.disable_listed(document, key)
         elif (is_names and _ALLOWED.fullmatch(key)) or tool_lists.may_hide_tools(key, value):

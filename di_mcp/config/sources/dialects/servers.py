@@ -1,7 +1,7 @@
 """Translates another host's server into a client. The hosts' keys hardly clash, so one table serves all."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -9,61 +9,44 @@ from di_mcp.config.problems import InvalidError
 from di_mcp.config.sources.dialects import known_hosts, tool_lists
 from di_mcp.config.sources.dialects.host_file import HostFile, ServerEntry, as_list
 from di_mcp.config.sources.interpolation import OWN_SYNTAX
-from di_mcp.config.text import GuessedTransport, is_off
+from di_mcp.config.text import GuessedTransport, is_off, is_on
 from di_mcp.config.tree import Computed, Origin, Table, Unsupported
 
 # Their key, and ours. A dot leads into a nested table.
 _RENAMED = {
     **{key: key for key in ("args", "env", "cwd", "url", "headers", "enabled", "required", "command")},
-    "command.path": "command",
+    **dict.fromkeys(("command.path", "cmd"), "command"),
+    **dict.fromkeys(("command.env", "environment", "envs"), "env"),
+    **dict.fromkeys(("uri", "serverUrl", "httpUrl", "transport.url"), "url"),
     "command.args": "args",
-    "command.env": "env",
-    "cmd": "command",
-    "environment": "env",
-    "envs": "env",
-    "uri": "url",
     "envFile": "env_file",
-    "serverUrl": "url",
-    "httpUrl": "url",
-    "transport.url": "url",
-    "http_headers": "headers",
-    "requestOptions.headers": "headers",
+    **dict.fromkeys(("http_headers", "static_headers", "requestOptions.headers"), "headers"),
     "requestOptions.proxy": "proxy",
     "requestOptions.verifySsl": "tls.verify",
     "requestOptions.caBundlePath": "tls.ca_bundle",
     "requestOptions.clientCertificate.cert": "tls.cert",
     "requestOptions.clientCertificate.key": "tls.key",
     "requestOptions.clientCertificate.passphrase": "tls.key_password",
-    "apiKey": "auth.bearer",
-    "access_token": "auth.bearer",
-    "auth.api_key": "auth.bearer",
-    "read_timeout_seconds": "timeout",
-    "tool_timeout_sec": "timeout",
+    **dict.fromkeys(("apiKey", "access_token", "auth.api_key"), "auth.bearer"),
+    **dict.fromkeys(("read_timeout_seconds", "tool_timeout_sec"), "timeout"),
     "startup_timeout_sec": "startup_timeout",
-    "oauth.clientId": "auth.oauth.client_id",
-    "oauth.client_id": "auth.oauth.client_id",
-    "auth.CLIENT_ID": "auth.oauth.client_id",
-    "oauth.clientSecret": "auth.oauth.client_secret",
-    "auth.CLIENT_SECRET": "auth.oauth.client_secret",
-    "oauth.client_secret": "auth.oauth.client_secret",
-    "oauth.redirectUri": "auth.oauth.redirect_uri",
-    "oauth.redirect_uri": "auth.oauth.redirect_uri",
+    **dict.fromkeys(("oauth.clientId", "oauth.client_id", "auth.CLIENT_ID"), "auth.oauth.client_id"),
+    **dict.fromkeys(
+        ("oauth.clientSecret", "oauth.client_secret", "auth.CLIENT_SECRET"), "auth.oauth.client_secret"
+    ),
+    **dict.fromkeys(("oauth.redirectUri", "oauth.redirect_uri"), "auth.oauth.redirect_uri"),
 }
 # These are plain words, which mean other things in the files of other hosts.
 _ONLY_IN = {
     **dict.fromkeys(("cmd", "uri", "envs", "env_keys", "available_tools"), known_hosts.GOOSE),
     **dict.fromkeys(("target", "access_token", "auth.api_key"), known_hosts.AGENTS),
 }
-_NESTED = {
-    "command",
-    "transport",
-    "requestOptions",
-    "requestOptions.clientCertificate",
-    "oauth",
-    "auth",
-    "timeout",
-}
 _TRANSPORTS = {"local": "stdio", "remote": "http", "streamablehttp": "http"}
+_AUTH_TYPES = {
+    "bearer_token": "auth.bearer",
+    "api_key": "headers.X-API-Key",
+    "authorization": "headers.Authorization",
+}
 _PROGRAM_KEYS = ("command", "args", "env", "env_file", "cwd")
 _REMOTE_KEYS = ("url", "headers", "auth", "tls", "proxy")
 CATALOG_NOT_APPLIED = "is not applied: lists of tools have the same limit as calls."
@@ -126,7 +109,7 @@ def _translate_key(entry: ServerEntry, key: str, value: Any, origin: Origin) -> 
     elif tool_lists.is_filter(key, value):
         tool_lists.read_filter(entry, key, value, origin)
     else:
-        _report_unread_key(entry, key, value, origin, known=[*_RENAMED, *_READERS])
+        _report_unread_key(entry, key, value, origin)
 
 
 def _normalize_command_and_url(entry: ServerEntry) -> None:
@@ -153,9 +136,8 @@ def _choose_transport(entry: ServerEntry) -> None:
     url = client.get("url")
     if isinstance(url, str) and "transport" not in client and "httpUrl" not in entry.given:
         # Cursor and VS Code take a bare URL for either transport, and the SDKs serve the old one at /sse.
-        client.put(
-            "transport", GuessedTransport("sse" if _ends_in_sse(url) else "http"), client.origins["url"]
-        )
+        guess = GuessedTransport("sse" if _ends_in_sse(url) else "http")
+        client.put("transport", guess, client.origins["url"])
 
 
 def _read_target(entry: ServerEntry, value: Any, origin: Origin) -> None:
@@ -194,10 +176,24 @@ def _read_oauth(entry: ServerEntry, value: Any, origin: Origin) -> None:
 def _read_auth(entry: ServerEntry, value: Any, origin: Origin) -> None:
     if value == "oauth":
         _read_oauth(entry, value, origin)
-    elif str(value).lower() == "true":
+    elif is_on(value):
         entry.warn(origin, "auth names no credentials, and is ignored. Set `auth` in your own file.")
     elif not is_off(value):
         entry.set("auth.bearer", value, origin)
+
+
+def _read_auth_type(entry: ServerEntry, kind: Any, origin: Origin) -> None:
+    """Read LiteLLM's key, which says how its `auth_value` is sent."""
+    value = entry.given.get("auth_value") or entry.given.get("authentication_token")
+    if value and str(kind) in _AUTH_TYPES:
+        entry.set(_AUTH_TYPES[kind], value, origin)
+    elif kind != "none":
+        entry.warn(origin, f"this auth_type {_NO_CREDENTIALS}")
+
+
+def _read_auth_value(entry: ServerEntry, value: Any, origin: Origin) -> None:
+    if entry.given.get("auth_type") is None:
+        entry.warn(origin, f"a credential with no auth_type {_NO_CREDENTIALS}")
 
 
 def _read_bearer_variable(entry: ServerEntry, name: Any, origin: Origin) -> None:
@@ -271,10 +267,8 @@ def _add_unit(unit: str, text: str) -> str:
     return text + unit if text[-1:].isdigit() else text
 
 
-def _report_unread_key(
-    entry: ServerEntry, key: str, value: Any, origin: Origin, known: Iterable[str]
-) -> None:
-    """Refuse, warn of or pass over a key that we do not read. `known` has the keys to suggest."""
+def _report_unread_key(entry: ServerEntry, key: str, value: Any, origin: Origin) -> None:
+    """Refuse, warn of or pass over a key that we do not read."""
     if key in _REFUSED:
         if value and not is_off(value):
             entry.client.put(key, Unsupported(_REFUSED[key]), origin)
@@ -284,7 +278,7 @@ def _report_unread_key(
     elif key in _WARNED:
         entry.warn(origin, f"{key} {_WARNED[key]}")
     elif key not in _IGNORED:
-        entry.warn(origin, entry.file.unknown_key(key, known))
+        entry.warn(origin, entry.file.unknown_key(key, [*_RENAMED, *_READERS]))
 
 
 # The keys that need more than a new name.
@@ -296,12 +290,16 @@ _READERS: dict[str, Callable[[ServerEntry, Any, Origin], None]] = {
     **dict.fromkeys(("initTimeout", "timeout.startup"), _read_startup_timeout),
     **dict.fromkeys(("timeout", "timeout.execution", "timeout.request"), _read_timeout),
     **dict.fromkeys(("env_vars", "env_keys"), _read_forwarded_variables),
+    **dict.fromkeys(("auth_value", "authentication_token"), _read_auth_value),
     "target": _read_target,
     "tools": tool_lists.read_tools,
     "available_tools": tool_lists.read_allow_list,
     "default_tools_approval_mode": tool_lists.read_approval_mode,
     "auth": _read_auth,
+    "auth_type": _read_auth_type,
     "disabled": _read_disabled,
     "env_http_headers": _read_header_variables,
     "bearer_token_env_var": _read_bearer_variable,
 }
+# The keys whose tables are read key by key.
+_NESTED = {key.rpartition(".")[0] for key in (*_RENAMED, *_READERS) if "." in key}

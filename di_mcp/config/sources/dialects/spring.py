@@ -106,10 +106,7 @@ def _active_profiles(file: HostFile) -> Iterator[Table]:
             documents += file.read_other(file.path.parent / f"{file.path.stem}-{name}{suffix}")
     for section in filter(None, (client_section([document]) for document in documents)):
         for key in [key for key in section if key not in ("enabled", "toolcallback", *_SPRINGS_OWN)]:
-            warn(
-                section.origins[key],
-                f"{key} is ignored, since only a Spring profile's off switches are read.",
-            )
+            warn(section.origins[key], f"{key} is ignored, since only a profile's off switches are read.")
         yield section
 
 

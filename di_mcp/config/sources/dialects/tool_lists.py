@@ -2,11 +2,11 @@
 
 import re
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, Literal
 
 from di_mcp.config.sources.dialects import known_hosts
 from di_mcp.config.sources.dialects.host_file import ServerEntry
-from di_mcp.config.text import Unquoted, is_off
+from di_mcp.config.text import Unquoted, is_off, is_on, map_strings
 from di_mcp.config.tree import Origin, Table, Unsupported
 
 # Keys of an entry, in lower case and without _ and -.
@@ -22,12 +22,10 @@ _SWITCHES_ON = re.compile(r"enabled|(?<!dis)allow|include")
 _UNASKED_MODES = ("auto", "approve")
 
 
-def hide(client: Table, globs: list[Any], origin: Origin) -> None:
-    _add(client, "exclude", globs, origin)
-
-
-def require_approval(client: Table, globs: list[Any], origin: Origin) -> None:
-    _add(client, "approval", globs, origin)
+def add(client: Table, key: Literal["exclude", "approval"], globs: list[Any], origin: Origin) -> None:
+    tools = client.open("tools", origin)
+    tools.put(key, tools.get(key, []), origin)
+    tools[key] += globs
 
 
 def keep_only(client: Table, globs: list[Any], origin: Origin) -> None:
@@ -41,12 +39,6 @@ def keep_only(client: Table, globs: list[Any], origin: Origin) -> None:
 def covers(wide: str, narrow: str) -> bool:
     """Tell whether `wide` is sure to match every name that `narrow` matches."""
     return wide == narrow or (fnmatchcase(narrow, wide) and not ("*" in narrow and "?" in wide))
-
-
-def _add(client: Table, key: str, globs: list[Any], origin: Origin) -> None:
-    tools = client.open("tools", origin)
-    tools.put(key, tools.get(key, []), origin)
-    tools[key] += globs
 
 
 def _covered(globs: list[Any], others: list[Any]) -> list[str]:
@@ -64,22 +56,22 @@ def may_hide_tools(key: str, value: Any) -> bool:
     name = _plain(key)
     if "tool" not in name or "autoapprove" in name or not _FILTER_WORDS.search(name):
         return False
-    if str(value).lower() in ("true", "false"):  # `toolsEnabled: true` and `hideTools: false` hide nothing
+    if is_on(value) or is_off(value):  # `toolsEnabled: true` and `hideTools: false` hide nothing
         return is_off(value) == bool(_SWITCHES_ON.search(name))
     return bool(value)
 
 
 def is_filter(key: str, value: Any) -> bool:
-    is_list = _are_names(value) and (_is_allow_list(key) or is_deny_list(key))
-    return is_list or may_hide_tools(key, value)
+    is_list = _are_names(value) and (_ALLOW_LIST.fullmatch(_plain(key)) or is_deny_list(key))
+    return bool(is_list) or may_hide_tools(key, value)
 
 
 def read_filter(entry: ServerEntry, key: str, value: Any, origin: Origin) -> None:
     """Apply a list of tools. For any other filter skip the server, since ignoring it could expose tools."""
-    if _are_names(value) and _is_allow_list(key):
+    if _are_names(value) and _ALLOW_LIST.fullmatch(_plain(key)):
         read_allow_list(entry, value, origin)
     elif _are_names(value) and is_deny_list(key):
-        hide(entry.client, entry.file.names(value), origin)
+        add(entry.client, "exclude", entry.file.names(value), origin)
     else:
         entry.client.put(key, Unsupported("may be meant to hide tools", skips_client=True), origin)
 
@@ -87,9 +79,7 @@ def read_filter(entry: ServerEntry, key: str, value: Any, origin: Origin) -> Non
 def read_allow_list(entry: ServerEntry, value: Any, origin: Origin) -> None:
     if value or entry.file.host is not known_hosts.GOOSE:  # Goose writes an empty list for all tools
         # Gemini CLI lets a name be followed by its arguments.
-        names = [
-            name.partition("(")[0] if isinstance(name, str) else name for name in entry.file.names(value)
-        ]
+        names = map_strings(entry.file.names(value), lambda name: name.partition("(")[0])
         keep_only(entry.client, names, origin)
 
 
@@ -112,7 +102,7 @@ def read_tools(entry: ServerEntry, value: Any, origin: Origin) -> None:
 
 def read_approval_mode(entry: ServerEntry, mode: Any, origin: Origin, glob: str = "*") -> None:
     if mode not in _UNASKED_MODES:
-        require_approval(entry.client, [glob], origin)
+        add(entry.client, "approval", [glob], origin)
     elif entry.given.get("default_tools_approval_mode", "auto") not in _UNASKED_MODES:
         entry.warn(origin, f"{glob!r} still needs approval, since '*' does.")
 
@@ -120,17 +110,13 @@ def read_approval_mode(entry: ServerEntry, mode: Any, origin: Origin, glob: str 
 def _read_tool_setting(entry: ServerEntry, name: str, setting: Any, origin: Origin) -> None:
     key = f"tools.{name}"
     if is_off(setting.get("enabled") if isinstance(setting, Table) else setting):
-        hide(entry.client, [name], origin)
+        add(entry.client, "exclude", [name], origin)
     elif name in ("include", "exclude") and isinstance(setting, list | str) and is_filter(key, setting):
         read_filter(entry, key, setting, origin)
     elif isinstance(setting, Table) and "approval_mode" in setting:
         read_approval_mode(entry, setting["approval_mode"], origin, glob=name)
     else:
         entry.warn(origin, f"{key} is not applied. Set `tools` in your own file.")
-
-
-def _is_allow_list(key: str) -> bool:
-    return _ALLOW_LIST.fullmatch(_plain(key)) is not None
 
 
 def _are_names(value: Any) -> bool:

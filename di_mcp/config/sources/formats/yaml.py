@@ -7,11 +7,7 @@ from typing import Any
 import yaml
 
 from di_mcp.config.problems import InvalidError, logger
-from di_mcp.config.size_limits import (
-    Expansion,
-    TooDeepError,
-    check_depth,
-)
+from di_mcp.config.size_limits import Expansion, TooDeepError, check_depth
 from di_mcp.config.text import Unquoted, Verbatim, children, reads_as_json
 from di_mcp.config.tree import Origin, Source, Table
 
