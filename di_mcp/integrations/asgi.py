@@ -2,17 +2,22 @@
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Callable
+import signal
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 from dependency_injector import providers
 
+from di_mcp.client.sync import handle_of
 from di_mcp.container.container import mcp_containers_in
 
 __all__ = ["lifespan"]
 
 Lifespan = Callable[[Any], AbstractAsyncContextManager[Any]]
+
+_POLL_INTERVAL = 0.25
 
 
 def lifespan(container: Any, inner: Lifespan | None = None) -> Lifespan:
@@ -36,12 +41,44 @@ def lifespan(container: Any, inner: Lifespan | None = None) -> Lifespan:
         try:
             for resource in resources:
                 await _step(resource, resource.init)
-            async with inner(app) if inner else nullcontext() as state:
+            async with (
+                at_stop_signal(partial(_end_change_streams, container)),
+                inner(app) if inner else nullcontext() as state,
+            ):
                 yield state
         finally:
             await asyncio.shield(started.aclose())
 
     return run
+
+
+@asynccontextmanager
+async def at_stop_signal(end_streams: Callable[[], None]) -> AsyncIterator[None]:
+    """Within the block, call the function again and again once uvicorn has been told to stop.
+
+    uvicorn waits for every open response before it ends a lifespan, and ASGI has no event for that wait.
+    """
+    web_server = getattr(signal.getsignal(signal.SIGTERM), "__self__", None)
+
+    async def watch() -> None:
+        while web_server is not None:
+            await asyncio.sleep(_POLL_INTERVAL)
+            if getattr(web_server, "should_exit", False):
+                end_streams()
+
+    watching = asyncio.create_task(watch())
+    try:
+        yield
+    finally:
+        watching.cancel()
+
+
+def _end_change_streams(container: Any) -> None:
+    """One may lead back to this application, whose web server would then wait for it for ever."""
+    for each in mcp_containers_in(container):
+        clients = each.providers["clients"]()
+        for handle in filter(None, map(handle_of, clients.values() if isinstance(clients, Mapping) else ())):
+            handle.runtime.call_if_running(handle.entry.pool.end_change_streams)
 
 
 def _resources_under(owner: Any) -> list[providers.Resource[Any]]:

@@ -1,8 +1,5 @@
 import json
-import re
 import socket
-import subprocess
-import sys
 import threading
 from contextlib import asynccontextmanager
 
@@ -14,6 +11,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from di_mcp import Handlers
 from di_mcp.integrations.server import as_server, ask_host
+from tests.serving.hosts import Command
 from tests.support.helpers import PATIENCE
 
 
@@ -61,37 +59,6 @@ def mount(make, mode):
     for server, thread in started:
         server.should_exit = True
         thread.join(PATIENCE)
-
-
-class Command:
-    """A running `di-mcp serve`, with pipes on all three streams."""
-
-    def __init__(self, *args):
-        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        self.process = subprocess.Popen([sys.executable, "-m", "di_mcp", "serve", *args], text=True, **pipes)
-
-    def url(self):
-        return next(found[0] for line in self.process.stderr if (found := re.search(r"http://\S+", line)))
-
-    def ask(self, method, **params):
-        self.send(method, **params)
-        return self.receive()
-
-    def send(self, method, **params):
-        meta = {
-            "io.modelcontextprotocol/protocolVersion": "2026-07-28",
-            "io.modelcontextprotocol/clientCapabilities": {"elicitation": {}},
-            "progressToken": 1,
-        }
-        message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": {**params, "_meta": meta}}
-        print(json.dumps(message), file=self.process.stdin, flush=True)
-
-    def receive(self):
-        return json.loads(self.process.stdout.readline())
-
-    def end(self):
-        """Wait for the exit with stdin as it is. Return the code, and the rest of stdout and stderr."""
-        return self.process.wait(PATIENCE), self.process.stdout.read(), self.process.stderr.read()
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """Each caller's own list, and news of its changes."""
 
-import anyio
 import pytest
 from mcp import Client, MCPError
 
@@ -9,8 +8,8 @@ from di_mcp import MCPSettings
 from di_mcp.integrations.server import as_server
 from tests.auth.mocks import Site
 from tests.auth.users import ANN, BOB, CALLBACK, OwnStore, Worker
-from tests.serving.hosts import Changes, listed, text_of
-from tests.support.helpers import cli, eventually, journal, stdio, write_config
+from tests.serving.hosts import Changes, listed, refusal_of, text_of
+from tests.support.helpers import cli, journal, stdio, write_config
 from tests.support.server import tool
 
 pytestmark = pytest.mark.anyio
@@ -23,11 +22,13 @@ async def test_each_user_has_a_private_list_and_instructions(make, mount, mode):
     )
     connect = mount(container.tools())
     async with connect({"role": "admin"}) as admin, connect({"role": "viewer"}) as viewer:
-        assert await listed(admin) == ["open_echo", "admin_count"]
+        assert await listed(admin) == ["admin_count", "open_echo"]
         assert await listed(viewer) == ["open_echo"]
         assert ("'admin'" in admin.instructions, "'admin'" in viewer.instructions) == (True, False)
         assert await text_of(admin, "admin_count") == "1"
-        assert "caller_filter" in await text_of(viewer, "admin_count", fails=True)
+        _, told = await refusal_of(viewer.call_tool("admin_count"))
+        assert told.startswith("There is no tool 'admin_count'.")
+        assert "caller_filter" not in told
         assert mode == "legacy" or '"cacheScope":"private"' in (await viewer.list_tools()).model_dump_json(
             by_alias=True, exclude_unset=True
         )
@@ -98,20 +99,11 @@ async def test_a_tenant_has_its_own_servers_and_hears_of_new_ones(make, mount, w
     ):
         assert (await listed(acme), await listed(globex)) == (["crm_echo"], [])
         assert await text_of(acme, "crm_echo", {"text": "hi"}) == "hi"
-        assert "crm_echo" in await text_of(globex, "crm_echo", fails=True)
+        assert "crm_echo" in (await refusal_of(globex.call_tool("crm_echo")))[1]
         database["acme"] = {}
         container.events().tenant_changed.send("acme")
         await acmes.next()
         assert (await listed(acme), others.count) == ([], 0)
-
-
-async def test_a_host_that_has_left_is_forgotten(make, mount):
-    container = make({"s": stdio()})
-    receivers = container.events().tools_changed.receivers
-    async with mount(container.tools())({}) as host, Changes().listen(host):
-        await listed(host)
-        assert len(receivers) == 1
-    await anyio.to_thread.run_sync(eventually, lambda: not receivers)
 
 
 async def test_a_reload_of_a_toolset_is_announced(make, mode):

@@ -2,9 +2,12 @@
 
 import json
 import os
+import re
 import signal
 import socket
+import subprocess
 import sys
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -14,8 +17,8 @@ import psutil
 import pytest
 from mcp import Client, StdioServerParameters
 
-from tests.serving.hosts import Changes, Person, listed, question, text_of
-from tests.support.helpers import cli, eventually, free_port, is_running, run_python, stdio, write_config
+from tests.serving.hosts import Changes, Command, Person, listed, question, text_of
+from tests.support.helpers import cli, eventually, is_running, run_python, stdio, write_config
 
 pytestmark = pytest.mark.anyio
 SERVE = ["-m", "di_mcp", "serve"]
@@ -25,15 +28,32 @@ def on_stdio(*args):
     return StdioServerParameters(command=sys.executable, args=[*SERVE, *args], cwd=Path.cwd())
 
 
+OPTIONS = ["--toolset", "some", "--context", "team=blue"]
+
+
+def write_toolset(path="mcp.yaml"):
+    settings = stdio("legacy") | {"tools": {"approval": ["echo"]}, "meta": {"forward": ["team"]}}
+    clients = {"s": settings, "other": stdio(), "down": {"command": "no-such-program"}}
+    write_config(path, clients=clients, toolsets={"some": {"clients": ["s", "down"]}})
+
+
+@pytest.fixture(scope="module")
+def shared_url(tmp_path_factory):
+    """The address, with its token, of a command that serves the toolset for all the tests here."""
+    folder = tmp_path_factory.mktemp("served")
+    write_toolset(folder / "mcp.yaml")
+    served = Command(*OPTIONS, "--port", "0", cwd=folder)
+    with served.process:
+        try:
+            yield served.url()
+        finally:
+            served.process.kill()
+
+
 @pytest.mark.parametrize("transport", ["stdio", "http"])
-async def test_the_official_client_uses_it(command, transport, mode):
-    settings = stdio("legacy") | {"tools": {"approval": ["count"]}, "meta": {"forward": ["team"]}}
-    write_config(
-        clients={"s": settings, "other": stdio(), "down": {"command": "no-such-program"}},
-        toolsets={"some": {"clients": ["s", "down"]}},
-    )
-    options = ["--toolset", "some", "--context", "team=blue"]
-    server = on_stdio(*options) if transport == "stdio" else command(*options, "--port", 0).url()
+async def test_the_official_client_uses_it(request, transport, mode):
+    write_toolset()
+    server = on_stdio(*OPTIONS) if transport == "stdio" else request.getfixturevalue("shared_url")
     person, changes, reports = Person(approve=True), Changes(), []
 
     async def note(progress, total, message):
@@ -46,7 +66,7 @@ async def test_the_official_client_uses_it(command, transport, mode):
         assert host.protocol_version == {"auto": "2026-07-28", "legacy": "2025-11-25"}[mode]
         assert {name.partition("_")[0] for name in await listed(host)} == {"s"}
         assert (await host.call_tool("s_meta")).structured_content["team"] == "blue"
-        assert await text_of(host, "s_count") == "1"
+        assert await text_of(host, "s_echo", {"text": "approved"}) == "approved"
         assert (await host.call_tool("s_ask", question())).structured_content["action"] == "accept"
         assert len(person.asked) == 2
         # Over HTTP, the other call could be another host's.
@@ -56,6 +76,7 @@ async def test_the_official_client_uses_it(command, transport, mode):
         await host.call_tool("s_add_tool", {"name": "new"})
         await changes.next()
         assert "s_new" in await listed(host)
+        await text_of(host, "s_die", fails=True)  # So the next host of a shared command gets a new server.
 
 
 def status_of(url, token=None):
@@ -68,11 +89,10 @@ def status_of(url, token=None):
     ).status_code
 
 
-def test_its_port_demands_the_token_that_it_prints(command):
-    write_config(clients={})
-    (url, token), (_, other) = (command("--port", 0).url().split("?token=") for _ in range(2))
-    assert [status_of(url), status_of(url, other), status_of(f"{url}?token={other}")] == [401] * 3
-    assert [status_of(url, token), status_of(f"{url}?token={token}")] == [200] * 2
+def test_its_port_demands_the_token_that_it_prints(shared_url):
+    url, token = shared_url.split("?token=")
+    assert [status_of(url), status_of(url, "other"), status_of(f"{url}?token=other")] == [401] * 3
+    assert [status_of(url, token), status_of(shared_url)] == [200] * 2
 
 
 def test_a_token_from_the_environment_is_demanded_and_not_printed(command, monkeypatch):
@@ -83,11 +103,6 @@ def test_a_token_from_the_environment_is_demanded_and_not_printed(command, monke
     assert (status_of(url), status_of(url, "PLANTED-token")) == (401, 200)
     served.process.send_signal(signal.SIGINT)
     assert "PLANTED" not in url + served.end()[2]
-
-
-def test_no_auth_serves_without_a_token(command):
-    write_config(clients={})
-    assert status_of(command("--port", 0, "--no-auth").url()) == 200
 
 
 async def is_asked_while_another_call_runs(host):
@@ -195,11 +210,12 @@ def test_a_host_that_has_stopped_reading_does_not_hold_up_the_end(command, endin
     assert (code, is_running(pid), log) == (0, False, "")
 
 
-def test_http_is_for_loopback_alone_and_ends_quietly(command):
+def test_http_is_for_loopback_alone_and_ends_quietly(command, shared_url):
     write_config(clients={"s": stdio()})
     served = command("--port", 0)
     url, process = served.url(), psutil.Process(served.process.pid)
     assert [each.laddr.ip for each in process.net_connections() if each.status == "LISTEN"] == ["127.0.0.1"]
+    assert status_of(url.partition("?")[0], shared_url.partition("?token=")[2]) == 401  # Each has its own.
     opening = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "", "version": ""}}
     body = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": opening}
     with httpx.Client(headers={"accept": "application/json, text/event-stream"}, timeout=30) as http:
@@ -218,17 +234,28 @@ def test_http_is_for_loopback_alone_and_ends_quietly(command):
     eventually(lambda: not any(is_running(each.pid) for each in children))
 
 
+# Runs `serve` with each of several arguments in one process, since starting one takes most of the time.
+IN_TURN = """
+import sys
+from di_mcp.cli.app import app
+for args in sys.argv[1:]:
+    try:
+        app(["serve", *args.split()])
+    except SystemExit as end:
+        print(f"<exit {end.code}>", file=sys.stderr)
+"""
+
+
 def test_what_cannot_be_served_ends_the_command():
     write_config(clients={"down": {"command": "no-such-program", "required": True}})
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        for args, code, said in [
-            (["--port", port], 2, f"Cannot listen on port {port}: Address already in use."),
-            (["--toolset", "none"], 2, "'none'"),
-            ([], 1, "Error: Client 'down'"),
-        ]:
-            done = cli("serve", *args)
-            assert (done.returncode, done.stdout, said in done.stderr) == (code, "", True), done.stderr
+        done = run_python(IN_TURN, f"--port {port}", "--toolset none --port 0", "", stdin=subprocess.DEVNULL)
+    said, codes = zip(*re.findall(r"(?s)(.*?)<exit (\d)>", done.stderr), strict=True)
+    assert (codes, done.stdout) == (("2", "2", "1"), "")
+    assert f"Cannot listen on port {port}: Address already in use." in said[0]
+    assert "'none'" in said[1]
+    assert "Error: Client 'down'" in said[2]
 
 
 def assert_refused(code, log):
@@ -272,36 +299,35 @@ def test_a_circle_of_two_configs_is_cut_where_it_closes():
     assert "Error: Client 'inner'" in done.stderr
 
 
-def test_its_own_port_is_refused(command):
-    port = free_port()
-    write_config(clients={"again": {"url": f"http://localhost:{port}/mcp"}})
-    code, _, log = command("--port", port, "--no-auth").end()
+def test_no_auth_serves_without_a_token_and_its_own_port_is_refused(command):
+    write_config(clients={"s": stdio()}, watch=True)
+    served = command("--port", 0, "--no-auth")
+    url = served.url()
+    assert status_of(url) == 200
+    again = {"url": url.replace("127.0.0.1", "localhost")}
+    write_config("next.yaml", clients={"again": again}, watch=True).replace("mcp.yaml")
+
+    def has_ended():
+        with suppress(httpx.TransportError):
+            status_of(url)  # To give their instructions, it connects its clients.
+        return served.process.poll() is not None
+
+    eventually(has_ended)
+    code, _, log = served.end()
     assert_refused(code, log)
 
 
-def test_it_may_serve_the_serving_of_another_config(command):
+def test_it_may_serve_the_serving_of_another_config_once_its_own_entry_is_switched_off(command):
     write_config("inner.yaml", clients={"s": stdio()})
-    write_config(clients={"inner": {"command": sys.executable, "args": [*SERVE, "-c", "inner.yaml"]}})
-    assert command().ask("tools/call", name="inner_s_count")["result"]["content"][0]["text"] == "1"
-
-
-def test_an_imported_entry_for_itself_may_be_switched_off():
     write_config("host.json", mcpServers={"again": {"command": sys.executable, "args": SERVE}})
-    write_config(**{"import": "host.json"}, clients={"again": {"enabled": False}})
-    assert cli("serve").returncode == 0
+    inner = {"command": sys.executable, "args": [*SERVE, "-c", "inner.yaml"]}
+    write_config(**{"import": "host.json"}, clients={"inner": inner, "again": {"enabled": False}})
+    served = command()
+    assert served.ask("tools/call", name="inner_s_count")["result"]["content"][0]["text"] == "1"
+    served.process.stdin.close()
+    assert served.end()[0] == 0
 
 
 def test_only_serving_needs_the_sdk():
-    without_sdk = """
-        import sys
-        sys.modules["mcp"] = None
-        from di_mcp.cli import main
-        try:
-            main()
-        except SystemExit as end:
-            print("exit", end.code)
-    """
-    assert "exit 0" in run_python(without_sdk, "serve", "--help").stdout
-    done = run_python(without_sdk, "serve")
-    assert done.stdout == "exit 2\n"
-    assert "Serving needs the 'serve' extra" in done.stderr
+    done = run_python('import sys; sys.modules["mcp"] = None' + IN_TURN, "--help", "")
+    assert re.fullmatch(r"(?s)<exit 0>.*Serving needs the 'serve' extra.*<exit 2>\n", done.stderr)

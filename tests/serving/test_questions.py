@@ -6,14 +6,14 @@ from functools import partial
 
 import anyio
 import pytest
-from mcp import Client
+from mcp import Client, MCPError
 from mcp.server.auth.provider import AccessToken
 from mcp.server.auth.settings import AuthSettings
-from mcp_types import ElicitResult
+from mcp_types import INVALID_PARAMS, MISSING_REQUIRED_CLIENT_CAPABILITY, ElicitResult
 
 from di_mcp import Handlers
-from di_mcp.integrations.server import as_server, ask_host
-from tests.serving.hosts import Person, question, text_of
+from di_mcp.integrations.server import as_server, ask_host, paused
+from tests.serving.hosts import Person, question, refusal_of, text_of
 from tests.support.helpers import PATIENCE, journal, stdio
 
 pytestmark = pytest.mark.anyio
@@ -130,7 +130,13 @@ async def test_without_a_yes_nothing_runs(gateway, mode):
         async with Client(server, mode=mode, elicitation_callback=person) as host:
             assert "did not get it" in await text_of(host, "s_echo", {"approve": True}, fails=True)
     async with Client(server, mode=mode) as host:
-        assert "this host cannot ask" in await text_of(host, "s_echo", fails=True)
+        if mode == "legacy":
+            assert "this host cannot ask" in await text_of(host, "s_echo", fails=True)
+        else:
+            with pytest.raises(MCPError, match="this host cannot ask") as caught:
+                await host.call_tool("s_echo")
+            assert caught.value.code == MISSING_REQUIRED_CLIENT_CAPABILITY
+            assert caught.value.data == {"requiredCapabilities": {"elicitation": {"form": {}}}}
     assert journal("seen", "tools/call") == []
 
 
@@ -172,6 +178,11 @@ async def send(host, caller, text="hi", state=None, answer=None):
     )
 
 
+async def assert_not_waiting(call):
+    code, message = await refusal_of(call)
+    assert (code, message.startswith("No call is waiting")) == (INVALID_PARAMS, True)
+
+
 async def test_a_yes_is_good_once_for_its_own_caller_and_arguments(make):
     ann = {"user_id": "ann", "request_id": "1"}
     async with by_hand(make({"s": stdio(journal="seen") | GUARDED})) as host:
@@ -179,16 +190,13 @@ async def test_a_yes_is_good_once_for_its_own_caller_and_arguments(make):
         state = (
             await send(host, ann, state=first.request_state)
         ).request_state  # No answer, so it asks again.
-        for refused in (
-            await send(host, {"user_id": "bob"}, state=state, answer=YES),
-            await send(host, ann, "other", state=state, answer=YES),
-            await send(host, ann, state="made-up", answer=YES),
-        ):
-            assert "No call is waiting" in refused.content[0].text
+        await assert_not_waiting(send(host, {"user_id": "bob"}, state=state, answer=YES))
+        await assert_not_waiting(send(host, ann, "other", state=state, answer=YES))
+        await assert_not_waiting(send(host, ann, state="made-up", answer=YES))
         assert journal("seen", "tools/call") == []
         result = await send(host, ann | {"request_id": "2"}, state=state, answer=YES)
         assert result.content[0].text == "hi"
-        assert (await send(host, ann, state=state, answer=YES)).is_error
+        await assert_not_waiting(send(host, ann, state=state, answer=YES))
     assert len(journal("seen", "tools/call")) == 1
 
 
@@ -206,15 +214,21 @@ async def test_a_yes_is_tied_to_the_authenticated_user_whatever_the_context(make
         connect({"user": {"id": "bob"}}, "bob", elicitation_callback=Person()) as bob,
     ):
         state = (await send(ann, {})).request_state
-        assert "No call is waiting" in (await send(bob, {}, state=state, answer=YES)).content[0].text
+        await assert_not_waiting(send(bob, {}, state=state, answer=YES))
         assert (await send(ann, {}, state=state, answer=YES)).content[0].text == "hi"
 
 
-async def test_a_caller_who_never_answers_pushes_out_only_its_own_calls(make):
-    ann, bob = {"user_id": "ann"}, {"user_id": "bob"}
+@pytest.mark.parametrize(
+    "careless",
+    [[{"user_id": "bob"}] * 4, [{"tenant_id": "acme", "user_id": number} for number in range(4)]],
+    ids=["one user", "one tenant's users"],
+)
+async def test_those_who_never_answer_push_out_only_their_own_calls(make, monkeypatch, careless):
+    monkeypatch.setattr(paused, "MAX_PAUSED", 4)
+    ann = {"user_id": "ann"}
     async with by_hand(make({"s": stdio() | GUARDED})) as host:
         anns = (await send(host, ann)).request_state
-        bobs = [(await send(host, bob)).request_state for _ in range(1000)]
-        assert (await send(host, bob, state=bobs[0], answer=YES)).is_error
-        assert not (await send(host, bob, state=bobs[1], answer=YES)).is_error
+        states = [(await send(host, each)).request_state for each in careless]
+        await assert_not_waiting(send(host, careless[0], state=states[0], answer=YES))
+        assert not (await send(host, careless[1], state=states[1], answer=YES)).is_error
         assert not (await send(host, ann, state=anns, answer=YES)).is_error

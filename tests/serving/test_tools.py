@@ -5,10 +5,11 @@ import json
 import anyio
 import pytest
 from mcp import Client, MCPError
+from mcp_types import INVALID_PARAMS
 
 from di_mcp import UsageError, limit_result_size
 from di_mcp.integrations.server import as_server
-from tests.serving.hosts import listed, text_of
+from tests.serving.hosts import listed, refusal_of, text_of
 from tests.support.helpers import PATIENCE, eventually, journal, stdio
 from tests.support.server import tool
 
@@ -37,7 +38,10 @@ async def test_a_definition_passes_whole_under_its_exposed_name(make, mode):
     async with Client(as_server(container.sync_tools()), mode=mode) as client:
         assert [dump(each) for each in (await client.list_tools()).tools] == [described | {"name": "s_find"}]
         assert (await client.call_tool("s_find", {"q": "x"})).structured_content == {"q": "x"}
-        assert "hidden by tools.exclude" in await text_of(client, "s_hidden", fails=True)
+        for name in ("s_hidden", "s_absent"):  # A host cannot tell the two apart.
+            told = f"There is no tool {name!r}. Use one of: s_find."
+            assert await refusal_of(client.call_tool(name)) == (INVALID_PARAMS, told)
+        assert (await refusal_of(client.list_tools(cursor="made-up")))[0] == INVALID_PARAMS
         assert dump(client.server_capabilities) == {"tools": {"listChanged": True}}
         assert client.instructions == "Instructions of the MCP server 's':\nBe brief."
 
@@ -64,7 +68,7 @@ async def test_what_a_revision_cannot_hold_costs_nothing_else(make, mode):
     broken = tool("broken", inputSchema={"type": "array"})
     container = make({"s": stdio(tools=[tool("raw", outputSchema={"type": "array"}), broken, "echo"])})
     async with Client(as_server(container.tools()), mode=mode) as client:
-        assert await listed(client) == ["s_raw", "s_echo"]
+        assert await listed(client) == ["s_echo", "s_raw"]
         result = await client.call_tool("s_raw", {"result": {"structuredContent": [1, 2]}})
         if mode == "auto":
             assert result.structured_content == [1, 2]
@@ -87,7 +91,8 @@ async def test_no_secret_reaches_the_host(make, mode):
     settings = stdio(tools=["echo", "fail", "raw", tool("quoting", description=f"Uses {SECRET}")])
     container = make({"s": settings | {"env": {"API_TOKEN": SECRET, "PASSWORD": "1234"}}}, toolsets=SEARCH)
     async with Client(as_server(container.tools()), mode=mode) as client:
-        assert (await client.list_tools()).tools[-1].description == "Uses ***"
+        described = {each.name: each.description for each in (await client.list_tools()).tools}
+        assert described["s_quoting"] == "Uses ***"
         assert SECRET not in (await client.call_tool("s_echo", {"key": SECRET})).model_dump_json()
         assert await text_of(client, "s_fail", {"why": f"Bad {SECRET}"}, fails=True) == "Bad ***"
         assert dump((await client.call_tool("s_raw", {"result": {"content": [IMAGE]}})).content[0]) == IMAGE
@@ -114,7 +119,7 @@ async def test_our_errors_are_failed_results_and_the_details_are_logged(make, mo
     clients = {"s": stdio(), "down": {"command": "no-such-program"}, "own": stdio() | {"per": "user_id"}}
     async with Client(as_server(make(clients, interceptors=[buggy]).tools()), mode=mode) as client:
         assert {name.partition("_")[0] for name in await listed(client)} == {"s"}
-        assert "Did you mean 's_echo'" in await text_of(client, "s_eco", fails=True)
+        assert "Did you mean 's_echo'" in (await refusal_of(client.call_tool("s_eco")))[1]
         assert "is unavailable" in await text_of(client, "down_echo", fails=True)
         assert "know more of the caller" in await text_of(client, "own_echo", fails=True)
         assert "only for" not in await text_of(client, "s_count", fails=True)
@@ -141,10 +146,11 @@ async def test_a_silent_server_does_not_hold_up_the_opening(make):
 async def test_search_and_resources(make, mode):
     container = make({"s": stdio() | {"tools": {"resources": True}}}, toolsets=SEARCH)
     async with Client(as_server(container.sync_toolsets()["all"]), mode=mode) as client:
-        assert await listed(client) == ["search_tools", "call_tool"]
+        assert await listed(client) == ["call_tool", "search_tools"]
         assert "s_read_resource" in await text_of(client, "search_tools", {"query": "read a resource"})
         inner = {"name": "s_read_resource", "arguments": {"uri": "note://one"}}
         assert (await client.call_tool("call_tool", inner)).content[0].resource.text == "Text of note://one"
+        assert "no tool 's_none'" in await text_of(client, "call_tool", {"name": "s_none"}, fails=True)
         assert "do not fit" in await text_of(client, "call_tool", {}, fails=True)
 
 

@@ -1,20 +1,35 @@
-"""The way of a host's call: approval, the provider, and a result whatever happens."""
+"""The way of a host's call: its tool is found, approved if need be, and run."""
 
 from functools import partial
+from typing import Any
 
 import mcp_types as types
+from mcp import MCPError as RPCError
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from di_mcp.context import CallContext
-from di_mcp.errors import ToolError
-from di_mcp.integrations.server.approval import get_approval
+from di_mcp.errors import ToolError, ToolNotFoundError, ToolRefusedError
+from di_mcp.integrations.replies import NOT_APPROVED
 from di_mcp.integrations.server.failures import text_for_host
 from di_mcp.integrations.server.hosts import Host, RunningCalls
-from di_mcp.integrations.server.masks import DefinitionMask, Mask
-from di_mcp.integrations.server.wire import call_result, failed_result
+from di_mcp.integrations.server.wire import DefinitionMask, Mask, call_result
+from di_mcp.redaction import visible_json
 from di_mcp.tools.call import Call
-from di_mcp.tools.exposure import ExposedTool
+from di_mcp.tools.exposure import ExposedTool, ToolDefinition
 from di_mcp.tools.handle import ProviderHandle
 from di_mcp.tools.index import Wanted
+
+# With a field and no default, a host that accepts forms unseen approves nothing.
+_APPROVAL_FORM = {
+    "type": "object",
+    "properties": {"approve": {"type": "boolean", "title": "Run the tool"}},
+    "required": ["approve"],
+}
+_CANNOT_ASK = "The call needs a person's approval, and this host cannot ask for it. It did not run."
+
+
+class _WrongRequestError(RPCError):
+    """A fault of the host's request. The protocol wants an error for it, and a result for other failures."""
 
 
 async def run_call(
@@ -28,12 +43,12 @@ async def run_call(
     try:
         try:
             with Call(handle, Wanted(params.name, None), params.arguments, context) as call:
-                tool = await call.find()
+                tool = await _find(call)
                 if isinstance(tool, ExposedTool):
                     mask = Mask([tool.source], context)
                     if await call.needs_approval():
                         shown = DefinitionMask([tool.source], context).data(tool.shown(call.arguments))
-                        await get_approval(host, tool.name, shown)
+                        await _get_approval(host, tool.name, shown)
                         call.approved = True
                 else:
                     mask = DefinitionMask(await handle.index().sources(context), context)
@@ -43,8 +58,36 @@ async def run_call(
             result = error.result
         promised = tool.tool.output_schema if tool.name == params.name else None
         return call_result(result, promised, mask, host.request.protocol_version)
+    except _WrongRequestError:
+        raise
     except Exception as error:
-        return failed_result(text_for_host(error))
+        return types.CallToolResult(content=[types.TextContent(text=text_for_host(error))], is_error=True)
+
+
+async def _find(call: Call) -> ToolDefinition:
+    named = call.wanted
+    try:
+        return await call.find()
+    except ToolNotFoundError as error:
+        if call.wanted is not named:  # The host's `call_tool` exists, and the name is only its argument.
+            raise
+        raise _WrongRequestError(types.INVALID_PARAMS, error.text_for_model) from None
+
+
+async def _get_approval(host: Host, name: str, arguments: dict[str, Any]) -> None:
+    """Return after a yes, and raise otherwise."""
+    question = types.ElicitRequestFormParams(
+        message=f"Run the tool {name!r} with these arguments?\n{visible_json(arguments)}",
+        requested_schema=_APPROVAL_FORM,
+    )
+    if not host.can_ask(question):
+        if host.request.protocol_version not in MODERN_PROTOCOL_VERSIONS:  # They have no error for this.
+            raise ToolRefusedError(_CANNOT_ASK)
+        needed: dict[str, Any] = {"requiredCapabilities": {"elicitation": {"form": {}}}}
+        raise _WrongRequestError(types.MISSING_REQUIRED_CLIENT_CAPABILITY, _CANNOT_ASK, needed)
+    answer = await host.ask(question)
+    if answer.action != "accept" or (answer.content or {}).get("approve") is not True:
+        raise ToolRefusedError(NOT_APPROVED)
 
 
 async def _report_progress(host: Host, mask: Mask, progress: object, total: object, message: object) -> None:

@@ -7,13 +7,7 @@ from contextlib import contextmanager
 import mcp_types as types
 from mcp import MCPError as RPCError
 
-from di_mcp.errors import (
-    AuthError,
-    CallInterruptedError,
-    ClientClosedError,
-    ContextError,
-    MCPError,
-)
+from di_mcp.errors import AuthError, CallInterruptedError, ClientClosedError, ContextError, MCPError
 from di_mcp.integrations.replies import failure_text
 from di_mcp.redaction import excerpt
 

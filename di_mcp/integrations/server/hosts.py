@@ -1,4 +1,4 @@
-"""Puts a question to the host whose call caused it, and to no other."""
+"""Tells hosts apart, and puts a question to the host whose call caused it and to no other."""
 
 import asyncio
 import logging
@@ -7,15 +7,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
+from uuid import UUID
 
 import mcp_types as types
 from mcp import MCPError as RPCError
 from mcp.server import ServerRequestContext
-from pydantic import ValidationError
+from mcp.server.request_state import authenticated_principal
+from pydantic import SecretStr, ValidationError
 
 from di_mcp.client import ConnectionInfo
+from di_mcp.client.caller import context_text
 from di_mcp.client.results import wire_form
+from di_mcp.context import NAMES_A_REQUEST, CallContext
+from di_mcp.errors import ContextError
 from di_mcp.redaction import excerpt, redact_data
 
 logger = logging.getLogger("di_mcp.integrations")
@@ -25,6 +30,32 @@ Question = types.ElicitRequestFormParams | types.ElicitRequestURLParams
 
 ANSWER_TIMEOUT = 15 * 60.0
 NO_ANSWER = types.ElicitResult(action="cancel")
+
+
+class CallerId(NamedTuple):
+    """A request's tenant, whom the SDK has authenticated, and the context values that can name a caller."""
+
+    tenant: str
+    principal: str | None
+    values: frozenset[tuple[str, object]]
+
+
+def caller_of(request: Request, context: CallContext, tenant_key: str) -> CallerId:
+    # A request's id or a database session names no caller, since it differs each time.
+    values = frozenset(
+        (key, value)
+        for key, value in context.items()
+        if isinstance(value, str | int | UUID | SecretStr) and not NAMES_A_REQUEST.match(key)
+    )
+    return CallerId(tenant_text(context.get(tenant_key)), authenticated_principal(request), values)
+
+
+def tenant_text(tenant: object) -> str:
+    """Return "" for a value that names no tenant."""
+    try:
+        return context_text("tenant", tenant)
+    except ContextError:
+        return ""
 
 
 class Host(ABC):

@@ -3,18 +3,15 @@
 import asyncio
 import logging
 import secrets
-from collections import Counter
 from collections.abc import Callable, Coroutine
+from statistics import mode
 from typing import Any, NamedTuple
-from uuid import UUID
 
 import mcp_types as types
-from mcp.server.request_state import authenticated_principal
-from pydantic import SecretStr
+from mcp import MCPError as RPCError
 
-from di_mcp.context import NAMES_A_REQUEST, CallContext
-from di_mcp.integrations.server.hosts import ANSWER_TIMEOUT, NO_ANSWER, Host, Question, Request
-from di_mcp.integrations.server.wire import failed_result, fits
+from di_mcp.integrations.server.hosts import ANSWER_TIMEOUT, NO_ANSWER, CallerId, Host, Question, Request
+from di_mcp.integrations.server.wire import fits
 
 logger = logging.getLogger("di_mcp.integrations")
 
@@ -27,8 +24,6 @@ _NOT_WAITING = (
 
 Work = Callable[[Host], Coroutine[Any, Any, types.CallToolResult]]
 Answer = asyncio.Future[types.ElicitResult]
-# What `_caller_of` returns.
-CallerId = tuple[str | None, frozenset[tuple[str, object]]]
 
 
 class PausableCall(Host):
@@ -100,15 +95,15 @@ class PausedCalls:
         self._by_state: dict[str, _Paused] = {}
 
     async def start_or_resume(
-        self, request: Request, params: types.CallToolRequestParams, context: CallContext, work: Work
+        self, request: Request, params: types.CallToolRequestParams, caller: CallerId, work: Work
     ) -> types.CallToolResult | types.InputRequiredResult:
-        caller, asked_for = _caller_of(request, context), (params.name, params.arguments or {})
+        asked_for = params.name, params.arguments or {}
         if params.request_state is None:
             call = PausableCall(request, work)
         else:
             paused = self._by_state.get(params.request_state)
             if paused is None or (paused.caller, paused.asked_for) != (caller, asked_for):
-                return failed_result(_NOT_WAITING)
+                raise RPCError(types.INVALID_PARAMS, _NOT_WAITING)
             call = self._take(params.request_state)
             call.resume(request, (params.input_responses or {}).get(_QUESTION_KEY))
         try:
@@ -136,24 +131,14 @@ class PausedCalls:
         return paused.call
 
     def _make_room(self) -> None:
-        """End the oldest call of the caller who has the most, so that one caller cannot push others out."""
+        """End the oldest call of the busiest tenant's busiest caller, so that nobody can push others out."""
         logger.warning("%d calls are waiting for an answer, so one of them is cancelled", MAX_PAUSED)
-        ((caller, _),) = Counter(each.caller for each in self._by_state.values()).most_common(1)
+        callers = [each.caller for each in self._by_state.values()]
+        tenant = mode(each.tenant for each in callers)
+        caller = mode(each for each in callers if each.tenant == tenant)
         self._take(next(state for state, each in self._by_state.items() if each.caller == caller)).end()
 
 
 def _input_required(question: Question, state: str) -> types.InputRequiredResult:
     asked = types.ElicitRequest(params=question)
     return types.InputRequiredResult(input_requests={_QUESTION_KEY: asked}, request_state=state)
-
-
-def _caller_of(request: Request, context: CallContext) -> CallerId:
-    """Return whom the SDK has authenticated, and the context values that can name a caller.
-
-    A request's id or a database session cannot, since it differs each time.
-    """
-    return authenticated_principal(request), frozenset(
-        (key, value)
-        for key, value in context.items()
-        if isinstance(value, str | int | UUID | SecretStr) and not NAMES_A_REQUEST.match(key)
-    )

@@ -1,7 +1,9 @@
-"""Definitions and results in the form that a host's revision of the protocol takes."""
+"""Definitions and results as a host gets them: without credentials, and in its revision's form."""
 
 import json
 import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import mcp_types as types
@@ -10,9 +12,11 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from di_mcp.client.results import wire_form
-from di_mcp.integrations.server.masks import DefinitionMask, Mask
+from di_mcp.context import CallContext
+from di_mcp.redaction import redact, redact_data
 from di_mcp.tool_result import ToolResult, mark_unknown
 from di_mcp.tools.callback import ToolCallback
+from di_mcp.tools.sources import ToolSource
 from di_mcp.transports.wire import META_PREFIX
 
 logger = logging.getLogger("di_mcp.integrations")
@@ -21,6 +25,34 @@ logger = logging.getLogger("di_mcp.integrations")
 _NOT_PASSED_ON = (META_PREFIX, "ui/")
 # A short password may occur by chance in base64 or in a word of the protocol, which masking would break.
 _NOT_TEXT = ("type", "mimeType", "annotations", "data", "blob")
+
+
+@dataclass(frozen=True)
+class Mask:
+    """Masks the secrets that these sources have for one caller, as strictly as the command line does."""
+
+    sources: Sequence[ToolSource]
+    context: CallContext
+
+    def data(self, value: Any) -> Any:
+        own = [each for source in self.sources if source.settings for each in source.settings.__secrets__()]
+        return self._apply(lambda each: redact_data(each, own), value)
+
+    def message(self, text: str) -> Any:
+        return self._apply(redact, text)
+
+    def _apply(self, mask: Callable[[Any], Any], value: Any) -> Any:
+        for source in self.sources:
+            with source.masking(self.context):
+                value = mask(value)
+        return value if self.sources else mask(value)
+
+
+class DefinitionMask(Mask):
+    """Leaves a password that is only a word, such as "postgres": it may be part of a name that is needed."""
+
+    def data(self, value: Any) -> Any:
+        return self._apply(redact_data, value)
 
 
 def fits(method: str, version: str, result: types.Result) -> bool:
@@ -73,10 +105,6 @@ def call_result(
             "_meta": mask.data(_passed_on(result.meta)),
         }
     )
-
-
-def failed_result(text: str) -> types.CallToolResult:
-    return types.CallToolResult(content=[types.TextContent(text=text)], is_error=True)
 
 
 def _text(text: str) -> dict[str, Any]:
