@@ -1,7 +1,7 @@
 """Unvalidated settings as nested tables in which every key knows where it was written."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -50,7 +50,7 @@ class Origin(NamedTuple):
     line: int = 0
     syntax: re.Pattern[str] | None = None
     file: Path | None = None
-    in_env: Collection[str] = ()
+    in_env: frozenset[str] = frozenset()
 
     def __str__(self) -> str:
         label = str(self.file or self.source.label)

@@ -231,6 +231,7 @@ def test_a_key_that_we_do_not_know_is_still_named(write, refusal, name, text):
         ".github/mcp.json",
         ".ai/mcp/mcp.json",
         ".new-host/settings.json",
+        ".cursor/.mcp.json",
     ],
 )
 def test_programs_run_in_the_project(write, project, name):

@@ -119,7 +119,7 @@ class Resolver:
         problems = self.problems
         before = len(problems)
         for key in client.keys() & {"command", "args"}:
-            client.origins[key] = client.origins[key]._replace(in_env=client.table("env"))
+            client.origins[key] = client.origins[key]._replace(in_env=frozenset(client.table("env")))
         values = self._values.resolve_table(client, path)
         if kind and _is_placeholder(kind, values.get(kind), client.origins[kind].source):
             fix = "Fill it in, there or in your own file."
@@ -162,9 +162,7 @@ def _warn_of_unfilled(table: Table, path: KeyPath, keys: Iterable[str]) -> None:
         value, origin = table[key], table.origins[key]
         if isinstance(value, Table):
             _warn_of_unfilled(value, (*path, key), value)
-        elif form := next(
-            filter(None, (unfilled_variable(text, origin) for text in strings_in(value))), None
-        ):
+        elif form := unfilled_variable(strings_in(value), origin):
             cause = f"holds a variable of the form {form}, which this file passes on as plain text."
             problem = printable(str(Problem(cause, (*path, key), str(origin))))
             logger.warning("%s To fill it in, set this key with ${NAME} in your own file.", problem)

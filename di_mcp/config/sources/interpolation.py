@@ -1,7 +1,7 @@
 """Expands `${...}` in the text of config files, once."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from di_mcp.config.problems import Hints, InvalidError, UnusableClientError
@@ -166,13 +166,15 @@ def _missing_value(cause: str, fix: str | None, source: Source) -> InvalidError:
     return (UnusableClientError if source.skips_unset else InvalidError)(cause, fix=fix)
 
 
-def unfilled_variable(text: str, origin: Origin) -> str | None:
-    """Return the form of a variable that stays in a file's text, since the file's syntax is another."""
-    if not origin.source.is_file or any(word in origin.in_env for word in re.findall(r"\w+", text)):
-        return None
+def unfilled_variable(texts: Iterable[str], origin: Origin) -> str | None:
+    """Return the form of a variable that stays in one of a file's texts, since its syntax is another."""
     syntax = origin.syntax or origin.source.syntax
-    rest = syntax.sub("_", text) if syntax else text
-    return next((form for form, pattern in _OTHER_SYNTAXES.items() if re.search(pattern, rest)), None)
+    for text in texts if origin.source.is_file else ():
+        rest = syntax.sub("_", text) if syntax else text
+        for form, pattern in _OTHER_SYNTAXES.items():
+            if re.search(pattern, rest) and origin.in_env.isdisjoint(re.findall(r"\w+", rest)):
+                return form
+    return None
 
 
 def is_host_file(source: Source) -> bool:

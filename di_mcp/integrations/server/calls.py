@@ -1,5 +1,8 @@
-"""The way of a host's call: its tool is found, approved if need be, and run."""
+"""The way of a host's call, and what the host is told of a failure. The details go to the operator's log."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -8,16 +11,26 @@ from mcp import MCPError as RPCError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from di_mcp.context import CallContext
-from di_mcp.errors import ToolError, ToolNotFoundError, ToolRefusedError
-from di_mcp.integrations.replies import NOT_APPROVED
-from di_mcp.integrations.server.failures import text_for_host
+from di_mcp.errors import (
+    AuthError,
+    CallInterruptedError,
+    ClientClosedError,
+    ContextError,
+    MCPError,
+    ToolError,
+    ToolNotFoundError,
+    ToolRefusedError,
+)
+from di_mcp.integrations.replies import NOT_APPROVED, failure_text
 from di_mcp.integrations.server.hosts import Host, RunningCalls
 from di_mcp.integrations.server.wire import DefinitionMask, Mask, call_result
-from di_mcp.redaction import visible_json
+from di_mcp.redaction import excerpt, visible_json
 from di_mcp.tools.call import Call
 from di_mcp.tools.exposure import ExposedTool, ToolDefinition
 from di_mcp.tools.handle import ProviderHandle
 from di_mcp.tools.index import Wanted
+
+logger = logging.getLogger("di_mcp.integrations")
 
 # With a field and no default, a host that accepts forms unseen approves nothing.
 _APPROVAL_FORM = {
@@ -61,7 +74,7 @@ async def run_call(
     except _WrongRequestError:
         raise
     except Exception as error:
-        return types.CallToolResult(content=[types.TextContent(text=text_for_host(error))], is_error=True)
+        return types.CallToolResult(content=[types.TextContent(text=_text_for_host(error))], is_error=True)
 
 
 async def _find(call: Call) -> ToolDefinition:
@@ -97,3 +110,42 @@ async def _report_progress(host: Host, mask: Mask, progress: object, total: obje
             total if isinstance(total, int | float) else None,
             mask.data(message) if isinstance(message, str) else None,
         )
+
+
+def _text_for_host(error: Exception) -> str:
+    """Return the text of a call's failed result."""
+    if told := failure_text(error):
+        return told
+    # The other integrations raise the rest to the application. Here there is none to raise it to.
+    if isinstance(error, AuthError):
+        told = f"The server {error.client!r} has no valid credentials. The operator has to repair that."
+    elif isinstance(error, ContextError):
+        told = "The tool's server needs to know more of the caller than it was given. The call did not run."
+    elif isinstance(error, ClientClosedError) and not isinstance(error, CallInterruptedError):
+        told = "The tool's server has been shut down. The call did not run."
+    else:
+        told = (
+            f"The call failed with {type(error).__name__}, which the operator has to look into. "
+            "It may have run, so check before repeating it."
+        )
+    _log_failure(told, error)
+    return told
+
+
+@contextmanager
+def as_rpc_error(message: str) -> Iterator[None]:
+    """An error's own text is for the operator, unless it is the SDK's and so meant for the host."""
+    try:
+        yield
+    except RPCError:
+        raise
+    except Exception as error:
+        _log_failure(message, error)
+        raise RPCError(types.INTERNAL_ERROR, f"{message} The server's log says why.") from None
+
+
+def _log_failure(told: str, error: Exception) -> None:
+    if isinstance(error, MCPError):
+        logger.warning("The host is told: %s %s", told, error)
+    else:
+        logger.error("The host is told: %s The cause is %s", told, excerpt(repr(error)), exc_info=error)

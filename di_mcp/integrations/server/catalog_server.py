@@ -20,9 +20,8 @@ from pydantic_core import to_json
 from di_mcp.context import CallContext, current_context
 from di_mcp.integrations.asgi import at_stop_signal
 from di_mcp.integrations.providers import checked_context, join_instructions
-from di_mcp.integrations.server.calls import run_call
+from di_mcp.integrations.server.calls import as_rpc_error, run_call
 from di_mcp.integrations.server.changes import Listener, Listeners
-from di_mcp.integrations.server.failures import as_rpc_error
 from di_mcp.integrations.server.hosts import HandshakeHost, Request, RunningCalls, caller_of
 from di_mcp.integrations.server.paused import PausedCalls
 from di_mcp.integrations.server.wire import DefinitionMask, definition

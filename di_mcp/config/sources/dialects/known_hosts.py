@@ -174,9 +174,7 @@ def recognize(documents: list[Table], path: Path) -> Host | None:
     return OPENCODE if "mcp" in document and is_opencodes else None
 
 
-def stray_servers(
-    table: Table, read: Container[int], path: tuple[str, ...] = ()
-) -> Iterator[tuple[str, Origin]]:
+def stray_servers(table: Table, read: Container[int], *path: str) -> Iterator[tuple[str, Origin]]:
     """Yield each key that is a server or holds some. `read` has the ids of the tables to pass over."""
     for key, value in table.items():
         if isinstance(value, Table) and id(value) not in read:
@@ -187,7 +185,7 @@ def stray_servers(
             if holds_some or ((not path or _HOLDS_SERVERS.fullmatch(key)) and _is_surely_a_server(value)):
                 yield ".".join(here), table.origins[key]
             else:
-                yield from stray_servers(value, read, here)
+                yield from stray_servers(value, read, *here)
 
 
 def is_registry_entry(document: Table) -> bool:
@@ -211,12 +209,11 @@ def is_hosts_settings(document: Table, path: Path) -> bool:
 
 def workspace_of(path: Path, current: Path) -> Path:
     """Return the project that a host's file belongs to. A user's own file belongs to the current one."""
-    home, folder = Path.home(), path.parent
-    if path.name != ".mcp.json" or folder.name.startswith(".claude"):  # that file marks a project's root
-        folder = Path(_HOST_FOLDERS.sub("/", folder.as_posix()))
-        if any(folder.is_relative_to(home / settings) for settings in _USERS_SETTINGS):
-            return current
-    return current if folder == home else folder
+    home, folder = Path.home(), Path(_HOST_FOLDERS.sub("/", path.parent.as_posix()))
+    if path.name == ".mcp.json" and path.parent.parent in (home, home / ".config"):
+        return current if path.parent.name == ".claude" else path.parent  # a project, although it is hidden
+    is_users = folder == home or any(folder.is_relative_to(home / each) for each in _USERS_SETTINGS)
+    return current if is_users else folder
 
 
 def _is_springs(document: Table) -> bool:
