@@ -84,8 +84,8 @@ async def serving(container):
 
 @pytest.fixture
 def with_tenants(make, web):
-    crm = {"crm": {"url": web(tools=["echo"]).url}}
-    return make(tenant_clients=lambda tenant: crm, tenants={"allow": ["127.0.0.1"]})
+    """Each tenant has a server of its own, under the same name."""
+    return make(tenant_clients=lambda tenant: {"crm": {"url": web().url}}, tenants={"allow": ["127.0.0.1"]})
 
 
 async def test_only_changes_of_tools_are_promised_and_a_large_request_is_not_kept(make):
@@ -150,15 +150,19 @@ async def test_notices_do_not_pile_up_for_a_stuck_host_and_others_get_theirs(wit
         assert 1 <= notices <= 4  # One at each step between the listener and the socket.
 
 
-async def test_a_tenants_endless_changes_cost_one_look_and_concern_no_other(with_tenants, monkeypatch):
-    looks, cached, events = [], ServerSource.cached, with_tenants.events()
+async def test_a_tenants_endless_changes_cost_little_and_concern_no_other(with_tenants, monkeypatch):
+    looks, cached, tools = [], ServerSource.cached, with_tenants.tools()
     for caller in (ACME, GLOBEX):
-        await with_tenants.tools().get_tool_callbacks(context=caller)
+        await tools.get_tool_callbacks(context=caller)
     monkeypatch.setattr(ServerSource, "cached", lambda *args: looks.append(args[1]) or cached(*args))
     async with serving(with_tenants) as listen:
         (acme, _), (globex, _) = await listen(ACME), await listen(GLOBEX)
+        await tools.call("crm_add_tool", {"name": "new"}, context=ACME)
+        await acme.read()
+        assert GLOBEX not in looks
+        looks.clear()
         for _ in range(1000):
-            events.tools_changed.send("crm", tenant="acme")
+            with_tenants.events().tools_changed.send("crm", tenant="acme")
         await acme.read()
         assert (looks, globex.has_message) == ([ACME], False)
 
