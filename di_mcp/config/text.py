@@ -99,7 +99,7 @@ def children(value: Any) -> Iterable[Any]:
 
 def map_strings(value: Any, change: Callable[[str], Any]) -> Any:
     """Return a copy of nested lists and dicts, with every string in them changed."""
-    if isinstance(value, dict):
+    if type(value) is dict:  # A subclass is the user's own object, such as a policy.
         return {key: map_strings(item, change) for key, item in value.items()}
     if type(value) in (list, tuple):
         return [map_strings(item, change) for item in value]
