@@ -8,6 +8,7 @@ import importlib
 import os
 import pkgutil
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -15,24 +16,41 @@ from pathlib import Path
 import pytest
 
 import di_mcp
+from tests.support import warm
 from tests.support.helpers import ROOT, cli
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(
     r'^(<!-- not run -->\n+)?```(\w*)(?: title="([^"]+)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL
 )
-RUNNERS = {"python": [sys.executable, "example_script"], "sh": ["bash", "-euo", "pipefail", "example_script"]}
 
 
 def blocks_of(page):
     found = BLOCK.findall(page.read_text())
-    return [block[1:] for block in found if not block[0] and (block[2] or block[1] in {*RUNNERS, "yaml"})]
+    return [
+        block[1:] for block in found if not block[0] and (block[2] or block[1] in {"python", "sh", "yaml"})
+    ]
+
+
+@pytest.fixture(scope="module")
+def programs(tmp_path_factory):
+    """The start of a PATH whose `python` and `di-mcp` have done their imports. The demo server has none."""
+    folder, installed = tmp_path_factory.mktemp("programs"), Path(sys.executable).parent
+    python, command = shlex.join(warm.python(warm.SERVERS)), shlex.quote(str(installed / "di-mcp"))
+    scripts = {
+        "python": f'exec {python} "$@"',
+        "di-mcp": f'[ "$1" = demo-server ] && exec {command} "$@"\nexec {python} {command} "$@"',
+    }
+    for name, script in scripts.items() if sys.platform == "linux" else ():
+        (folder / name).write_text(f"#!/bin/bash\n{script}\n")
+        (folder / name).chmod(0o755)
+    return f"{folder}{os.pathsep}{installed}"
 
 
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize("page", list(filter(blocks_of, PAGES)), ids=lambda page: str(page.relative_to(ROOT)))
-def test_the_examples_run(page, monkeypatch, tmp_path):
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+def test_the_examples_run(page, programs, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", programs, prepend=os.pathsep)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     for language, title, code in blocks_of(page):
         if title:
@@ -46,8 +64,13 @@ def test_the_examples_run(page, monkeypatch, tmp_path):
                 di_mcp.MCPSettings.load("example_config.yaml")
         else:
             Path("example_script").write_text(code)
+            runner = ["bash", "-euo", "pipefail"] if language == "sh" else warm.python(warm.SERVERS)
             done = subprocess.run(
-                RUNNERS[language], capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=200
+                [*runner, "example_script"],
+                capture_output=True,
+                text=True,
+                stdin=subprocess.DEVNULL,
+                timeout=200,
             )
             assert done.returncode == 0, f"{code}\n{done.stdout}\n{done.stderr}"
 

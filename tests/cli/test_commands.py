@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.helpers import ROOT, cli, free_port, stdio, write_config
+from tests.support.helpers import ROOT, cli, held_port, stdio, write_config
 from tests.support.server import tool
 
 TYPED = {
@@ -161,7 +161,7 @@ def test_a_tenants_password_is_masked_in_its_servers_results(web):
 def test_logging_out_imports_none_of_the_policies_for_tools():
     single = ["tool_filter", "caller_filter", "name_prefix_generator", "meta_converter", "embedder"]
     write_config(
-        clients={"s": {"url": f"http://127.0.0.1:{free_port()}/mcp", "auth": {"oauth": {}}}},
+        clients={"s": {"url": f"http://127.0.0.1:{held_port()}/mcp", "auth": {"oauth": {}}}},
         **dict.fromkeys(single, "absent:policy"),
         **dict.fromkeys(["interceptors", "local_tools"], ("absent:policy",)),
     )
@@ -207,7 +207,7 @@ def test_check_reports_each_client_with_cause_and_fix():
     clients = {
         "good": stdio("legacy", tools=["a"]),
         "typo": stdio(tools=["a"]) | {"tools": {"include": ["b"]}},
-        "down": {"url": f"http://127.0.0.1:{free_port()}/mcp", "required": True},
+        "down": {"url": f"http://127.0.0.1:{held_port()}/mcp", "required": True},
         "missing": {"command": "no-such-program"},
         "off": {"command": "x", "enabled": False},
     }

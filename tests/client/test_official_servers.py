@@ -9,9 +9,10 @@ import pytest
 
 import di_mcp
 from di_mcp import SyncMCPClient, SyncToolCallbackProvider
-from tests.support.helpers import ROOT, Heard, free_port, names
+from tests.support import warm
+from tests.support.helpers import ROOT, Heard, held_port, names
 
-SDK_SERVER = [sys.executable, str(ROOT / "tests/support/sdk_server.py")]
+SDK_SERVER = str(ROOT / "tests/support/sdk_server.py")
 
 
 @pytest.mark.parametrize(
@@ -23,10 +24,10 @@ SDK_SERVER = [sys.executable, str(ROOT / "tests/support/sdk_server.py")]
     ],
 )
 def test_the_official_sdks_server(listening, make, kind, protocol):
-    settings = {"command": SDK_SERVER[0], "args": SDK_SERVER[1:]}
+    settings = warm.server(SDK_SERVER)
     if kind != "stdio":
-        port = free_port()
-        listening([*SDK_SERVER, kind, str(port)], port)
+        port = held_port()
+        listening([*warm.python(warm.SERVERS), SDK_SERVER, kind, str(port)], port)
         settings = {"url": f"http://127.0.0.1:{port}/{'sse' if kind == 'sse' else 'mcp'}"}
     container = make({"sdk": settings | {"protocol": protocol, "meta": {"forward": ["tenant_id"]}}})
     tools, client, progress = container.sync_tools(), container.sync_clients()["sdk"], []

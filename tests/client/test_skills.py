@@ -1,15 +1,15 @@
 """The skills extension, against the official SDK's server and against one that lies."""
 
 import hashlib
-import sys
 
 import pytest
 
 import di_mcp
-from tests.support.helpers import ROOT, free_port
+from tests.support import warm
+from tests.support.helpers import ROOT, held_port
 from tests.support.server import MODERN, PREFIX
 
-SDK_SERVER = [sys.executable, str(ROOT / "tests/support/sdk_skills_server.py")]
+SDK_SERVER = str(ROOT / "tests/support/sdk_skills_server.py")
 FOLDER = "skill://shop/refunds/"
 FIELDS = {"name": "refunds", "description": "How to refund."}
 TOP = "---\nname: refunds\ndescription: How to refund.\n"
@@ -49,9 +49,9 @@ def offering(connect, web):
 @pytest.mark.anyio
 @pytest.mark.parametrize("kind", ["stdio", "http"])
 async def test_the_official_sdks_server(make, listening, kind):
-    settings = {"command": SDK_SERVER[0], "args": SDK_SERVER[1:]}
+    settings = warm.server(SDK_SERVER)
     if kind == "http":
-        listening([*SDK_SERVER, str(port := free_port())], port)
+        listening([*warm.python(warm.SERVERS), SDK_SERVER, str(port := held_port())], port)
         settings = {"url": f"http://127.0.0.1:{port}/mcp"}
     client = make({"sdk": settings}).clients()["sdk"]
     (skill,) = await client.list_skills()

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.helpers import ROOT, cli, write_config
+from tests.support.helpers import MYPY, ROOT, cli, write_config
 
 TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
 
@@ -43,10 +43,8 @@ def methods(cls):
 
 def assert_mypy_accepts(*paths):
     """`--strict` reports an ignore that is not needed, so each one in a file asserts a rejection."""
-    options = ["--strict", "--config-file=", "--follow-imports=silent"]
-    cache = ROOT / ".mypy_cache" / "generated"
     done = subprocess.run(
-        [sys.executable, "-m", "mypy", *options, f"--cache-dir={cache}", *map(str, paths)],
+        [sys.executable, "-m", *MYPY, *map(str, paths)],
         capture_output=True,
         text=True,
         cwd=Path(paths[0]).parent,

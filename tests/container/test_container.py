@@ -15,7 +15,7 @@ from di_mcp import MCPContainer, MCPSettings, health
 from tests.support.helpers import (
     Heard,
     eventually,
-    free_port,
+    held_port,
     is_running,
     journal,
     names,
@@ -260,7 +260,7 @@ def test_managed_resources_close_in_reverse_unless_they_were_running(make, caplo
 
 def test_health_follows_the_required_clients_and_brings_them_back(make):
     container = make(
-        {"srv": stdio() | {"required": True}, "down": {"url": f"http://127.0.0.1:{free_port()}/"}}
+        {"srv": stdio() | {"required": True}, "down": {"url": f"http://127.0.0.1:{held_port()}/"}}
     )
     container.init_resources()
     names(container.sync_tools())

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.support import warm
 from tests.support.helpers import run_python, stdio
 
 SCRIPT = """
@@ -53,7 +54,9 @@ print(json.dumps([meta, {s.name: json.loads(s.to_json()) for s in spans.get_fini
 
 
 def observe(settings, **tenants_clients):
-    return json.loads(run_python(SCRIPT, json.dumps(settings), json.dumps(tenants_clients)).stdout)
+    return json.loads(
+        run_python(SCRIPT, json.dumps(settings), json.dumps(tenants_clients), imported=warm.COMMAND).stdout
+    )
 
 
 @pytest.mark.parametrize("transport", ["pipe", "tcp"])

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import di_mcp
+from tests.support import warm
 from tests.support.helpers import PATIENCE, run_python, stdio
 
 MANY = 300
@@ -70,7 +71,7 @@ def test_a_stuck_local_tool_does_not_keep_the_interpreter_from_exiting(call):
         except di_mcp.RequestTimeoutError:
             print("timed out")
     """
-    assert run_python(script).stdout == "timed out\n"
+    assert run_python(script, imported=warm.LIBRARY).stdout == "timed out\n"
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import json
 
+from tests.support import warm
 from tests.support.helpers import run_python, stdio
 
 SET_UP = """
@@ -32,7 +33,11 @@ asyncio.run(main())
 """
     url = web().url
     clients = {"crowd": {"url": url, "per": "user"}, "other": {"url": url}, "local": stdio()}
-    assert run_python(script, json.dumps(clients)).stdout.split() == ["remote", "local", "released"]
+    assert run_python(script, json.dumps(clients), imported=warm.LIBRARY).stdout.split() == [
+        "remote",
+        "local",
+        "released",
+    ]
 
 
 def test_with_none_left_each_error_names_the_limit(web):
@@ -60,5 +65,5 @@ print(clients["local"].call_tool("count").text)
 """
     remote = {"url": web().url}
     clients = {"warm": remote, "remote": remote | {"startup_timeout": 0.5}, "local": stdio()}
-    *fixes, count = run_python(script, json.dumps(clients)).stdout.splitlines()
+    *fixes, count = run_python(script, json.dumps(clients), imported=warm.LIBRARY).stdout.splitlines()
     assert (["limit of 128 open files" in fix for fix in fixes], count) == ([True, True], "1")

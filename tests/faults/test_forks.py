@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.support import warm
 from tests.support.helpers import run_python, stdio
 
 SET_UP = """
@@ -55,7 +56,7 @@ def test_a_fork_during_the_first_connection_leaves_both_working(web, module):
 @pytest.mark.parametrize("transport", ["default", "httpx"])
 def test_a_child_keeps_none_of_its_parents_sockets_and_all_its_files(web, transport):
     assert (
-        run_python(WITH_IDLE_CHILD, json.dumps({"url": web().url}), transport).stdout
+        run_python(WITH_IDLE_CHILD, json.dumps({"url": web().url}), transport, imported=warm.LIBRARY).stdout
         == "0 True\nTrue works\n"
     )
 
@@ -82,4 +83,4 @@ for _ in range(150):
 print(done.wait(60))
 os.close(writing)
 """
-    assert run_python(script, json.dumps(stdio())).stdout == "True\n"
+    assert run_python(script, json.dumps(stdio()), imported=warm.LIBRARY).stdout == "True\n"

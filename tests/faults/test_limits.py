@@ -60,7 +60,7 @@ def outcome(use, serve, megabytes=400, **keys):
             "200000 items",
         ),
         (
-            CALL,
+            f"di_mcp.client.operations.rounds._STATE_ONLY_PAUSE = 0.001; {CALL}",
             'send(id=id, result={"resultType": "input_required", "requestState": "more"})',
             "after 20 rounds",
         ),
@@ -123,6 +123,7 @@ def test_the_calls_that_wait_and_their_timeouts():
             call.cancel()
         await asyncio.wait(waiting)
         print((await client.aio.call_tool("count")).text, refused.exception())
+    import gc; gc.disable()  # It would go through the waiting calls again and again.
     asyncio.run(crowd())"""
     said = run_capped(CLIENT.format(use), json.dumps(stdio() | {"max_concurrency": 1}), megabytes=900)
     assert said.startswith("1 Client 'srv': 50000 calls are already waiting")

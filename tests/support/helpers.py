@@ -1,5 +1,6 @@
 """Small tools that many tests share."""
 
+import atexit
 import json
 import queue
 import socket
@@ -11,9 +12,20 @@ from pathlib import Path
 
 import psutil
 
+from tests.support import warm
+from tests.support.web import hold_a_port
+
 ROOT = Path(__file__).parents[2]
 SERVER = Path(__file__).with_name("server.py")
 PATIENCE = 30
+# With the same options every test can use one cache, which is slow to fill.
+MYPY = [
+    "mypy",
+    "--strict",
+    "--config-file=",
+    "--follow-imports=silent",
+    f"--cache-dir={ROOT}/.mypy_cache/tests",
+]
 
 
 def stdio(era="modern", **options):
@@ -66,10 +78,11 @@ def is_running(pid):
         return False
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+def held_port():
+    """Return a port that is ours until the run ends. It refuses connections until we start a server on it."""
+    holder = hold_a_port()
+    atexit.register(holder.close)
+    return holder.getsockname()[1]
 
 
 def accepts(port):
@@ -77,10 +90,14 @@ def accepts(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def run_python(code, *args, **options):
-    """Run a script in a new interpreter, and return its output. It must exit with 0."""
+def run_python(code, *args, imported=None, **options):
+    """Run a script in a new process, and return its output. It must exit with 0.
+
+    With `imported`, one of the sets of modules in `warm`, it starts sooner and has those already.
+    """
+    python = warm.python(imported) if imported else [sys.executable]
     done = subprocess.run(
-        [sys.executable, "-c", textwrap.dedent(code), *map(str, args)],
+        [*python, "-c", textwrap.dedent(code), *map(str, args)],
         capture_output=True,
         text=True,
         timeout=100,
@@ -92,8 +109,9 @@ def run_python(code, *args, **options):
 
 def cli(*args, **options):
     """Run the command line in the current folder."""
+    python = warm.python(warm.SERVERS if "serve" in args else warm.COMMAND)
     return subprocess.run(
-        [sys.executable, "-m", "di_mcp", *map(str, args)],
+        [*python, "-m", "di_mcp", *map(str, args)],
         capture_output=True,
         text=True,
         timeout=100,

@@ -11,6 +11,16 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from tests.support.server import Request, Server
 
 
+def hold_a_port():
+    """Return a socket that keeps a loopback port from whoever asks the system for a free one.
+
+    It is the end of a connection, because every system then refuses other connections at once, and lets
+    a server that names the port listen on it, as after a restart.
+    """
+    with socket.create_server(("127.0.0.1", 0)) as listener, socket.create_connection(listener.getsockname()):
+        return listener.accept()[0]
+
+
 class Exchange(BaseHTTPRequestHandler):
     """One HTTP request. `message` is its JSON body, and `fields` its headers in lower case."""
 
@@ -119,7 +129,8 @@ class WebServer(Server):
         self.exchanges = []
         self.sessions = {}
         self.intercept = lambda exchange: False
-        self.port = port
+        self._holder = hold_a_port()  # The port stays ours while the server is stopped.
+        self.port = port or self._holder.getsockname()[1]
         self._listener = None
         self.start()
 
@@ -129,7 +140,6 @@ class WebServer(Server):
         self._listener.web, self._listener.connections = self, set()
         if self.tls:
             self._listener.socket = self.tls.wrap_socket(self._listener.socket, server_side=True)
-        self.port = self._listener.server_address[1]
         self.origin = f"{'https' if self.tls else 'http'}://127.0.0.1:{self.port}"
         self.url = f"{self.origin}/mcp"
         threading.Thread(target=self._listener.serve_forever, args=(0.01,), daemon=True).start()
@@ -146,6 +156,11 @@ class WebServer(Server):
             for connection in listener.connections.copy():
                 with suppress(OSError):
                     connection.shutdown(socket.SHUT_RDWR)
+
+    def close(self):
+        """Stop, and give up the port."""
+        self.stop()
+        self._holder.close()
 
     def drop_streams(self):
         for exchange in self.exchanges:

@@ -29,9 +29,9 @@ from di_mcp import (
     reload,
 )
 from di_mcp.testing import FakeServer, RecordedCall
-from tests.support.helpers import free_port, is_running, names, stdio, write_config
+from tests.support.helpers import held_port, is_running, names, stdio, write_config
 
-URL = f"http://127.0.0.1:{free_port()}/mcp"
+URL = f"http://127.0.0.1:{held_port()}/mcp"
 
 
 def add(a: int, b: int = 1) -> int:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import di_mcp
-from tests.support.helpers import Heard, eventually, free_port, journal, names, stdio
+from tests.support.helpers import Heard, eventually, held_port, journal, names, stdio
 from tests.support.server import RPCError, tool
 
 
@@ -145,7 +145,7 @@ def test_a_failed_refresh_keeps_the_last_good_list_until_one_works(make, web, ca
 
 
 def test_an_optional_failure_is_kept_and_a_required_one_raised(make):
-    dead = {"url": f"http://127.0.0.1:{free_port()}/mcp"}
+    dead = {"url": f"http://127.0.0.1:{held_port()}/mcp"}
     tools = make({"dead": dead, "live": stdio(tools=["a"])}).sync_tools()
     assert names(tools) == ["live_a"]
     assert list(tools.failures) == ["dead"]

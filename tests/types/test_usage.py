@@ -11,11 +11,11 @@ import pytest
 
 import di_mcp
 from di_mcp.config.keys import TenantClientKeys
-from tests.support.helpers import ROOT
+from tests.support.helpers import MYPY, ROOT
 
 USAGE = Path(__file__).with_name("usage.py")
 CHECKERS = [
-    pytest.param(["mypy", "--strict", "--cache-dir", ROOT / ".mypy_cache"], id="mypy"),
+    pytest.param(MYPY, id="mypy"),
     pytest.param(["pyright", "--pythonpath", sys.executable], id="pyright", marks=pytest.mark.interop),
 ]
 
