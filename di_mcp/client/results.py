@@ -30,8 +30,6 @@ _RESULT_MEMBERS = _ENVELOPE | {"content", "structuredContent", "structured_conte
 _BESIDE_A_LIST = _ENVELOPE | {"nextCursor", "description"}
 _TEXT_MEMBERS = frozenset({"text", "annotations", "_meta"})
 
-_validate_tool_result = ToolResult.__pydantic_validator__.validate_python
-
 
 def wire_form(model: BaseModel) -> dict[str, Any]:
     """Return a result as the JSON that a server would send."""
@@ -52,8 +50,7 @@ def as_result_object(value: Any) -> dict[str, Any]:
 def parse_tool_result(raw: dict[str, Any]) -> ToolResult:
     if raw.get("content"):
         try:
-            result: ToolResult = _validate_tool_result(raw)
-            return result
+            return ToolResult.model_validate(raw)
         except ValidationError:
             pass
     known, unknown = [], []

@@ -122,6 +122,10 @@ class ConnectionPool:
             # All are released, as by a logout, which no token that they shared may outlive.
             self._factory = None
 
+    def end_change_streams(self) -> None:
+        for connection in self.connections:
+            connection.reconnector.end_change_stream()
+
     def close_now(self) -> None:
         """Close the connections, whatever they are doing. The next caller gets a new one."""
         if self.spec.settings.stateful:  # Whoever closes a client on purpose needs no word of it.

@@ -178,10 +178,13 @@ class Reconnector:
         """Have the next request open a new session. The current one closes after its requests."""
         session, self.session = self.session, None
         if session is not None:
-            if self._following is not None:
-                self._following.cancel()
+            self.end_change_stream()
             self._discard(session)
             self._owner.send(self._owner.events.disconnected, error=None)
+
+    def end_change_stream(self) -> None:
+        if self._following is not None:
+            self._following.cancel()
 
     def rest(self) -> None:
         """Close the session until the next request."""
