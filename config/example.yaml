@@ -198,6 +198,7 @@ tenants:                        # the servers that tenant_clients gives
   http_client_factory: myapp.http:build_tenants_client
   allow: [10.2.0.0/16]          # may be reached although not public
   max_clients: 50               # for one tenant
+  max_memory: 64MiB             # for one tenant, in each worker
   max_connections: 500          # for all together
 
 token_keys: ["${TOKEN_KEY:-an example that is long enough to be a key}"]   # the first writes, any reads

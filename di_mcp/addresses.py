@@ -49,11 +49,13 @@ def zone_of(text: str) -> Zone:
     return Zone.PUBLIC if is_routed and not is_special else Zone.PRIVATE
 
 
-async def resolve(host: str, port: int = 0, family: int = socket.AF_UNSPEC) -> list[Any]:
+async def resolve(host: str, port: int = 0) -> list[Any]:
     """Each lookup has a thread of its own, since one tenant's slow name server could fill any pool."""
+    if _parse(host) is not None:
+        return socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST)
     thread, loop = DaemonExecutor("di-mcp-resolver", 1), asyncio.get_running_loop()
     try:
-        return await loop.run_in_executor(thread, socket.getaddrinfo, host, port, family, socket.SOCK_STREAM)
+        return await loop.run_in_executor(thread, socket.getaddrinfo, host, port, 0, socket.SOCK_STREAM)
     except UnicodeError as error:
         raise socket.gaierror(f"{host!r} is no valid name") from error
     finally:
@@ -114,8 +116,6 @@ class AddressGuard:
 
 
 async def _addresses_of(host: str) -> list[str]:
-    if _parse(host) is not None:
-        return [host]
     with suppress(OSError):
         return [str(entry[4][0]) for entry in await resolve(host)]
     return []

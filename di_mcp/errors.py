@@ -1,6 +1,7 @@
 """The exception tree. docs/errors.md lists it, and gives each error's fix."""
 
 import difflib
+import itertools
 import math
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
@@ -17,6 +18,7 @@ _URL_ELICITATION_REQUIRED = -32042
 _REFUSAL_CODES = frozenset(
     {-32700, -32600, -32601, -32602, -32020, -32021, -32022, _URL_ELICITATION_REQUIRED}
 )
+_MOST_COMPARED = 1000
 _Error = TypeVar("_Error", bound="MCPError")
 
 OUTCOME_UNKNOWN = "The outcome is unknown: the request may have run, and was not sent again."
@@ -402,7 +404,7 @@ def wait_demanded_by(error: BaseException) -> float:
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """Return " Did you mean 'x'?" for the nearest known name, or "" if none is near."""
-    nearest = difflib.get_close_matches(name, list(known), n=1)
+    nearest = difflib.get_close_matches(name, list(itertools.islice(known, _MOST_COMPARED)), n=1)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
 
 
@@ -410,7 +412,7 @@ def list_names(names: Iterable[str], limit: int = 30) -> str:
     """Join names for a message, leaving out the tail of a long list."""
     everything = list(names)
     rest = f" and {len(everything) - limit} more" if len(everything) > limit else ""
-    return (", ".join(everything[:limit]) or "none") + rest
+    return (", ".join(name[:256] for name in everything[:limit]) or "none") + rest
 
 
 def _urls_to_visit(data: Any) -> list[str]:

@@ -6,6 +6,7 @@ So nobody's secret changes another's text. Outside any scope, the secrets of all
 
 import json
 import re
+import reprlib
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -19,6 +20,9 @@ MASK = "***"
 # Masking "1" or "on" everywhere would hide more than it protects.
 _SHORTEST_SECRET = 4
 _LONGEST_WORD = 10
+_LONGEST_QUOTED = 65_536
+_shallow = reprlib.Repr()
+_shallow.maxlevel, _shallow.maxdict, _shallow.maxlist, _shallow.maxstring = 4, 8, 8, 4 * _LONGEST_QUOTED
 _BASE64 = re.compile(r"[A-Za-z0-9+/\r\n]*+=*\s*")
 _CONTROLS = {code: f"\\x{code:02x}" for code in (*range(0x20), *range(0x7F, 0xA0)) if chr(code) not in "\n\t"}
 
@@ -144,9 +148,10 @@ def visible_json(value: object, *, sort_keys: bool = False) -> str:
     return "".join(each if each.isprintable() or each == "\n" else json.dumps(each)[1:-1] for each in text)
 
 
-def excerpt(text: str, limit: int = 300) -> str:
-    """Return foreign text as one short, masked line. Masking comes first: a cut secret would not match."""
-    line = " ".join(redact(text).split())
+def excerpt(value: object, limit: int = 300) -> str:
+    """Return foreign text or JSON as one short line, masked first since a cut secret would not match."""
+    text = value if isinstance(value, str) else _shallow.repr(value)
+    line = " ".join(redact(text[:_LONGEST_QUOTED]).split())
     return printable(line if len(line) <= limit else line[:limit] + "...")
 
 

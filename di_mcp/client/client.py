@@ -367,7 +367,7 @@ class MCPClient:
             method, context, timeout, lambda each: listing.list_all(each.reconnector, method)
         )
         with self.handle.logging_for(current_context(context)):
-            return results.parse_items(model, pages.items, self.name)
+            return await results.parse_items(model, pages.items, self.name)
 
     def _envelope(self, request: Mapping[str, Any] | BaseModel) -> Message:
         message = _as_message(request) if isinstance(request, Mapping | BaseModel) else {}

@@ -25,6 +25,7 @@ from di_mcp.config import ClientSettings, oauth_of
 from di_mcp.config.models.tenants import DEFAULT_TENANT_KEY
 from di_mcp.events import MCPEvents
 from di_mcp.runtime import LoopLocal, Runtime
+from di_mcp.runtime.budget import Budget
 from di_mcp.version import __version__
 
 _READ_AT_EACH_USE = {
@@ -107,6 +108,7 @@ class EntryFactory:
     transport_factories: Mapping[tuple[str | None, str], NewTransportFactory] = field(default_factory=dict)
     tenant: Tenant | None = None
     of_tenants: Sequence[LoopLocal[Capacity]] = ()
+    budget: LoopLocal[Budget] | None = None
     tenant_key: str = DEFAULT_TENANT_KEY
 
     def build(self, name: str, settings: ClientSettings, previous: ClientEntry | None = None) -> ClientEntry:
@@ -126,6 +128,7 @@ class EntryFactory:
             tenant=self.tenant,
             tenant_key=self.tenant_key,
             shared=self.shared,
+            budget=self.budget or LoopLocal(Budget),
             transport_factory=self.transport_factories.get(
                 (self.tenant and self.tenant.text, name), real_transports
             ),

@@ -28,6 +28,7 @@ ProgressCallback = Callable[[float, float | None, str | None], Any]
 
 # Reports past this are dropped until the callback catches up.
 _QUEUED_REPORTS = 1000
+_LONGEST_REPORT = 1000
 
 
 class ClientHandle:
@@ -185,9 +186,12 @@ class ClientHandle:
     ) -> ToolResult:
         """Report progress where the caller runs, in order and before the call returns."""
         reports: Channel[Message] = Channel(_QUEUED_REPORTS)
+        entry = self.entry
 
         def note_report(report: Message) -> None:
             call.may_have_run = True  # Whatever error may follow.
+            if entry.pool.spec.tenant is not None:  # A slow callback keeps many waiting.
+                report = {key: _short(report.get(key)) for key in ("progress", "total", "message")}
             reports.put(report)
 
         call.on_progress = note_report
@@ -210,3 +214,13 @@ class ClientHandle:
     async def _wait_for_pools(self) -> None:
         for pool in self.entry.history.pools:
             await pool.wait_until_closed()
+
+
+def _short(value: object) -> object:
+    return (
+        value[:_LONGEST_REPORT]
+        if isinstance(value, str)
+        else value
+        if isinstance(value, float | int)
+        else None
+    )

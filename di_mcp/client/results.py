@@ -8,8 +8,10 @@ from typing import Any, TypeVar
 import mcp_types as types
 from pydantic import BaseModel, ValidationError
 
-from di_mcp.errors import ProtocolError
+from di_mcp.errors import LimitError, ProtocolError
 from di_mcp.redaction import excerpt
+from di_mcp.runtime.budget import Budget
+from di_mcp.runtime.pacing import Steps
 from di_mcp.tool_result import ToolResult, mark_unknown
 
 logger = logging.getLogger("di_mcp.client")
@@ -23,11 +25,15 @@ _BLOCKS: dict[object, type[types.ContentBlock]] = {
     "resource": types.EmbeddedResource,
 }
 
+_BLOCKS_AT_ONCE, _MOST_BLOCKS_OF_TENANT = 100, 10_000
+_LOGGED_ITEMS = 10
+
 _SEE_IT_WHOLE = "Report it to the server's maintainers. `client.send` returns a reply as it came."
 _ENVELOPE = frozenset({"_meta", "resultType", "ttlMs", "cacheScope"})
 _RESULT_MEMBERS = _ENVELOPE | {"content", "structuredContent", "structured_content", "isError", "is_error"}
 # What a page or a prompt may have beside its list, even if that is empty and left out.
 _BESIDE_A_LIST = _ENVELOPE | {"nextCursor", "description"}
+_BLOCK_MEMBERS = frozenset({"text", "data", "uri", "resource"})
 _TEXT_MEMBERS = frozenset({"text", "annotations", "_meta"})
 
 
@@ -47,14 +53,21 @@ def as_result_object(value: Any) -> dict[str, Any]:
     return {"content" if is_content else "structuredContent": value}
 
 
-def parse_tool_result(raw: dict[str, Any]) -> ToolResult:
-    if raw.get("content"):
+async def parse_tool_result(raw: dict[str, Any], client: str, budget: Budget) -> ToolResult:
+    blocks = _as_list(raw.get("content"))
+    if budget.is_limited and len(blocks) > _MOST_BLOCKS_OF_TENANT:
+        reason = f"the result has more than {_MOST_BLOCKS_OF_TENANT} blocks."
+        raise LimitError(reason, client=client, fix="Ask the server for less.")
+    if blocks and len(blocks) <= _BLOCKS_AT_ONCE:
+        budget.weigh(client, blocks)
         try:
             return ToolResult.model_validate(raw)
         except ValidationError:
             pass
-    known, unknown = [], []
-    for item in _as_list(raw.get("content")):
+    known, unknown, steps = [], [], Steps()
+    for item in blocks:
+        await steps.next()
+        budget.weigh(client, item)
         if (block := _parse_block(item)) is not None:
             known.append(block)
         else:
@@ -75,19 +88,18 @@ def parse_tool_result(raw: dict[str, Any]) -> ToolResult:
     )
 
 
-def parse_tools(items: Iterable[Any], client: str) -> list[types.Tool]:
-    return parse_items(types.Tool, map(_with_schema, items), client)
-
-
-def parse_items(model: type[Model], items: Iterable[Any], client: str) -> list[Model]:
-    parsed = []
+async def parse_items(model: type[Model], items: Iterable[Any], client: str) -> list[Model]:
+    parsed, skipped, steps = [], [], Steps()
     for item in items:
+        await steps.next()
         if (found := parse_leniently(model, item)) is not None:
             parsed.append(found)
         else:
-            logger.warning(
-                "Client %r: skipped a malformed %s: %s", client, model.__name__, excerpt(str(item), 120)
-            )
+            skipped.append(item)
+    for item in skipped[:_LOGGED_ITEMS]:
+        logger.warning("Client %r: skipped a malformed %s: %s", client, model.__name__, excerpt(item, 120))
+    if len(skipped) > _LOGGED_ITEMS:
+        logger.warning("Client %r: skipped %d more malformed items", client, len(skipped) - _LOGGED_ITEMS)
     return parsed
 
 
@@ -95,7 +107,7 @@ def items_in(result: dict[str, Any], member: str, client: str) -> Any:
     """Return that member, or None. A result that has something else in its place is not an empty one."""
     if member not in result and any(result[key] for key in result.keys() - _BESIDE_A_LIST):
         raise ProtocolError(
-            f"the server's answer has no `{member}`: {excerpt(str(result))}", client=client, fix=_SEE_IT_WHOLE
+            f"the server's answer has no `{member}`: {excerpt(result)}", client=client, fix=_SEE_IT_WHOLE
         )
     return result.get(member)
 
@@ -123,7 +135,7 @@ def parse_prompt(raw: dict[str, Any], client: str) -> types.GetPromptResult:
 def parse_whole(model: type[Model], raw: Any, client: str) -> Model:
     parsed = parse_leniently(model, raw)
     if parsed is None:
-        reason = f"the server's answer is no {model.__name__}: {excerpt(str(raw))}"
+        reason = f"the server's answer is no {model.__name__}: {excerpt(raw)}"
         raise ProtocolError(reason, client=client, fix=_SEE_IT_WHOLE)
     return parsed
 
@@ -135,7 +147,7 @@ def parse_leniently(model: type[Model], raw: Any) -> Model | None:
     try:
         return model.model_validate(raw)
     except ValidationError as error:
-        malformed = {problem["loc"][0] for problem in error.errors() if problem["loc"]}
+        malformed = {problem["loc"][0] for problem in error.errors(include_url=False) if problem["loc"]}
     if malformed.isdisjoint(raw):
         return None
     return parse_leniently(model, {key: value for key, value in raw.items() if key not in malformed})
@@ -160,7 +172,8 @@ def _as_message(given: Any) -> dict[str, Any]:
 
 
 def _is_typed_block(item: Any) -> bool:
-    return isinstance(item, dict) and "type" in item and _parse_block(item) is not None
+    kind = item.get("type") if isinstance(item, dict) else None
+    return isinstance(kind, str) and kind in _BLOCKS and not _BLOCK_MEMBERS.isdisjoint(item)
 
 
 def _parse_contents(item: Any, uri: str) -> types.ResourceContents:
@@ -171,7 +184,7 @@ def _parse_contents(item: Any, uri: str) -> types.ResourceContents:
     )
 
 
-def _with_schema(tool: Any) -> Any:
+def with_schema(tool: Any) -> Any:
     if isinstance(tool, dict) and tool.get("inputSchema") is None:
         return {**tool, "inputSchema": tool.get("input_schema") or {"type": "object"}}
     return tool

@@ -13,7 +13,8 @@ from di_mcp.client.handlers import Handlers
 from di_mcp.client.state import States
 from di_mcp.config import ClientSettings
 from di_mcp.errors import ConfigError
-from di_mcp.runtime import Runtime
+from di_mcp.runtime import LoopLocal, Runtime
+from di_mcp.runtime.budget import Budget
 from di_mcp.transports.base import Transport
 
 if TYPE_CHECKING:
@@ -55,6 +56,7 @@ class ConnectionSpec:
         client_info: How we introduce ourselves, in wire form, as are the `capabilities`.
         tenant: The owner of a client that is not the operator's.
         tenant_key: The context key that names a call's tenant, whoever owns the client.
+        budget: The tenant's, or else one of no size for this client alone.
     """
 
     name: str
@@ -70,6 +72,7 @@ class ConnectionSpec:
     tenant: Tenant | None
     tenant_key: str
     shared: Shared
+    budget: LoopLocal[Budget] = field(compare=False)
     transport_factory: "NewTransportFactory"
 
 
@@ -99,10 +102,6 @@ class EnvFile:
             return self._at_launch is not None and self._at_launch != self._settings.child_environment()
         except ConfigError:  # A new process could not start, so the running one is the better choice.
             return False
-
-
-if TYPE_CHECKING:
-    import httpx
 
 
 def default_http_client(settings: ClientSettings) -> "httpx.AsyncClient":

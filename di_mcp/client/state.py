@@ -60,19 +60,22 @@ class States:
         self._redis_url = redis_url
         self._claims: StateClaims | None = None
         self._holders: OrderedDict[StateOwner, StatefulSession] = OrderedDict()
+        self._by_value: dict[tuple[str, str], set[StateOwner]] = {}
 
     def holder_of(self, owner: StateOwner) -> StatefulSession | None:
         return self._holders.get(owner)
 
     def keep(self, owner: StateOwner, holder: StatefulSession) -> None:
+        for value in () if owner in self._holders else owner.digests:
+            self._by_value.setdefault(value, set()).add(owner)
         self._holders[owner] = holder
         self._holders.move_to_end(owner)
         if len(self._holders) > MAX_REMEMBERED:
-            self._holders.popitem(last=False)
+            self._remove(next(iter(self._holders)))
 
     def drop(self, owner: StateOwner) -> None:
-        if holder := self._holders.pop(owner, None):
-            holder.is_stale = True
+        if owner in self._holders:
+            self._remove(owner).is_stale = True
 
     async def claim(self, owner: StateOwner) -> Literal["here", "elsewhere", "lost"]:
         """Return where the state was until now, by what the workers have noted."""
@@ -82,7 +85,10 @@ class States:
     def forget(self, client: str, digests: Mapping[str, str]) -> list[StateOwner]:
         """Forget the state of the client's callers who have these values, and return them."""
         wanted = set(digests.items())
-        owners = [each for each in self._holders if each.client == client and wanted.issubset(each.digests)]
+        fewest = min(
+            (self._by_value.get(value, ()) for value in wanted), key=len, default=self._holders.keys()
+        )
+        owners = [each for each in fewest if each.client == client and wanted.issubset(each.digests)]
         for owner in owners:
             self.drop(owner)
         return owners
@@ -98,6 +104,13 @@ class States:
             owners = self.forget(client, digests)
         if owners and (claims := self._open_claims()):
             claims.give_up([owner.claim_key for owner in owners], in_any_worker=in_any_worker)
+
+    def _remove(self, owner: StateOwner) -> StatefulSession:
+        for value in owner.digests:
+            self._by_value[value].remove(owner)
+            if not self._by_value[value]:
+                del self._by_value[value]
+        return self._holders.pop(owner)
 
     def _open_claims(self) -> "StateClaims | None":
         if self._redis_url and (self._claims is None or self._claims.loop is not asyncio.get_running_loop()):

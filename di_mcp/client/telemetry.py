@@ -4,6 +4,7 @@ Imported only once the application has set OpenTelemetry up.
 """
 
 import asyncio
+import inspect
 import time
 from typing import Any, Self
 from urllib.parse import urlsplit
@@ -28,12 +29,15 @@ _STANDARD_CODES = {str(code) for code in (-32700, *range(-32603, -32599), *range
 
 _tracer = trace.get_tracer("di_mcp", __version__)
 _meter = metrics.get_meter("di_mcp", __version__)
+# Older versions of the API take no advice on buckets.
+_takes_advice = "explicit_bucket_boundaries_advisory" in inspect.signature(_meter.create_histogram).parameters
+_advice: dict[str, Any] = {"explicit_bucket_boundaries_advisory": _BUCKETS} if _takes_advice else {}
 _duration, _session_duration = (
     _meter.create_histogram(
         f"mcp.client.{kind}.duration",
         unit="s",
         description=f"The duration of MCP {kind}s, as the client saw it.",
-        explicit_bucket_boundaries_advisory=_BUCKETS,
+        **_advice,
     )
     for kind in ("operation", "session")
 )
@@ -92,14 +96,15 @@ class Observation:
             self._span.set_attribute("gen_ai.tool.call.result", _as_text(result))
 
 
-def link_to_span(request: Message) -> None:
-    """Note the request's id on the current span, and the span in the request's `_meta`."""
+def link_to_span(request: Message) -> dict[str, str]:
+    """Note the request's id on the current span, and the span in its `_meta`. Return the span's headers."""
     trace.get_current_span().set_attribute("jsonrpc.request.id", str(request["id"]))
     carrier: dict[str, str] = {}
     _propagator.inject(carrier)
     if carrier:
         params = request["params"]
         request["params"] = {**params, "_meta": {**params.get("_meta", {}), **carrier}}
+    return carrier
 
 
 def record_session(spec: ConnectionSpec, version: str, seconds: float, error_type: str | None) -> None:

@@ -169,6 +169,7 @@ class Account:
             auth=None,
             guard=guard,
             connect_timeout=lambda: REQUEST_TIMEOUT,
+            budget=self._spec.budget.get(),
         )
         headers = {"accept": "application/json, text/event-stream"}
         try:

@@ -173,3 +173,8 @@ class RateLimitWait:
         if time.monotonic() + pause + FIRST_PAUSE >= due:
             raise error
         await asyncio.sleep(max(pause, FIRST_PAUSE))
+
+
+def polling_pause(asked: float, began: float) -> float:
+    """Return the pause that a server asks for between polls, but no less than a tenth of the time so far."""
+    return max(asked, 0.01, min((time.monotonic() - began) / 10, 1.0))

@@ -24,7 +24,7 @@ from di_mcp.tools.index import Listed, OutdatedError, ToolIndex, Wanted
 from di_mcp.tools.interceptors import Pipeline
 from di_mcp.tools.kept_results import KeptResults
 from di_mcp.tools.search.meaning import Embeddings
-from di_mcp.tools.search.ranking import Ranking
+from di_mcp.tools.search.ranking import best_tools
 from di_mcp.tools.sources import ServerSource, ToolSource
 from di_mcp.tools.tenants.directory import TenantDirectory
 
@@ -75,7 +75,6 @@ class ProviderHandle:
         self._owner = owner
         self._runtime = runtime
         self._workers = workers
-        self._ranking = Ranking()
         self._built: tuple[ToolIndex, list[tuple[Reloadable, ClientSet]]] | None = None
 
     def index(self, *, must_be_open: bool = True) -> ToolIndex:
@@ -149,7 +148,7 @@ class ProviderHandle:
     ) -> list[ExposedTool]:
         tools = [tool for each in await self.tools(context, deadline) for tool in each.tools]
         check_unique(tools)
-        return await self._ranking.best(query, tools, limit, self._policies().embeddings)
+        return await best_tools(query, tools, limit, self._policies().embeddings)
 
     def invalidate(self, client: str | None, context: CallContext) -> None:
         index = self.index(must_be_open=False)

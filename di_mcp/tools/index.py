@@ -27,6 +27,7 @@ from di_mcp.logs import about
 from di_mcp.redaction import excerpt
 from di_mcp.runtime import Channel, Deadline, Job, OverdueError, Runtime, in_empty_context, within
 from di_mcp.runtime.deadlines import SHORTEST_STEP
+from di_mcp.runtime.pacing import Steps
 from di_mcp.tools.exposure import ExposedTool, ExposedTools, ExposureRules, check_unique, expose, refused_to
 from di_mcp.tools.policies import NamePrefixGenerator, start_of_names
 from di_mcp.tools.sources import ServerSource, SourceGroup, ToolSource
@@ -155,9 +156,10 @@ class ToolIndex:
         done: Channel[Job[Fetched]] = Channel(len(sources))
         jobs: dict[Job[Fetched], ToolSource] = {}
         arrived: dict[ToolSource, Listed] = {}
-        wait_for_retry = needed is not None and len(sources) == 1
+        wait_for_retry, steps = needed is not None and len(sources) == 1, Steps()
         try:
             for source in sources:
+                await steps.next()
                 try:
                     listing = source.cached(context)
                     if isinstance(source, ServerSource) and (
@@ -174,6 +176,7 @@ class ToolIndex:
                     yield listed
             while jobs:
                 source = jobs.pop(job := await anext(done))
+                await steps.next()
                 try:
                     arrived[source] = self._with_rules(source, job.result())
                 except ClientClosedError as error:
@@ -295,6 +298,8 @@ class ToolIndex:
                 if (listing := source.cached(context)) is None:
                     return None
             except (ClientClosedError, ContextError):  # `discover` reports these.
+                return None
+            if len(sources) > 1 and listing not in self._exposed:  # `discover` applies the rules in steps.
                 return None
             results.append(self._exposed_from(source, listing))
         return results

@@ -14,7 +14,7 @@ from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
 from di_mcp.client.arguments import as_json
-from di_mcp.client.results import parse_tool_result, wire_form
+from di_mcp.client.results import wire_form
 from di_mcp.errors import ConfigError, ToolArgumentsError
 from di_mcp.redaction import redact
 from di_mcp.runtime import call_user_off_loop
@@ -165,7 +165,7 @@ def _arguments_model(
 
 def _as_result(value: Any) -> ToolResult:
     if isinstance(value, types.CallToolResult):
-        return parse_tool_result(wire_form(value))
+        return value if isinstance(value, ToolResult) else ToolResult.model_validate(wire_form(value))
     if value is None or isinstance(value, str):
         return ToolResult(content=[] if value is None else [types.TextContent(text=value)])
     blocks = value if isinstance(value, list) else [value]

@@ -1,9 +1,15 @@
-"""The interceptor behind `tools.validate`."""
+"""The interceptor behind `tools.validate`.
+
+A server's schema can make a check take for ever, so each runs in a thread of its own, within a time limit.
+"""
 
 import itertools
+import math
 import re
-from collections.abc import Container
-from contextlib import suppress
+import sys
+import time
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from mcp_types import TextContent
@@ -12,6 +18,7 @@ from di_mcp.client.arguments import as_json
 from di_mcp.errors import ProtocolError, ToolArgumentsError
 from di_mcp.extras import needs_extra
 from di_mcp.redaction import excerpt
+from di_mcp.runtime import call_user_off_loop
 from di_mcp.tool_result import ToolResult
 from di_mcp.tools.interceptors import CallNext, ToolCall
 from di_mcp.tools.sources import ToolSource
@@ -20,8 +27,14 @@ with needs_extra("validate", "`tools.validate`"):
     import jsonschema
     import referencing
     import referencing.exceptions
+    import regex
 
 _MOST_PROBLEMS = 10
+_SECONDS, _SECONDS_FOR_TENANT = 30.0, 2.0
+_MATCH_SECONDS = 1.0
+_CALLS_BETWEEN_LOOKS = 2000
+# Compiling a pattern writes each counted repeat out.
+_LARGEST_PATTERN = 100_000
 # With no way to retrieve anything, a `$ref` to the network fails instead of being fetched.
 _NO_NETWORK: referencing.Registry[Any] = referencing.Registry()
 
@@ -37,7 +50,7 @@ class SchemaValidation:
     async def __call__(self, call: ToolCall, call_next: CallNext) -> ToolResult:
         # A model could not correct a hidden value, and must not read it in the error.
         arguments = {name: value for name, value in call.arguments.items() if name not in self._hidden}
-        if problems := self._problems(call, "input", call.tool.input_schema, as_json(arguments)):
+        if problems := await self._problems(call, "input", call.tool.input_schema, as_json(arguments)):
             raise ToolArgumentsError(
                 f"the arguments of {call.name!r} do not fit its schema:\n{problems}",
                 client=call.client_name,
@@ -47,7 +60,7 @@ class SchemaValidation:
         if result.is_error or call.tool.output_schema is None:
             return result
         try:
-            problems = self._problems(call, "output", call.tool.output_schema, result.data)
+            problems = await self._problems(call, "output", call.tool.output_schema, result.data)
         except ProtocolError as error:  # The tool has run, so its result must not be lost.
             problems = error.reason
         if not problems:
@@ -57,16 +70,20 @@ class SchemaValidation:
         )
         return result.model_copy(update={"content": [verdict, *result.content], "is_error": True})
 
-    def _problems(self, call: ToolCall, side: str, schema: dict[str, Any], value: Any) -> str:
-        problems: list[str] = []
+    async def _problems(self, call: ToolCall, side: str, schema: dict[str, Any], value: Any) -> str:
+        problems: str = await call_user_off_loop(self._check, call, side, schema, value)
+        return problems
+
+    def _check(self, call: ToolCall, side: str, schema: dict[str, Any], value: Any) -> str:
         try:
-            if side not in self._validators:
-                self._validators[side] = _validator(schema)
-            # A pattern that only JavaScript can read ends the check, and the rest is left to the server.
-            with suppress(re.error), self._source.masking(call.context):
-                for problem in itertools.islice(self._validators[side].iter_errors(value), _MOST_PROBLEMS):
-                    problems.append(f"- {problem.json_path}: {excerpt(problem.message)}")
-            return "\n".join(problems)
+            with _time_limit(_SECONDS_FOR_TENANT if self._source.belongs_to_tenant else _SECONDS):
+                if side not in self._validators:
+                    self._validators[side] = _validator(schema)
+                found = list(itertools.islice(self._validators[side].iter_errors(value), _MOST_PROBLEMS))
+            with self._source.masking(call.context):
+                return "\n".join(f"- {excerpt(each.json_path)}: {excerpt(each.message)}" for each in found)
+        except (_TooSlow, TimeoutError):
+            cause = "that takes too long"
         except jsonschema.SchemaError as error:
             cause = error.message
         except referencing.exceptions.Unresolvable as error:
@@ -87,5 +104,81 @@ def _validator(schema: dict[str, Any]) -> jsonschema.protocols.Validator:
     if kind is None:
         raise jsonschema.SchemaError(f"the dialect {schema['$schema']!r} is not supported")
     kind.check_schema(schema, format_checker=None)
-    validator: jsonschema.protocols.Validator = kind(schema, registry=_NO_NETWORK)
+    # These keywords would match with `re`, which nothing can interrupt.
+    additional = kind.VALIDATORS["additionalProperties"]
+    keywords = {
+        "pattern": _pattern,
+        "patternProperties": _pattern_properties,
+        "additionalProperties": lambda validator, allowed, value, schema: additional(
+            validator, allowed, value, _with_matches_as_properties(schema, value)
+        ),
+    }
+    if "patternProperties" in repr(schema):
+        keywords["unevaluatedProperties"] = lambda *_: ()
+    limited = jsonschema.validators.extend(kind, keywords)  # type: ignore[no-untyped-call]
+    validator: jsonschema.protocols.Validator = limited(_without_dialects(schema), registry=_NO_NETWORK)
     return validator
+
+
+def _without_dialects(node: Any) -> Any:
+    """A part that names its dialect would be checked by the library's own keywords."""
+    if isinstance(node, dict):
+        return {
+            key: _without_dialects(each)
+            for key, each in node.items()
+            if key != "$schema" or not isinstance(each, str)
+        }
+    return list(map(_without_dialects, node)) if isinstance(node, list) else node
+
+
+def _matches(pattern: str, text: str) -> bool | None:
+    """Return None for a pattern that is left to the server: a huge one, or one that only JavaScript reads."""
+    repeats = math.prod(max(1, int(count[:9])) for count in re.findall(r"\{(\d+)", pattern))
+    if max(repeats, 50 * len(pattern)) > _LARGEST_PATTERN:
+        return None
+    try:
+        compiled = regex.compile(pattern, cache_pattern=repeats < 100)
+    except regex.error:
+        return None
+    return compiled.search(text, timeout=_MATCH_SECONDS, concurrent=True) is not None
+
+
+def _pattern(validator: Any, pattern: str, value: Any, schema: Any) -> Iterator[jsonschema.ValidationError]:
+    if isinstance(value, str) and _matches(pattern, value) is False:
+        yield jsonschema.ValidationError(f"{value!r} does not match {pattern!r}")
+
+
+def _pattern_properties(validator: Any, patterns: Any, value: Any, schema: Any) -> Iterator[Any]:
+    for pattern, name in itertools.product(patterns, value if isinstance(value, dict) else ()):
+        if _matches(pattern, name):
+            yield from validator.descend(value[name], patterns[pattern], path=name, schema_path=pattern)
+
+
+def _with_matches_as_properties(schema: dict[str, Any], value: Any) -> dict[str, Any]:
+    patterns, names = schema.get("patternProperties", ()), value if isinstance(value, dict) else ()
+    matched = [name for name in names if any(_matches(each, name) is not False for each in patterns)]
+    return {"properties": dict.fromkeys([*schema.get("properties", ()), *matched])}
+
+
+class _TooSlow(BaseException):
+    """It is no `Exception`, so that the library does not take it for a failed match."""
+
+
+@contextmanager
+def _time_limit(seconds: float) -> Iterator[None]:
+    """Stop this thread's Python code after that much time on the processor. The loops run in between."""
+    calls, until, profiler = itertools.count(1), time.thread_time() + seconds, sys.getprofile()
+
+    def look(*event: object) -> None:
+        if not next(calls) % _CALLS_BETWEEN_LOOKS:
+            time.sleep(0)
+            if time.thread_time() > until:
+                raise _TooSlow
+
+    if profiler is None:  # A thread has room for one, and a developer's own comes first.
+        sys.setprofile(look)
+    try:
+        yield
+    finally:
+        if profiler is None:
+            sys.setprofile(None)

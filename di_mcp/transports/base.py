@@ -18,8 +18,9 @@ from di_mcp.errors import (
 )
 from di_mcp.redaction import excerpt
 from di_mcp.runtime import TaskSet
+from di_mcp.runtime.pacing import LoopShare
 from di_mcp.transports import wire, wire_log
-from di_mcp.transports.floods import REQUEST_COST, LoopShare
+from di_mcp.transports.floods import REQUEST_COST
 from di_mcp.transports.wire import Message, RequestId
 
 logger = logging.getLogger("di_mcp.transports")

@@ -1,65 +1,18 @@
-"""Keeps a server that says too much from costing the others their share of the I/O loop, or of the log."""
+"""Keeps a server that says too much from filling the log, and counts what it makes us drop."""
 
 import asyncio
 import logging
-import threading
 import time
 
 from di_mcp.runtime import in_empty_context
 
 logger = logging.getLogger("di_mcp.transports")
 
-# What nobody asked for is read for this long at a time, and all of it together gets a fifth of the loop.
-_TURN = 0.001
-_PAUSE_FACTOR = 4
-_LONGEST_PAUSE = 1.0
 # A server's request is answered later, in a task, where its time cannot be measured.
 REQUEST_COST = 0.0003
 
 BURST, PER_SECOND = 1000, 100
 _QUIET, _REPORT_EVERY = 1.0, 60.0
-
-
-class _ThisLoop(threading.local):
-    paused_until = 0.0
-
-
-_this_loop = _ThisLoop()
-
-
-class LoopShare:
-    """Tells a reader when to pause. The server then waits with the rest, so nothing is lost."""
-
-    __slots__ = ("_mark", "_since", "_used")
-
-    def __init__(self) -> None:
-        self._mark = self._since = self._used = 0.0
-
-    def begin(self) -> None:
-        """Reading starts."""
-        self._mark = time.perf_counter()
-
-    def charge(self, seconds: float) -> None:
-        self._used += seconds
-
-    def forgive(self) -> None:
-        """A reply has come. Those come only as fast as we ask, and may bring a few messages along."""
-        self._used = 0.0
-        self._mark = self._since = time.perf_counter()
-
-    def owed_pause(self) -> float:
-        """After each message. Return how long to stop reading."""
-        now = time.perf_counter()
-        self._used += now - self._mark
-        self._mark = now
-        if self._used < _TURN:
-            return 0.0
-        # The time in which it was quiet counts as pause, so a server that only chats never waits.
-        owed = min(self._used * (1 + _PAUSE_FACTOR) - (now - self._since), _LONGEST_PAUSE)
-        self._used, self._since = 0.0, now
-        if owed > 0:
-            self._since = _this_loop.paused_until = max(_this_loop.paused_until, now) + owed
-        return self._since - now
 
 
 class Dropped:

@@ -284,7 +284,7 @@ def test_a_stdio_service_imports_no_front_and_no_http():
     import sys, di_mcp
     assert di_mcp.MCPContainer().sync_tools().call("srv_count").text == "1"
     unwanted = "di_mcp.cli di_mcp.integrations di_mcp.testing "
-    unwanted += "httpx aiohttp typer rich jsonschema joserfc redis mcp"
+    unwanted += "httpx httptools typer rich jsonschema joserfc redis mcp"
     print([name for name in unwanted.split() if name in sys.modules])
     """
     assert run_python(code).stdout == "[]\n"

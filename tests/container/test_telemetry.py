@@ -58,7 +58,11 @@ def observe(settings, **tenants_clients):
 
 @pytest.mark.parametrize("transport", ["pipe", "tcp"])
 def test_each_request_is_a_child_span_and_a_duration(web, transport):
-    meta, spans, points = observe(stdio("legacy") if transport == "pipe" else {"url": web().url})
+    server = web()
+    meta, spans, points = observe(stdio("legacy") if transport == "pipe" else {"url": server.url})
+    if transport == "tcp":
+        headers = server.requests("tools/call")[0].headers
+        assert (headers["traceparent"], "baggage" in headers) == (meta["traceparent"], False)
     call, parent = spans["tools/call meta"], spans["handler"]["context"]
     assert (call["kind"], call["parent_id"]) == ("SpanKind.CLIENT", parent["span_id"])
     assert list(meta) == ["traceparent"]

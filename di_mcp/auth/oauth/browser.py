@@ -4,13 +4,16 @@ import asyncio
 import socket
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from urllib.parse import parse_qs
 
 import httpx
-from aiohttp import web
 
 from di_mcp.config import is_loopback
 from di_mcp.errors import AuthError, ConfigError
+from di_mcp.runtime import TaskSet
+
+_REQUEST_TIMEOUT = 10.0
 
 
 class _CallbackListener:
@@ -32,12 +35,21 @@ class _CallbackListener:
         self._show(url)
         return await asyncio.wrap_future(self._callback)
 
-    async def receive(self, request: web.BaseRequest) -> web.Response:
+    async def receive(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            with suppress(OSError, EOFError, ValueError, asyncio.LimitOverrunError):
+                head = await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), _REQUEST_TIMEOUT)
+                _, target, _ = head.decode().split(" ", 2)
+                writer.write(b"HTTP/1.0 %s\r\ncontent-type: text/plain\r\n\r\n%s" % self._answer(target))
+        finally:
+            writer.close()
+
+    def _answer(self, target: str) -> tuple[bytes, bytes]:
         # Any page or program on this machine can reach the port, and must not end the login.
-        if self._state is None or request.query.get("state") != self._state or self._callback.done():
-            return web.Response(status=404, text="di-mcp is not waiting for this login.")
-        self._callback.set_result(request.raw_path)
-        return web.Response(text="di-mcp has the answer. Close this tab, and go back to the terminal.")
+        if parse_qs(target.partition("?")[2]).get("state") != [self._state] or self._callback.done():
+            return b"404 Not Found", b"di-mcp is not waiting for this login."
+        self._callback.set_result(target)
+        return b"200 OK", b"di-mcp has the answer. Close this tab, and go back to the terminal."
 
 
 @asynccontextmanager
@@ -49,13 +61,13 @@ async def listening(
         listener = _CallbackListener(
             redirect_uri or f"http://127.0.0.1:{bound.getsockname()[1]}/callback", show
         )
-        runner = web.ServerRunner(web.Server(listener.receive, access_log=None), shutdown_timeout=1)
-        await runner.setup()
+        requests = TaskSet()
+        server = await asyncio.start_server(lambda *ends: requests.spawn(listener.receive(*ends)), sock=bound)
         try:
-            await web.SockSite(runner, bound).start()
             yield listener
         finally:
-            await runner.cleanup()
+            server.close()
+            await requests.cancel()
 
 
 def _bind(client: str, redirect_uri: str | None) -> socket.socket:

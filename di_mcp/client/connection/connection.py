@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar, TypeVarTuple
 
 from di_mcp.client.caller import Caller, Callers
 from di_mcp.client.connection.limits import Slots
-from di_mcp.client.connection.tool_cache import Fetched, ToolCache
+from di_mcp.client.connection.tool_cache import Fetched, ListingTimes, ToolCache
 from di_mcp.client.operations import rounds
 from di_mcp.client.operations.listing import Listing
 from di_mcp.client.operations.requests import OutgoingCall, request
@@ -45,6 +45,7 @@ class PoolParts(NamedTuple):
     callers: Callers
     slots: Slots
     capacities: Sequence[Capacity]
+    listing_times: ListingTimes
 
 
 class Connection:
@@ -60,8 +61,10 @@ class Connection:
         settings = owner.spec.settings
         self.caller = caller
         self.reconnector = Reconnector(owner, caller, parts.factory, parts.capacities, self.join)
-        self.tools = ToolCache(owner, self.reconnector, parts.callers.token_keys, self._list_tools)
-        self.last_used = time.monotonic()
+        self.tools = ToolCache(
+            owner, self.reconnector, parts.callers.token_keys, self._list_tools, parts.listing_times
+        )
+        self.last_used = self._last_called = time.monotonic()
         self._options = owner.spec.options
         self._slots = parts.slots
         self._capacities = parts.capacities
@@ -92,14 +95,14 @@ class Connection:
             self.tools.forget_failure()
 
     @contextmanager
-    def in_use(self) -> Iterator[Reconnector]:
+    def in_use(self, *, is_lookup: bool = False) -> Iterator[Reconnector]:
         """Keep it open, unless the client itself is closed."""
         self._users += 1
         try:
             yield self.reconnector
         finally:
             self._users -= 1
-            self._after_use()
+            self._after_use(is_lookup=is_lookup)
 
     @contextmanager
     def listened_to(self) -> Iterator[Reconnector]:
@@ -111,7 +114,9 @@ class Connection:
             self._listeners -= 1
             self._after_use()
 
-    async def run(self, deadline: Deadline, work: Callable[[*Args], Awaitable[T]], *args: *Args) -> T:
+    async def run(
+        self, deadline: Deadline, work: Callable[[*Args], Awaitable[T]], *args: *Args, is_lookup: bool = False
+    ) -> T:
         """Connect within `startup_timeout`, then do the work within the deadline. It is in use meanwhile."""
         self._users += 1
         try:
@@ -127,7 +132,7 @@ class Connection:
         finally:
             self._under_way.discard(deadline)
             self._users -= 1
-            self._after_use()
+            self._after_use(is_lookup=is_lookup)
 
     async def call_tool(self, call: OutgoingCall, deadline: Deadline) -> ToolResult:
         if self._state is not None:  # A repeat would run in another session, without the state.
@@ -146,7 +151,7 @@ class Connection:
         elif until_connected is not None:
             until_connected.end()
         try:
-            with self.in_use():
+            with self.in_use(is_lookup=True):
                 return await self.tools.for_lookup(wait_for_retry=wait_for_retry)
         finally:
             if until_connected is not None:
@@ -207,14 +212,14 @@ class Connection:
                     reason = "the server no longer speaks the revision in which it asked. Nothing was sent."
                     raise StateLostError(reason, client=session.client, fix="Start the call again.")
                 if "task" in params:
-                    result = await rounds.await_legacy_task(self.reconnector, result)
+                    result = await rounds.await_legacy_task(self.reconnector, result, call)
                 elif result.get("resultType", "complete") != "complete":
                     result = await rounds.finish(
                         self.reconnector, "tools/call", params, result, headers, call
                     )
                 if observation is not None:
                     observation.note_tool_result(result)
-            return parse_tool_result(result)
+            return await parse_tool_result(result, session.client, session.budget)
         finally:
             self._slots.release()
 
@@ -246,16 +251,21 @@ class Connection:
     def _list_tools(self) -> Awaitable[Listing]:
         deadline = Deadline(None)
         deadline.start("tools/list", self.reconnector.client, self._options().settings.timeout)
-        return self.run(deadline, self.tools.list_now)
+        return self.run(deadline, self.tools.list_now, is_lookup=True)
 
-    def _after_use(self) -> None:
+    def _after_use(self, *, is_lookup: bool = False) -> None:
+        """A lookup counts against eviction, but does not put off `idle_timeout`."""
+        self.last_used = time.monotonic()
+        if not is_lookup:
+            self._last_called = self.last_used
         if self._users:
             return
-        self.last_used = time.monotonic()
         for capacity in () if self._listeners else self._capacities:
             capacity.note_idle(self)
         if self._may_close is not None:
             self._may_close.set()
+        elif self.reconnector.has_stream_past_budget:
+            self._rest_if_idle(0)
         elif self._idle_timeout is not None and self._idle_timer is None:
             self._rest_if_idle(self._idle_timeout)
 
@@ -264,7 +274,9 @@ class Connection:
         self._idle_timer = None
         if not self.is_idle:
             return
-        if (remaining := self.last_used + seconds - time.monotonic()) > 0:
+        if (
+            remaining := max(self._last_called, self.reconnector.connected_at) + seconds - time.monotonic()
+        ) > 0:
             loop = asyncio.get_running_loop()
             self._idle_timer = in_empty_context(loop.call_later, remaining, self._rest_if_idle, seconds)
         else:

@@ -9,6 +9,7 @@ from di_mcp.auth.access import TokenOwner, digests_of
 from di_mcp.client.caller import Caller, CallerKey, Callers, Selection
 from di_mcp.client.connection.connection import Connection, PoolParts
 from di_mcp.client.connection.limits import ClientLimits
+from di_mcp.client.connection.tool_cache import ListingTimes
 from di_mcp.client.protocol.owner import SessionOwner
 from di_mcp.client.sessions.capacity import Capacity
 from di_mcp.client.sessions.factory import SessionFactory
@@ -54,6 +55,7 @@ class ConnectionPool:
         self.secrets = SecretScope(None if spec.tenant else runtime.secrets)
         self.secrets.add(spec.settings.__secrets__())
         self._capacities = [limits.callers, *of_tenants]
+        self._listing_times = ListingTimes()
         self._runtime = runtime
         self._events = events
         self._reset()
@@ -88,7 +90,7 @@ class ConnectionPool:
         changes = self._events.tools_changed.for_connection(self.spec.name, caller.subject.tenant)
         factory = self._factory = self._factory or SessionFactory(self.spec)
         capacities = [each.get() for each in self._capacities]
-        parts = PoolParts(factory, self.callers, self.limits.slots.get(), capacities)
+        parts = PoolParts(factory, self.callers, self.limits.slots.get(), capacities, self._listing_times)
         owner = SessionOwner(self.spec, self._events, changes, caller.values, caller.subject.tenant)
         evict = partial(self._retire, caller.key)
         connection = self._by_caller[caller.key] = Connection(owner, caller, parts, evict)

@@ -5,6 +5,7 @@ import logging
 import math
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from mcp_types import Tool
@@ -13,7 +14,15 @@ from di_mcp.client.operations.listing import Listing, list_tools
 from di_mcp.client.protocol.owner import SessionOwner
 from di_mcp.client.sessions.reconnector import Reconnector
 from di_mcp.context import CallContext, current_context
-from di_mcp.errors import HTTPStatusError, LoginRequiredError, MCPError, ServerError, wait_demanded_by
+from di_mcp.errors import (
+    HTTPStatusError,
+    LoginRequiredError,
+    MCPError,
+    RequestTimeoutError,
+    ServerError,
+    before_sending,
+    wait_demanded_by,
+)
 from di_mcp.redaction import excerpt
 from di_mcp.runtime import Backoff, SingleFlight, TaskSet
 
@@ -36,6 +45,19 @@ class Fetched(NamedTuple):
 
     listing: Listing | None
     failure: MCPError | None
+
+
+@dataclass(slots=True)
+class ListingTimes:
+    """How a client's listings have gone, for all its callers.
+
+    Attributes:
+        latest: The seconds that the latest good one took, with connecting.
+        is_hanging: One has timed out since.
+    """
+
+    latest: float = 0.0
+    is_hanging: bool = False
 
 
 class _Cached(NamedTuple):
@@ -70,6 +92,7 @@ class ToolCache:
         reconnector: Reconnector,
         token_keys: Sequence[str],
         list_in_time: Callable[[], Awaitable[Listing]],
+        times: ListingTimes,
     ) -> None:
         self.failure: MCPError | None = None
         self.invalidate = owner.tools_changed.send
@@ -77,6 +100,7 @@ class ToolCache:
         self._reconnector = reconnector
         self._token_keys = token_keys
         self._list_in_time = list_in_time
+        self._times = times
         self._stamp = owner.tools_changed.stamp
         self._cached = _Cached()
         self._tasks = TaskSet()
@@ -110,7 +134,12 @@ class ToolCache:
         if self.failure is not None:
             await self._retry(wanted, wait=wait_for_retry and self.last(context).listing is None)
         elif self.fresh(context) is None:
-            await self._join()
+            if self._times.is_hanging and not (
+                wait_for_retry or self._owner.spec.options().settings.required
+            ):
+                await self._try_briefly()
+            else:
+                await self._join()
         await self._catch_up(wanted)
         if self.failure is None and not self._cached.suits(context):
             return await self._attempt()  # It joined a refresh under another token.
@@ -159,6 +188,7 @@ class ToolCache:
 
     def close(self) -> None:
         self._tasks.cancel_now()
+        self._cached = _Cached()  # At once, since it counts against its tenant's budget.
 
     def _has(self, tool: str) -> bool:
         listing = self._cached.listing
@@ -190,6 +220,15 @@ class ToolCache:
         elif not self._failed_slowly or (has_news and self._reconnector.is_alive):
             await self._refresh.wait(max(0, self._refresh_started + _RETRY_WAIT - time.monotonic()))
 
+    async def _try_briefly(self) -> None:
+        """The server hangs for another caller, so this one waits only as long as a good listing takes."""
+        self._start()
+        await self._refresh.wait(max(_SLOW_FAILURE, 2 * self._times.latest))
+        if self._refresh.is_running and self.failure is None:
+            reason = "the server has been hanging, so its tools are being listed in the background."
+            self.failure = before_sending(RequestTimeoutError(reason, client=self._reconnector.client))
+            self._failed_slowly, self._failed_at_stamp = True, self._stamp()
+
     async def _join(self) -> None:
         self._start()
         await self._refresh.result()
@@ -201,7 +240,10 @@ class ToolCache:
 
     async def _run_refresh(self) -> None:
         if failure := (await self._attempt()).failure:
+            self._times.is_hanging |= isinstance(failure, TimeoutError) and not self._reconnector.awaits_login
             self._note_failure(failure)
+        else:
+            self._times.latest, self._times.is_hanging = time.monotonic() - self._refresh_started, False
 
     async def _attempt(self) -> Fetched:
         try:

@@ -69,11 +69,12 @@ async def _listen_once(
     session = await reconnector.checked(in_background=in_background)
     session.taps.add(tap)
     try:
-        if uris:
-            await session.subscribe(uris, deliver, on_open)
-        else:
-            on_open()
-            await session.ended.wait()
+        with session.gap.connected_to(lambda _: on_open()):
+            if uris:
+                await session.subscribe(uris, deliver, on_open)
+            else:
+                on_open()
+                await session.ended.wait()
     except ConnectError as error:
         reconnector.lose(session, error)
         raise

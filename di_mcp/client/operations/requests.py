@@ -17,10 +17,12 @@ from di_mcp.errors import (
     MCPError,
     OutcomeUnknownError,
     RateLimitedError,
+    RequestTimeoutError,
     UnreachableError,
     after_sending,
     before_sending,
 )
+from di_mcp.redaction import excerpt
 from di_mcp.runtime import current_deadline
 from di_mcp.runtime.tasks import RateLimitWait
 from di_mcp.transports.base import Headers
@@ -42,6 +44,7 @@ class OutgoingCall:
         answers: The person's, until they are sent.
         may_have_run: Some request of it has reached the server, or may have.
         first_failure: That of the first attempt which may have run.
+        task_id: The server's id for it, if it runs as a task.
         was_challenged: A result has asked for a login, which is answered only once.
     """
 
@@ -54,6 +57,7 @@ class OutgoingCall:
     answers: Message | None = None
     may_have_run: bool = False
     first_failure: BaseException | None = None
+    task_id: object = None
     was_challenged: bool = False
 
     async def accepts(self, result: Message, signed: list[SignedRequest]) -> bool:
@@ -80,6 +84,9 @@ class OutgoingCall:
         """Return the error that the call ends with, which says truly whether the tool may have run."""
         if not self.may_have_run:
             return before_sending(error)
+        if self.task_id is not None and isinstance(error, RequestTimeoutError):
+            reason = f"{error.reason} The server's task has the id {excerpt(self.task_id, 200)}."
+            error = RequestTimeoutError(reason, client=error.client, fix=error.fix)
         if isinstance(first := self.first_failure, MCPError) and not error.may_have_run:
             reason = f"the first attempt may have run: {first.reason}\nIts repeat failed too: {error.reason}"
             return OutcomeUnknownError(reason, client=error.client, fix=error.fix)

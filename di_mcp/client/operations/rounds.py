@@ -1,7 +1,9 @@
 """Requests that the server finishes later: after asking us for input, or as a task."""
 
 import asyncio
+import time
 from collections.abc import Iterable
+from typing import Self
 
 from di_mcp.client.operations.paused import PausedCall, questions_in
 from di_mcp.client.operations.requests import OutgoingCall, request
@@ -9,20 +11,28 @@ from di_mcp.client.protocol.session import server_error
 from di_mcp.client.results import as_result_object
 from di_mcp.client.sessions.reconnector import Reconnector
 from di_mcp.errors import (
+    ClientClosedError,
+    ConnectError,
+    HTTPStatusError,
     InputRequiredError,
     LimitError,
+    OutcomeUnknownError,
     ProtocolError,
+    RateLimitedError,
     ServerError,
+    TransportError,
 )
 from di_mcp.redaction import excerpt
+from di_mcp.runtime import Backoff
+from di_mcp.runtime.tasks import polling_pause
 from di_mcp.transports.base import Headers
 from di_mcp.transports.wire import INTERNAL_ERROR, Message
 
 MAX_ROUNDS = 20
 _FINAL_STATUSES = ("completed", "failed", "cancelled")
 _STATE_ONLY_PAUSE = 0.05
-_POLL_INTERVAL = 0.5
-_SHORTEST_POLL_INTERVAL = 0.01
+_POLL_MS, _LONGEST_POLL_MS = 500, 86_400_000
+_LONGEST_OUTAGE_PAUSE = 2.0
 
 
 async def read(reconnector: Reconnector, method: str, params: Message) -> Message:
@@ -41,10 +51,10 @@ async def finish(
     """Go on from a request's first result until it is complete."""
     rounds = call.resumed.rounds if call and call.resumed else 0
     while (kind := result.get("resultType") or "complete") != "complete":
-        if kind == "task" and method == "tools/call":
+        if kind == "task" and call is not None:
             return await _await_task(reconnector, result, call, rounds)
         if kind != "input_required":
-            reason = f"{method} returned the unknown resultType {kind!r}: {excerpt(str(result))}"
+            reason = f"{method} returned the unknown resultType {excerpt(kind)!r}: {excerpt(result)}"
             raise ProtocolError(reason, client=reconnector.client)
         _check_rounds(reconnector, rounds)
         additions = {} if result.get("requestState") is None else {"requestState": result["requestState"]}
@@ -57,40 +67,85 @@ async def finish(
     return result
 
 
-async def await_legacy_task(reconnector: Reconnector, created: Message) -> Message:
-    """Fetch the outcome of a task of 2025-11-25, whose `tasks/result` itself waits."""
-    task = created.get("task")
-    if not isinstance(task, dict):
+async def await_legacy_task(reconnector: Reconnector, created: Message, call: OutgoingCall) -> Message:
+    """Fetch the outcome of a task of 2025-11-25. Its `tasks/result` waits, and brings its questions."""
+    if not isinstance(task := created.get("task"), dict):
         return created
-    try:
-        return await request(reconnector, "tasks/result", {"taskId": task.get("taskId")})
-    except BaseException as error:
-        _cancel_task(reconnector, task, error)
-        raise
+    with _Task(reconnector, task, call) as running:
+        while (result := await running.attempt("tasks/result")) is None:
+            # A gateway may end every request that waits, so the task is polled until it has something.
+            while (task := await running.poll(task)).get("status") == "working":
+                pass
+        return result
 
 
-async def _await_task(
-    reconnector: Reconnector, task: Message, call: OutgoingCall | None, rounds: int
-) -> Message:
-    reference = {"taskId": task.get("taskId")}
-    answered = set(call.resumed.answered if call and call.resumed else ())
-    try:
+class _Task:
+    """A call that the server runs as a task. A block that gives it up cancels it."""
+
+    def __init__(self, reconnector: Reconnector, task: Message, call: OutgoingCall) -> None:
+        call.task_id = task.get("taskId")
+        self.reference = {"taskId": call.task_id}
+        self._reconnector = reconnector
+        self._began = time.monotonic()
+        self._backoff = Backoff()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        session = self._reconnector.session
+        is_given_up = error is not None and not isinstance(error, InputRequiredError | ServerError)
+        if is_given_up and session is not None and session.cancels_tasks:
+            session.in_background("cancel a task", session.request, "tasks/cancel", self.reference)
+
+    async def poll(self, task: Message) -> Message:
+        """Return the task's next state, after the pause that the last one asks for."""
+        asked = task.get("pollIntervalMs", task.get("pollInterval"))
+        if not (isinstance(asked, int | float) and 0 <= asked <= _LONGEST_POLL_MS):
+            asked = _POLL_MS
+        await asyncio.sleep(polling_pause(asked / 1000, self._began))
+        return await self.ask("tasks/get")
+
+    async def ask(self, method: str, **params: object) -> Message:
+        """Repeat a request until it is answered, since the task goes on. The call's deadline ends this."""
+        while (result := await self.attempt(method, **params)) is None:
+            await asyncio.sleep(min(self._backoff.fail(), _LONGEST_OUTAGE_PAUSE))
+        self._backoff.reset()
+        return result
+
+    async def attempt(self, method: str, **params: object) -> Message | None:
+        """Return None if the server could not be asked just now."""
+        try:
+            return await request(self._reconnector, method, self.reference | params)
+        except (TransportError, ServerError) as error:
+            if not _is_outage(error):
+                raise
+        return None
+
+
+def _is_outage(error: TransportError | ServerError) -> bool:
+    if isinstance(error, RateLimitedError):  # A wait that it names has been tried, and is too long.
+        return not error.retry_after
+    if isinstance(error, HTTPStatusError | ServerError):
+        return error.status is not None and (error.status == 408 or error.status >= 500)
+    return isinstance(error, ConnectError | OutcomeUnknownError) and not isinstance(error, ClientClosedError)
+
+
+async def _await_task(reconnector: Reconnector, task: Message, call: OutgoingCall, rounds: int) -> Message:
+    answered = set(call.resumed.answered if call.resumed else ())
+    with _Task(reconnector, task, call) as running:
+        if task.get("status") in _FINAL_STATUSES and not (task.get("result") or task.get("error")):
+            task = await running.ask("tasks/get")  # Only that has the outcome of a task that ended at once.
         while (status := task.get("status")) not in _FINAL_STATUSES and task.get("result") is None:
             asked = task.get("inputRequests") if status == "input_required" else None
             if isinstance(asked, dict) and (new := {key: asked[key] for key in asked if key not in answered}):
                 _check_rounds(reconnector, rounds)
-                waiting = {**reference, "resultType": "task", "status": status, "inputRequests": new}
+                waiting = {**running.reference, "resultType": "task", "status": status, "inputRequests": new}
                 answers = await _answer_all(reconnector, waiting, call, rounds, answered)
                 rounds += 1
                 answered.update(new)
-                await request(reconnector, "tasks/update", {**reference, "inputResponses": answers})
-            interval = task.get("pollIntervalMs")
-            pause = interval / 1000 if isinstance(interval, int | float) else _POLL_INTERVAL
-            await asyncio.sleep(max(pause, _SHORTEST_POLL_INTERVAL))
-            task = await request(reconnector, "tasks/get", reference)
-    except BaseException as error:
-        _cancel_task(reconnector, reference, error)
-        raise
+                await running.ask("tasks/update", inputResponses=answers)
+            task = await running.poll(task)
     if task.get("result") is not None:
         return as_result_object(task["result"])
     if task.get("error"):
@@ -100,13 +155,6 @@ async def _await_task(
         code=INTERNAL_ERROR,
         client=reconnector.client,
     )
-
-
-def _cancel_task(reconnector: Reconnector, task: Message, error: BaseException) -> None:
-    if reconnector.session is not None and not isinstance(error, InputRequiredError | ServerError):
-        reconnector.session.in_background(
-            "cancel a task", reconnector.session.request, "tasks/cancel", {"taskId": task.get("taskId")}
-        )
 
 
 async def _answer_all(
@@ -120,6 +168,7 @@ async def _answer_all(
     requests = result["inputRequests"]
     if not (isinstance(requests, dict) and all(isinstance(each, dict) for each in requests.values())):
         raise ProtocolError("the server's inputRequests are malformed.", client=reconnector.client)
+    reconnector.spec.budget.get().weigh(reconnector.client, requests)
     given: Message = {}
     if call is not None and call.answers is not None:
         given, call.answers = call.answers, None

@@ -9,9 +9,17 @@ from contextvars import Context, copy_context
 from di_mcp.client.protocol.owner import SessionOwner, is_update_of
 from di_mcp.client.protocol.session import Deliver, Session
 from di_mcp.context import is_same_caller, with_only
-from di_mcp.errors import ConnectionGoneError, HTTPStatusError, NotOfferedError, ProtocolError, ServerError
-from di_mcp.redaction import background_context
+from di_mcp.errors import (
+    ConnectionGoneError,
+    HTTPStatusError,
+    LimitError,
+    NotOfferedError,
+    ProtocolError,
+    ServerError,
+)
+from di_mcp.redaction import background_context, excerpt
 from di_mcp.runtime import has_caller
+from di_mcp.runtime.budget import Hold
 from di_mcp.transports.base import Transport
 from di_mcp.transports.floods import Dropped
 from di_mcp.transports.wire import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, Message, RequestId
@@ -20,6 +28,7 @@ logger = logging.getLogger("di_mcp.client")
 
 LEGACY_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 MAX_SERVER_REQUESTS = 1000
+_REQUEST_OVERHEAD = 8192
 # A person may be answering, and the call that caused the question has its own deadline.
 _HANDLER_TIMEOUT = 3600.0
 # Statuses of the body-less GET that mean "not now" rather than "not here".
@@ -30,7 +39,7 @@ class LegacySession(Session):
     def __init__(self, owner: SessionOwner, transport: Transport, version: str) -> None:
         super().__init__(owner, transport, version)
         self._answering: dict[str, asyncio.Task[None]] = {}
-        self._dropped = Dropped(self.client, f"requests; the server has {MAX_SERVER_REQUESTS} open already")
+        self._dropped = Dropped(self.client, "requests, since the server has too many open")
         self._subscriptions: Counter[str] = Counter()
         self._changes = self.http.new_parser() if self.http else None
         self._had_change_stream = False
@@ -51,7 +60,10 @@ class LegacySession(Session):
         if self.version not in LEGACY_VERSIONS:
             raise no_shared_version(self.client, [self.version])
         self._describe(result, result.get("serverInfo"))
-        self.has_task_tools = self.info.capabilities.tasks is not None
+        tasks = self.info.capabilities.tasks
+        requests = tasks.requests if tasks else None
+        self.has_task_tools = bool(requests and requests.tools and requests.tools.call is not None)
+        self.cancels_tasks = bool(tasks and tasks.cancel is not None)
         if self.http is not None:
             self.http.resumable = True
         try:
@@ -115,13 +127,20 @@ class LegacySession(Session):
         await super().close()
 
     def _on_request(self, request: Message) -> None:
-        key = repr(request["id"])
+        hold = Hold(self.budget, self.client, "its requests")
+        try:
+            hold.resize(_REQUEST_OVERHEAD + self.budget.weigh(self.client, request))
+        except LimitError:
+            self._dropped.add()
+            return
         if len(self._tasks) >= MAX_SERVER_REQUESTS:
             self._dropped.add()
             return
+        key = repr(request["id"])
         task = self._answering[key] = self._tasks.spawn_for_caller(
             self._answer(request), self._context_of_cause()
         )
+        task.add_done_callback(hold.release)
         task.add_done_callback(lambda _: self._answering.pop(key, None))
 
     def _context_of_cause(self) -> Context:
@@ -154,9 +173,8 @@ class LegacySession(Session):
         except Exception:
             logger.exception("Client %r: the handler of %s failed", self.client, method)
             outcome = {"error": {"code": INTERNAL_ERROR, "message": "The client's handler failed."}}
-        self.in_background(
-            "answer the server", self.transport.notify, {"jsonrpc": "2.0", "id": request["id"], **outcome}
-        )
+        answer = {"jsonrpc": "2.0", "id": request["id"], **outcome}
+        await self._send_unwaited("answer the server", self.transport.notify, answer)
 
     async def _ask_handler(self, method: str, params: object) -> Message:
         settings = self.owner.spec.options().settings
@@ -176,8 +194,9 @@ class LegacySession(Session):
 
 
 def no_shared_version(client: str, offered: Sequence[object]) -> ProtocolError:
+    versions = ", ".join(excerpt(each, 40) for each in offered[:10])
     return ProtocolError(
-        f"the server speaks protocol {', '.join(map(str, offered))}, and this client does not.",
+        f"the server speaks protocol {versions}, and this client does not.",
         client=client,
         fix="Set `protocol: auto`, or upgrade di-mcp or the server.",
     )

@@ -98,8 +98,12 @@ class Negotiator:
         """
         try:
             versions = probe.result()
-        except (UnreachableError, RateLimitedError):
+        except UnreachableError:
             raise
+        except RateLimitedError as error:
+            if error.retry_after is not None:
+                raise
+            return [], error
         except AuthError as error:
             if _got_no_credentials(error) and not isinstance(error, LoginRequiredError):
                 raise  # It would fail again.

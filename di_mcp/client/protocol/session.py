@@ -13,14 +13,16 @@ from contextvars import Context, copy_context
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
+import blinker
 from mcp_types import Implementation, ServerCapabilities
 
 from di_mcp.client.handlers import ConnectionInfo
 from di_mcp.client.protocol.owner import SessionOwner
 from di_mcp.client.results import as_result_object, parse_leniently
-from di_mcp.errors import MCPError, ProtocolError, ServerError
+from di_mcp.errors import LimitError, MCPError, ProtocolError, ServerError
 from di_mcp.redaction import excerpt
 from di_mcp.runtime import TaskSet
+from di_mcp.runtime.budget import Hold
 from di_mcp.runtime.fork import after_fork
 from di_mcp.transports.base import Headers, Refusal, Transport
 from di_mcp.transports.wire import INTERNAL_ERROR, Message, RequestId
@@ -37,6 +39,8 @@ FIRST_ID = 1_000_000
 _BACKGROUND_TIMEOUT = 10.0
 # A cancellation or an answer that is on its way gets this long when the session closes.
 _FAREWELL_TIMEOUT = 0.5
+# A failure to connect or to list is kept, and shown at each lookup.
+_LARGEST_KEPT_ERROR = 32_768
 _NOT_OBSERVED = nullcontext()
 
 
@@ -62,7 +66,9 @@ class Session(ABC):
     """Requests and notifications on one transport.
 
     Attributes:
+        kept: Counts what the server said of itself against its tenant's budget.
         taps: Get every notification.
+        gap: Sent when its change stream is open again, after a time in which changes may have been missed.
         ended: Set when the session is lost or closed.
         ended_by: The name of the error's class, if it was lost.
         needs_check: The server may have lost it, which is checked before the next request.
@@ -70,6 +76,7 @@ class Session(ABC):
         ping_method: The cheapest request that a server of this era must answer.
         mirrors_arguments: Whether a tool's definition may ask for its arguments in headers.
         has_task_tools: Whether a tool's definition may demand to be called as a task.
+        cancels_tasks: Whether the server takes `tasks/cancel`.
     """
 
     ended_by: str | None = None
@@ -78,6 +85,7 @@ class Session(ABC):
     ping_method = "ping"
     mirrors_arguments = False
     has_task_tools = False
+    cancels_tasks = True
 
     def __init__(self, owner: SessionOwner, transport: Transport, version: str) -> None:
         self.client = owner.spec.name
@@ -90,7 +98,10 @@ class Session(ABC):
             tenant=owner.spec.tenant and owner.spec.tenant.value,
         )
         self.http = None if transport.is_duplex else cast("StreamableTransport", transport)
+        self.budget = owner.spec.budget.get()
+        self.kept = Hold(self.budget, self.client, "its description")
         self.taps: set[Deliver] = set()
+        self.gap = blinker.Signal()
         self.raw_ids: set[RequestId] = set()
         self.ended = asyncio.Event()
         self._progress: dict[object, tuple[Deliver | None, Context]] = {}
@@ -137,7 +148,9 @@ class Session(ABC):
             raise
         finally:
             self.transport.end_request(request_id)
-            if wants_progress:
+            if wants_progress and "task" in params and (call := asyncio.current_task()):
+                call.add_done_callback(lambda _: self._progress.pop(request_id))  # The task reports on.
+            elif wants_progress:
                 del self._progress[request_id]
 
     def observe(self, method: str, params: Message) -> AbstractContextManager["Observation | None"]:
@@ -154,6 +167,8 @@ class Session(ABC):
         if error or (error is not None and result is None):
             if isinstance(reply, Refusal) and reply.status in (401, 429):  # The status says more.
                 raise reply.http_error
+            if method != "tools/call" and self.budget.weigh(self.client, error) > _LARGEST_KEPT_ERROR:
+                raise LimitError(f"the server refused {method} with a very large error.", client=self.client)
             raise server_error(reply, self.client)
         if type(result) is dict:
             return result
@@ -162,7 +177,7 @@ class Session(ABC):
         if result is not None and method in ("tools/call", "tasks/result"):
             return as_result_object(result)
         raise ProtocolError(
-            f"the server's reply holds no result object: {excerpt(str(reply))}", client=self.client
+            f"the server's reply holds no result object: {excerpt(reply)}", client=self.client
         )
 
     def note_timeout(self) -> None:
@@ -170,18 +185,13 @@ class Session(ABC):
 
     def in_background(self, what: str, send: Callable[..., Any], *args: Any) -> None:
         """Send something whose failure matters to no caller."""
-
-        async def attempt() -> None:
-            try:
-                await asyncio.wait_for(send(*args), _BACKGROUND_TIMEOUT)
-            except (MCPError, TimeoutError) as error:
-                logger.debug("Client %r: could not %s: %s", self.client, what, error)
-
         if self.transport.is_alive:
-            self._tasks.spawn(attempt())
+            self._tasks.spawn(self._send_unwaited(what, send, *args))
 
     async def close(self) -> None:
         self.ended.set()
+        self.kept.release()
+        self.budget.streams.release(self)
         if self._is_observed():
             from di_mcp.client.telemetry import record_session
 
@@ -196,6 +206,13 @@ class Session(ABC):
         """Servers log only when asked, so ask when the settings say so or somebody listens."""
         return self.owner.spec.settings.log_level or ("debug" if self.owner.events.log.receivers else None)
 
+    async def _send_unwaited(self, what: str, send: Callable[..., Any], *args: Any) -> None:
+        try:
+            async with asyncio.timeout(_BACKGROUND_TIMEOUT), self.budget.background:
+                await send(*args)
+        except (MCPError, TimeoutError) as error:
+            logger.debug("Client %r: could not %s: %s", self.client, what, error)
+
     def _compose(
         self, request_id: int, method: str, params: Message, headers: Headers
     ) -> tuple[Message, Headers]:
@@ -205,13 +222,15 @@ class Session(ABC):
         if self._is_observed():
             from di_mcp.client.telemetry import link_to_span
 
-            link_to_span(request)
+            headers = {**link_to_span(request), **(headers or {})}
         return request, headers
 
     def _is_observed(self) -> bool:
         return _opentelemetry_is_set_up() and self.owner.spec.options().settings.telemetry.enabled
 
     def _describe(self, result: Message, identity: Any) -> None:
+        session_id = self.http.session_id if self.http else None
+        self.kept.resize(self.budget.weigh(self.client, [result, [session_id] * 4]))  # The id has copies.
         instructions = result.get("instructions")
         self.info = ConnectionInfo(
             name=self.client,

@@ -49,6 +49,8 @@ class ChangeStream:
             started = time.monotonic()
             try:
                 if not await self._follow():
+                    if self._session.http is not None:
+                        self._session.budget.streams.release(self._session)
                     return
             finally:
                 self._settled.set()
@@ -63,6 +65,8 @@ class ChangeStream:
         if is_one_of_many and not descriptors.has_room(descriptors.SHARE_FOR_STREAMS):
             _warn_of_waiting(session.client)
             return True
+        if not session.budget.streams.admit(session):
+            return session.http is not None  # Until one is free, `tools.cache_ttl` brings the changes.
         try:
             return await session.follow_changes(self._on_open)
         except ConnectError as error:
@@ -77,6 +81,7 @@ class ChangeStream:
     def _on_open(self) -> None:
         if self._settled.is_set():
             self._on_gap()
+            self._session.gap.send()
         self.was_open = True
         self._settled.set()
 

@@ -118,6 +118,12 @@ class Reconnector:
         return session is not None and session.transport.is_alive
 
     @property
+    def has_stream_past_budget(self) -> bool:
+        """Whether the session lives on a stream, as with HTTP+SSE, for which its tenant has no permit."""
+        session = self.session
+        return session is not None and session.http is None and not session.budget.streams.admit(session)
+
+    @property
     def awaits_login(self) -> bool:
         return self.session is not None and self.session.transport.awaits_login
 
@@ -295,7 +301,9 @@ class Reconnector:
         await asyncio.sleep(self._healing_backoff.pause_after(time.monotonic() - self.connected_at))
         while self.session is None:
             try:
-                await self.connect(in_background=True)
+                # In turn, since all the callers may have lost their sessions at once.
+                async with self.spec.budget.get().background:
+                    await self.connect(in_background=True)
             except (ClientClosedError, AuthError):
                 return
             except MCPError as error:
@@ -308,5 +316,6 @@ class Reconnector:
             await session.close()
 
         session.ended.set()
+        session.budget.streams.release(session)
         self._draining.add(session)
         self._cleanup.spawn(close_after_its_requests())

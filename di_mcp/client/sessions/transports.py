@@ -86,6 +86,7 @@ class HTTPTransports:
             headers=caller.headers,
             auth=self._auths[user],
             guard=self._guard,
+            budget=spec.budget.get(),
             connect_timeout=lambda: min(_CONNECT_TIMEOUT, spec.options().settings.startup_timeout),
         )
         return (OldSSETransport if old_sse else StreamableTransport)(endpoint, settings.max_message_size)

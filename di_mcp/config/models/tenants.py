@@ -7,7 +7,16 @@ from pydantic import Field
 
 from di_mcp.config.models.auth import check_shared_across
 from di_mcp.config.models.client import SERVER_KEYS, ClientDefaults
-from di_mcp.config.models.fields import ContextKey, ContextKeys, Count, HttpUrl, Importable, Seconds, Texts
+from di_mcp.config.models.fields import (
+    ContextKey,
+    ContextKeys,
+    Count,
+    HttpUrl,
+    Importable,
+    Seconds,
+    Size,
+    Texts,
+)
 from di_mcp.config.models.settings_base import Settings
 from di_mcp.config.problems import InvalidError
 
@@ -49,6 +58,9 @@ class TenantsSettings(Settings):
         default=(), description="Hosts and networks that may be reached although they are not public."
     )
     max_clients: Count = Field(default=50, description="How many clients one tenant may have.")
+    max_memory: Size = Field(
+        default=64 * 2**20, description="How much all of one tenant's servers can make a worker keep."
+    )
     max_connections: Count = Field(
         default=500, description="How many connections all tenants have open together."
     )

@@ -1,16 +1,19 @@
 """Ranks tools by their words, in any script: BM25F, which weighs each field and its length apart."""
 
 import functools
+import itertools
 import math
 import re
 import unicodedata
 import weakref
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
+from typing import NamedTuple
 
 import Stemmer
 
+from di_mcp.runtime.pacing import Steps
 from di_mcp.tools.exposure import ExposedTool
 
 _SATURATION, _LENGTH_WEIGHT = 1.2, 0.75
@@ -18,38 +21,65 @@ _SATURATION, _LENGTH_WEIGHT = 1.2, 0.75
 _FIELD_WEIGHTS = (3.0, 1.0, 1.0, 0.3)
 _LONGEST_FIELD = 10_000
 
-_fields: weakref.WeakKeyDictionary[ExposedTool, list[Counter[str]]] = weakref.WeakKeyDictionary()
+# Each word of a query is sought in every tool.
+_MOST_QUERY_TERMS = 64
+_TOOLS_IN_STEP = 100
 
 
-class WordIndex:
-    """The words of one caller's tools, so that no other tool has a say in the ranking."""
+class _Document(NamedTuple):
+    """A tool's words, each between two spaces. An index of them would take many times the memory.
 
-    def __init__(self, tools: Sequence[ExposedTool]) -> None:
-        documents = [_fields.get(tool) or _fields.setdefault(tool, _terms_by_field(tool)) for tool in tools]
-        averages = [fmean(terms.total() for terms in field) or 1 for field in zip(*documents, strict=True)]
-        self._postings: dict[str, list[tuple[int, float]]] = defaultdict(list)
-        for position, document in enumerate(documents):
-            counts: dict[str, float] = defaultdict(float)
-            for terms, weight, average in zip(document, _FIELD_WEIGHTS, averages, strict=True):
-                scale = weight / (1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * terms.total() / average)
-                for term, count in terms.items():
-                    counts[term] += scale * count
-            for term, weighted in counts.items():
-                self._postings[term].append((position, weighted / (weighted + _SATURATION)))
-        self._size = len(tools)
+    Attributes:
+        ends: Where in the text each field ends.
+        lengths: How many words each field has.
+    """
 
-    def scores(self, query: str) -> dict[int, float]:
-        """Return the score of each tool that shares a word with the query, by its position."""
-        scores: dict[int, float] = defaultdict(float)
-        for term in dict.fromkeys(terms_in(query)):
-            postings = self._postings.get(term, ())
-            rarity = math.log(1 + (self._size - len(postings) + 0.5) / (len(postings) + 0.5))
-            for position, weight in postings:
-                scores[position] += rarity * weight
-        return scores
+    text: bytes
+    ends: tuple[int, ...]
+    lengths: tuple[int, ...]
 
 
-def _terms_by_field(tool: ExposedTool) -> list[Counter[str]]:
+_documents: weakref.WeakKeyDictionary[ExposedTool, _Document] = weakref.WeakKeyDictionary()
+
+
+async def scores_by_words(query: str, tools: Sequence[ExposedTool]) -> dict[int, float]:
+    """Return the score of each tool that shares a word with the query, by its position.
+
+    The statistics are those of these tools alone, so that no other caller's have a say in the ranking.
+    """
+    documents, steps = [], Steps()
+    for tool in tools:
+        if (document := _documents.get(tool)) is None:
+            await steps.next()
+            document = _documents[tool] = _document_of(tool)
+        documents.append(document)
+    averages = [fmean(field) or 1 for field in zip(*(each.lengths for each in documents), strict=True)]
+    scores: dict[int, float] = defaultdict(float)
+    for term in list(dict.fromkeys(terms_in(query)))[:_MOST_QUERY_TERMS]:
+        word, weights = f" {term} ".encode(), {}
+        for start in range(0, len(documents), _TOOLS_IN_STEP):
+            await steps.next()
+            for position, document in enumerate(documents[start : start + _TOOLS_IN_STEP], start):
+                if document.text.find(word) >= 0:
+                    weights[position] = _weight(word, document, averages)
+        rarity = math.log(1 + (len(tools) - len(weights) + 0.5) / (len(weights) + 0.5))
+        for position, weight in weights.items():
+            scores[position] += rarity * weight
+    return scores
+
+
+def _weight(word: bytes, document: _Document, averages: list[float]) -> float:
+    weighted, start = 0.0, 0
+    for end, length, average, weight in zip(
+        document.ends, document.lengths, averages, _FIELD_WEIGHTS, strict=True
+    ):
+        if count := document.text.count(word, start, end):
+            weighted += count * weight / (1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * length / average)
+        start = end
+    return weighted / (weighted + _SATURATION)
+
+
+def _document_of(tool: ExposedTool) -> _Document:
     properties = tool.input_schema["properties"]
     arguments = " ".join(
         f"{name} {own.get('description', '') if isinstance(own, dict) else ''}"
@@ -60,7 +90,11 @@ def _terms_by_field(tool: ExposedTool) -> list[Counter[str]]:
         tool.original_name if tool.name.endswith(tool.original_name) else f"{tool.original_name} {tool.name}"
     )
     texts = (name, tool.client_name, tool.description, arguments)
-    return [Counter(terms_in(text[:_LONGEST_FIELD])) for text in texts]
+    fields = [terms_in(text[:_LONGEST_FIELD])[: len(text)] for text in texts]
+    encoded = ["".join(f" {term} " for term in terms).encode() for terms in fields]
+    return _Document(
+        b"".join(encoded), tuple(itertools.accumulate(map(len, encoded))), tuple(map(len, fields))
+    )
 
 
 _CAMEL_CASE = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
@@ -85,7 +119,9 @@ def terms_in(text: str) -> list[str]:
 
 
 def _words_in_any_script(text: str) -> list[str]:
-    folded = unicodedata.normalize("NFC", "".join(map(_folded, unicodedata.normalize("NFKD", text))))
+    folded = unicodedata.normalize(
+        "NFC", "".join(map(_folded, unicodedata.normalize("NFKD", text)[: 4 * len(text)]))
+    )
     words: list[str] = []
     for index, part in enumerate(_UNSPACED.split(folded)):
         words += [part[at : at + 2] for at in range(max(1, len(part) - 1))] if index % 2 else part.split()

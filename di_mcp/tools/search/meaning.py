@@ -14,6 +14,7 @@ from di_mcp.extras import check_function
 from di_mcp.redaction import excerpt
 from di_mcp.runtime import Backoff, Channel, call_user, call_user_off_loop
 from di_mcp.runtime.fork import after_fork
+from di_mcp.runtime.pacing import Steps
 
 logger = logging.getLogger("di_mcp.tools")
 
@@ -50,7 +51,11 @@ class Embeddings:
             logger.warning("The embedder failed, so search goes on with words: %s", excerpt(repr(error)))
             return None
         self._backoff.reset()
-        return [sum(map(operator.mul, vector, wanted)) for vector in vectors]
+        cosines, steps = [], Steps()
+        for vector in vectors:
+            await steps.next()
+            cosines.append(sum(map(operator.mul, vector, wanted)))
+        return cosines
 
     async def _vectors_of(self, texts: list[str]) -> list[Sequence[float]]:
         found: dict[str, Sequence[float]] = {}

@@ -1,44 +1,34 @@
 """The best tools for a query."""
 
-import functools
 import heapq
 import re
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from di_mcp.errors import UsageError
 from di_mcp.tools.exposure import ExposedTool
 from di_mcp.tools.search.meaning import Embeddings
 
-if TYPE_CHECKING:
-    from di_mcp.tools.search.bm25 import WordIndex
-
 _SHARE_OF_WORDS = 0.3
 _LONGEST_TEXT = 2_000
-# Callers who see the same tools share an index.
-_INDEXES_KEPT = 16
 
 
-class Ranking:
-    """Ranks a caller's tools by their words and, with an embedder, by their meaning."""
+async def best_tools(
+    query: str, tools: Sequence[ExposedTool], limit: int, embeddings: Embeddings | None
+) -> list[ExposedTool]:
+    """Rank a caller's tools by their words and, with an embedder, by their meaning."""
+    from di_mcp.tools.search.bm25 import scores_by_words
 
-    def __init__(self) -> None:
-        self._index_of = functools.lru_cache(_INDEXES_KEPT)(_word_index)
-
-    async def best(
-        self, query: str, tools: Sequence[ExposedTool], limit: int, embeddings: Embeddings | None
-    ) -> list[ExposedTool]:
-        if not (isinstance(query, str) and isinstance(limit, int) and limit > 0):
-            raise UsageError("A search needs text, and a limit of 1 or more.")
-        query = query[:_LONGEST_TEXT].strip()
-        if not (query and tools):
-            return []
-        scores = self._index_of(tuple(tools)).scores(query)
-        if embeddings and (cosines := await embeddings.similarities(query, [*map(_text_of, tools)])):
-            scores = _blended(scores, cosines)
-        ranked = [tools[at] for at in heapq.nlargest(limit, scores, key=scores.__getitem__)]
-        named = _named_in(query, tools)
-        return list(dict.fromkeys(named + ranked))[: max(limit, len(named))]
+    if not (isinstance(query, str) and isinstance(limit, int) and limit > 0):
+        raise UsageError("A search needs text, and a limit of 1 or more.")
+    query = query[:_LONGEST_TEXT].strip()
+    if not (query and tools):
+        return []
+    scores = await scores_by_words(query, tools)
+    if embeddings and (cosines := await embeddings.similarities(query, [*map(_text_of, tools)])):
+        scores = _blended(scores, cosines)
+    ranked = [tools[at] for at in heapq.nlargest(limit, scores, key=scores.__getitem__)]
+    named = _named_in(query, tools)
+    return list(dict.fromkeys(named + ranked))[: max(limit, len(named))]
 
 
 def _named_in(query: str, tools: Sequence[ExposedTool]) -> list[ExposedTool]:
@@ -52,14 +42,8 @@ def _named_in(query: str, tools: Sequence[ExposedTool]) -> list[ExposedTool]:
     return [tool for tool in tools if tool.name in names or (tool.original_name in originals)]
 
 
-def _word_index(tools: Sequence[ExposedTool]) -> "WordIndex":
-    from di_mcp.tools.search.bm25 import WordIndex
-
-    return WordIndex(tools)
-
-
 def _text_of(tool: ExposedTool) -> str:
-    return f"{tool.original_name.replace('_', ' ')}: {tool.description}"[:_LONGEST_TEXT]
+    return f"{tool.original_name.replace('_', ' ')}: {tool.description[:_LONGEST_TEXT]}"[:_LONGEST_TEXT]
 
 
 def _blended(words: Mapping[int, float], cosines: list[float]) -> dict[int, float]:

@@ -23,6 +23,7 @@ from di_mcp.events import MCPEvents
 from di_mcp.logs import Subject, about
 from di_mcp.redaction import SecretScope
 from di_mcp.runtime import Backoff, LoopLocal, SingleFlight, TaskSet, call_user_off_loop, call_user_repeatably
+from di_mcp.runtime.budget import Budget
 from di_mcp.tools.policies import NamePrefixGenerator, prefixed_name
 from di_mcp.tools.sources import ServerSource, SourceGroup
 
@@ -77,6 +78,7 @@ class CachedTenant:
         self._settings = settings
         share = partial(Capacity, "one tenant's half of `tenants.max_connections`", strict=True)
         self._capacities = [LoopLocal(partial(share, math.ceil(settings.max_connections / 2))), capacity]
+        self._budget = LoopLocal(partial(Budget, settings.max_memory))
         self._asking: SingleFlight[None] = SingleFlight(
             LOOKUP_FAILURE, "the tenant's clients were looked up", tasks
         )
@@ -169,7 +171,9 @@ class CachedTenant:
         retire_left_over(old, self.current)
 
     def _factory(self, tenancy: Tenancy) -> EntryFactory:
-        return replace(tenancy.factory, owner=self, tenant=self._tenant, of_tenants=self._capacities)
+        return replace(
+            tenancy.factory, owner=self, tenant=self._tenant, of_tenants=self._capacities, budget=self._budget
+        )
 
     def _settings_of(self, name: str, own: TenantClientSettings, tenancy: Tenancy) -> ClientSettings:
         if name in tenancy.reserved:

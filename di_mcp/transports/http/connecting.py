@@ -1,5 +1,7 @@
-"""How the connection pool reaches a server: name lookup, sockets, the proxy and TLS."""
+"""Opens a connection to a server: name lookup, sockets, the proxy and TLS."""
 
+import asyncio
+import base64
 import errno
 import functools
 import ipaddress
@@ -7,28 +9,117 @@ import itertools
 import os
 import socket
 import ssl
+import time
 import urllib.request
 import weakref
 from contextlib import suppress
-from contextvars import ContextVar
 from typing import Any
 from urllib.parse import quote, unquote
 
-import aiohttp.abc
+import aiohappyeyeballs
 import httpx
-import yarl
 
 from di_mcp.addresses import AddressCheck, AddressRefusedError, resolve
 from di_mcp.config import ClientSettings, TLSSettings, is_loopback
 from di_mcp.errors import ConfigError
 from di_mcp.runtime import descriptors
+from di_mcp.transports.http.connection import HTTPConnection, Response
 
 # A change stream may be quiet for hours. Without probes, nobody would notice a gateway dropping it.
-_TCP_PROBES = {"TCP_KEEPIDLE": 60, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 4}
+_TCP_OPTIONS = {"TCP_NODELAY": 1, "TCP_KEEPIDLE": 60, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 4}
 # A client may open this many however many the others hold, for as long as the system has any.
 _RESERVED_SOCKETS = 8
-# How the check of this task's request, with its host, reaches the place where sockets are opened.
-address_check: ContextVar[tuple[AddressCheck, str] | None] = ContextVar("di_mcp_check_address", default=None)
+_ADDRESS_LIFETIME = 10.0
+_NEXT_ADDRESS_DELAY = 0.25
+
+
+class Route:
+    """How one client reaches one origin.
+
+    Attributes:
+        is_forwarded: A proxy passes each request on, and so gets its whole URL and `proxy_headers`.
+    """
+
+    def __init__(self, url: httpx.URL, settings: ClientSettings, sockets: "Sockets") -> None:
+        if url.scheme not in ("http", "https") or not url.raw_host:
+            raise httpx.UnsupportedProtocol("the address is no http or https URL")
+        self._url = url
+        self._proxy = proxy = proxy_for(url, settings)
+        self._sockets = sockets
+        needs_tls = "https" in (url.scheme, proxy and proxy.scheme)
+        self._tls = tls_context(settings.tls) if needs_tls else None
+        self._lookup: tuple[asyncio.Future[list[Any]], float] | None = None
+        self.is_forwarded = proxy is not None and url.scheme == "http"
+        self.proxy_headers = []
+        if proxy is not None and proxy.userinfo:
+            login = base64.b64encode(f"{proxy.username}:{proxy.password}".encode())
+            self.proxy_headers = [(b"proxy-authorization", b"Basic " + login)]
+
+    async def connect(self, check: AddressCheck | None) -> HTTPConnection:
+        """Raises OSError, or httpx.ProxyError."""
+        if self._proxy is None:
+            return await self._connect(self._url, check)
+        try:  # A proxy is the operator's own, and the address behind it cannot be seen from here.
+            connection = await self._connect(self._proxy, None)
+        except OSError as error:
+            if descriptors.is_shortage(error) or isinstance(error, ssl.SSLError):
+                raise
+            # Its text has the proxy's address, which a tenant must not learn.
+            raise httpx.ProxyError(f"the proxy cannot be reached ({type(error).__name__})") from None
+        try:
+            if not self.is_forwarded:
+                await self._tunnel(connection)
+        except BaseException:
+            connection.drop()
+            raise
+        return connection
+
+    async def _connect(self, url: httpx.URL, check: AddressCheck | None) -> HTTPConnection:
+        host = url.raw_host.decode()
+        opened = await aiohappyeyeballs.start_connection(
+            await self._addresses(host, _port_of(url)),
+            happy_eyeballs_delay=_NEXT_ADDRESS_DELAY,
+            socket_factory=functools.partial(self._sockets.open, host, check),
+        )
+        tls: dict[str, Any] = {"ssl": self._tls, "server_hostname": host.rstrip(".")}
+        try:
+            connecting = asyncio.get_running_loop().create_connection
+            return (await connecting(HTTPConnection, sock=opened, **tls if url.scheme == "https" else {}))[1]
+        except BaseException:
+            opened.close()
+            raise
+
+    async def _addresses(self, host: str, port: int) -> list[Any]:
+        """One lookup serves all who connect at about the same time."""
+        if self._lookup is None or self._lookup[1] < time.monotonic():
+            self._lookup = asyncio.ensure_future(resolve(host, port)), time.monotonic() + _ADDRESS_LIFETIME
+            self._lookup[0].add_done_callback(self._forget_failure)
+        return await asyncio.shield(self._lookup[0])
+
+    def _forget_failure(self, lookup: asyncio.Future[list[Any]]) -> None:
+        if lookup.cancelled() or lookup.exception():
+            self._lookup = None
+
+    async def _tunnel(self, connection: HTTPConnection) -> None:
+        host, port = self._url.raw_host, _port_of(self._url)
+        place = b"%s:%d" % (b"[%s]" % host if b":" in host else host, port)
+        headers = b"".join(b"%s: %s\r\n" % each for each in [(b"host", place), *self.proxy_headers])
+        connection.transport.write(b"CONNECT %s HTTP/1.1\r\n%s\r\n" % (place, headers))
+        response = Response(connection, None, lambda connection: None)
+        try:
+            await response.read_head()
+        except httpx.ReadError as error:
+            raise httpx.ProxyError(f"the proxy opened no tunnel: {error}") from None
+        response.end_without_body()
+        if response.status != 200:
+            raise httpx.ProxyError(f"the proxy answered HTTP {response.status}")
+        assert self._tls is not None
+        secured = await asyncio.get_running_loop().start_tls(
+            connection.transport, connection, self._tls, server_hostname=host.decode().rstrip(".")
+        )
+        if secured is None:
+            raise ConnectionResetError("the tunnel closed during the TLS handshake")
+        connection.transport = secured
 
 
 class Sockets:
@@ -37,9 +128,8 @@ class Sockets:
     def __init__(self) -> None:
         self._opened: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
-    def open(self, address: tuple[Any, ...]) -> socket.socket:
-        if wanted := address_check.get():
-            check, host = wanted
+    def open(self, host: str, check: AddressCheck | None, address: tuple[Any, ...]) -> socket.socket:
+        if check is not None:
             try:
                 check(host, address[4][0])
             except AddressRefusedError as refusal:
@@ -49,7 +139,7 @@ class Sockets:
         opened = socket.socket(*address[:3])
         self._opened.add(opened)
         opened.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        for option, value in _TCP_PROBES.items():
+        for option, value in _TCP_OPTIONS.items():
             with suppress(AttributeError, OSError):  # Not every system has each of them.
                 opened.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
         return opened
@@ -59,37 +149,14 @@ class Sockets:
         return len(list(itertools.islice(still_open, _RESERVED_SOCKETS))) == _RESERVED_SOCKETS
 
 
-class Resolver(aiohttp.abc.AbstractResolver):
-    """Gives aiohttp our own name lookup."""
-
-    async def resolve(
-        self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
-    ) -> list[aiohttp.abc.ResolveResult]:
-        flags = socket.AI_NUMERICHOST | socket.AI_NUMERICSERV
-        return [
-            {
-                "hostname": host,
-                "host": _with_scope(address),
-                "port": address[1],
-                "family": kind,
-                "proto": proto,
-                "flags": flags,
-            }
-            for kind, _, proto, _, address in await resolve(host, port, family)
-        ]
-
-    async def close(self) -> None:
-        """It holds nothing."""
+def _port_of(url: httpx.URL) -> int:
+    return url.port or (443 if url.scheme == "https" else 80)
 
 
-def _with_scope(address: tuple[Any, ...]) -> str:
-    return f"{address[0]}%{address[3]}" if any(address[3:]) else str(address[0])
-
-
-def proxy_for(url: yarl.URL, settings: ClientSettings) -> yarl.URL | None:
+def proxy_for(url: httpx.URL, settings: ClientSettings) -> httpx.URL | None:
     """Return the proxy for an address, from the client's settings or the environment."""
     address, origin = settings.proxy, "`proxy`"
-    if address is None and settings.trust_env and not is_loopback(url.host or ""):
+    if address is None and settings.trust_env and not is_loopback(url.host):
         proxies = urllib.request.getproxies_environment()
         if not _is_exempt(url, proxies):
             kind = url.scheme if proxies.get(url.scheme) else "all"
@@ -98,7 +165,7 @@ def proxy_for(url: yarl.URL, settings: ClientSettings) -> yarl.URL | None:
         return None
     try:
         proxy = _parse_proxy(address.strip())
-    except ValueError:  # Its text would quote the password.
+    except (ValueError, httpx.InvalidURL):  # Its text would quote the password.
         raise ConfigError(
             f"{origin} is no address of a proxy.", fix="Write it as http://user:password@host:port."
         ) from None
@@ -107,20 +174,20 @@ def proxy_for(url: yarl.URL, settings: ClientSettings) -> yarl.URL | None:
     return proxy
 
 
-def _parse_proxy(address: str) -> yarl.URL:
+def _parse_proxy(address: str) -> httpx.URL:
     """Parse a proxy's URL. The last `@` ends the login, since people leave `#/?@` unescaped in passwords."""
     scheme, _, rest = address.partition("://") if "://" in address else ("http", "", address)
     login, at, place = rest.rpartition("@")
-    proxy = yarl.URL(f"{scheme}://{quote(unquote(login), safe=':')}{at}{place}")
-    if not proxy.host or proxy.explicit_port == 0:
+    proxy = httpx.URL(f"{scheme}://{quote(unquote(login), safe=':')}{at}{place}")
+    if not proxy.host or not 0 < (1 if proxy.port is None else proxy.port) < 65_536:
         raise ValueError
     return proxy
 
 
-def _is_exempt(url: yarl.URL, proxies: dict[str, str]) -> bool:
-    if urllib.request.proxy_bypass_environment(f"{url.host}:{url.port}", proxies):  # type: ignore[attr-defined]
+def _is_exempt(url: httpx.URL, proxies: dict[str, str]) -> bool:
+    if urllib.request.proxy_bypass_environment(f"{url.host}:{_port_of(url)}", proxies):  # type: ignore[attr-defined]
         return True
-    return any(_in_network(url.host or "", entry.strip()) for entry in proxies.get("no", "").split(","))
+    return any(_in_network(url.host, entry.strip()) for entry in proxies.get("no", "").split(","))
 
 
 def _in_network(host: str, network: str) -> bool:

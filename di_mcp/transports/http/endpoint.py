@@ -19,6 +19,7 @@ from di_mcp.errors import (
     AuthError,
     ConfigError,
     HTTPStatusError,
+    LimitError,
     MCPError,
     OutcomeUnknownError,
     ProtocolError,
@@ -29,6 +30,8 @@ from di_mcp.errors import (
 )
 from di_mcp.redaction import MASK, Secrets, excerpt, redact
 from di_mcp.runtime import descriptors, on_io_thread
+from di_mcp.runtime.budget import IDLE_SOCKETS, Budget, Hold
+from di_mcp.runtime.pacing import LoopShare, take_turn
 from di_mcp.transports.base import RETRY_ADVICE
 
 MAX_REDIRECTS = 5
@@ -43,7 +46,8 @@ _NEVER_SENT = (
     httpx.UnsupportedProtocol,
 )
 _LINE_BREAK = re.compile(r"[\r\n\0]")
-_LARGEST_CHUNK = 262_144
+_LARGEST_CHUNK, _PACKED_PIECE = 262_144, 16_384
+_COOKIES_SIZE, _COOKIE_OVERHEAD = 65_536, 700
 _EMPTY_STREAM = httpx.ByteStream(b"")
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 
@@ -61,8 +65,10 @@ class Endpoint:
         auth: httpx.Auth | None,
         guard: AddressGuard,
         connect_timeout: Callable[[], float],
+        budget: Budget,
     ) -> None:
         self.client = client
+        self.budget = budget
         self.url = httpx.URL(url).copy_merge_params(http.params) if http.params else httpx.URL(url)
         self._http = http
         self._fixed: dict[str, str] = {}
@@ -71,6 +77,7 @@ class Endpoint:
         self._auth = auth or httpx.USE_CLIENT_DEFAULT
         self._cookies = httpx.Cookies(http.cookies if _has_only_own_cookies(http) else None)
         self._has_cookies = bool(self._cookies)
+        self._kept_cookies = Hold(budget, client, "its cookies")
         self._connect_timeout = connect_timeout
         self._check_address = guard.check_server
         self._unchecked = None if guard.trusts_server else guard
@@ -212,6 +219,7 @@ class Endpoint:
                 # A stream may be quiet for hours. Each request has a deadline of its own, further up.
                 "timeout": {"connect": self._connect_timeout(), "read": None, "write": None, "pool": None},
                 CHECK_ADDRESS: self._check_address,
+                IDLE_SOCKETS: self.budget.idle_sockets,
             },
         )
         request.read()
@@ -232,9 +240,24 @@ class Endpoint:
             self._hide_credential(response.request, self._sent_credentials)
         response.headers.encoding = "latin-1"  # Or httpx would try them all for another.
         if "set-cookie" in response.headers:
-            self._cookies.extract_cookies(response)
-            self._has_cookies = True
+            self._keep_cookies(response)
         return response
+
+    def _keep_cookies(self, response: httpx.Response) -> None:
+        """Keep the newest that fit the bounds, in a new jar, since a jar keeps each path that it has seen."""
+        earlier = set(self._cookies.jar)
+        self._cookies.extract_cookies(response)
+        kept, size = httpx.Cookies(), 0
+        # The factory's own have no domain, and stay.
+        for cookie in sorted(self._cookies.jar, key=lambda each: (bool(each.domain), each in earlier)):
+            if (size := size + _COOKIE_OVERHEAD + len(repr(cookie))) > _COOKIES_SIZE:
+                break
+            kept.jar.set_cookie(cookie)
+        try:
+            self._kept_cookies.resize(min(size, _COOKIES_SIZE))
+        except LimitError:  # The reply may be a tool's, and must not be lost to this.
+            kept = httpx.Cookies()
+        self._cookies, self._has_cookies = kept, True
 
 
 def masked_url(url: httpx.URL) -> str:
@@ -286,28 +309,27 @@ async def close(response: httpx.Response) -> None:
     response.stream = _EMPTY_STREAM
 
 
-async def read_up_to(response: httpx.Response, limit: int) -> bytes:
-    """Return the body. Reading stops with the first chunk past `limit`."""
-    parts, size = [], 0
-    async for chunk in chunks(response):
-        parts.append(chunk)
-        size += len(chunk)
-        if size > limit:
-            break
-    return b"".join(parts)
-
-
 async def _expand(packed: AsyncIterable[bytes], encoding: str) -> AsyncIterator[bytes]:
     if encoding not in {"gzip", "x-gzip", "deflate"}:
         raise httpx.DecodingError(f"the reply has the encoding {encoding!r}, which was not asked for")
-    inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+    inflater, share = zlib.decompressobj(_GZIP_OR_ZLIB), LoopShare()
     try:
-        async for chunk in packed:
-            while expanded := inflater.decompress(chunk, _LARGEST_CHUNK):
-                yield expanded
-                chunk = inflater.unconsumed_tail
-                if inflater.eof:  # Streaming servers may send one gzip member for each event.
-                    chunk, inflater = inflater.unused_data, zlib.decompressobj(_GZIP_OR_ZLIB)
+        async for whole in packed:
+            # In pieces, since zlib copies the rest of its input at the end of each member.
+            for start in range(0, len(whole), _PACKED_PIECE):
+                chunk, expanded = whole[start : start + _PACKED_PIECE], b""
+                while chunk or len(expanded) == _LARGEST_CHUNK:
+                    share.begin()
+                    expanded, given = inflater.decompress(chunk, _LARGEST_CHUNK), len(chunk)
+                    chunk = inflater.unconsumed_tail
+                    if inflater.eof:  # Streaming servers may send one gzip member for each event.
+                        chunk, inflater = inflater.unused_data, zlib.decompressobj(_GZIP_OR_ZLIB)
+                    if 2 * len(expanded) < given - len(chunk):
+                        await share.pace()
+                    elif len(expanded) == _LARGEST_CHUNK:
+                        await take_turn(has_begun=True)
+                    if expanded:
+                        yield expanded
     except zlib.error as error:
         raise httpx.DecodingError(f"the compressed reply is damaged: {error}") from None
 

@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+from contextlib import nullcontext
+from functools import partial
 
 import httpx
 
@@ -55,7 +57,8 @@ class OldSSETransport(HTTPTransport):
         body = self._encode(message)
         reply = self._expect(message)
         try:
-            refusal = await self._post(body, headers)
+            async with self._budget.requests or nullcontext():
+                refusal = await self._post(body, headers)
             return refusal if refusal and not _has_arrived(reply) else await reply
         except MCPError as error:
             # A reply says more than its POST. The end of the stream says more only than a POST that broke.
@@ -101,7 +104,10 @@ class OldSSETransport(HTTPTransport):
         failure: MCPError = ProtocolError("the server ended the event stream.", client=self.client)
         try:
             await self._read_events(
-                response, SSEParser(self.max_message_size), lambda event: self._take(event, response.url)
+                response,
+                SSEParser(self.max_message_size),
+                partial(self._messages_in, response.url),
+                self._deliver,
             )
         except MCPError as error:
             failure = error
@@ -117,20 +123,18 @@ class OldSSETransport(HTTPTransport):
         self._fail_pending(failure if isinstance(failure, LimitError) else unknown)
         self.on_lost(ConnectError(self._gone, client=self.client))
 
-    def _take(self, event: Event, base: httpx.URL) -> None:
+    def _messages_in(self, base: httpx.URL, event: Event) -> list[Message]:
         if event.name == "endpoint" and not self._post_url.done():
-            reference = event.data.decode(errors="replace").strip()
+            reference = event.data[:65_536].decode(errors="replace").strip()
             self._post_url.set_result(self._endpoint.resolve_same_origin(base, reference, "directs messages"))
         elif event.name == "message":
             try:
-                messages = wire.decode(event.data)
+                return wire.decode(event.data)
             except ValueError as cause:
                 error = self._unreadable(event.data, cause)
                 if not self._reject(event.data[:EDGE], event.data[-EDGE:], error):
                     logger.debug("Skipped an event. %s", error)
-                return
-            for message in messages:
-                self._deliver(message)
+        return []
 
 
 def _has_arrived(reply: asyncio.Future[Message]) -> bool:

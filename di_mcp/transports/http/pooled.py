@@ -1,45 +1,87 @@
-"""The default httpx transport: aiohttp's connection pool underneath, with a client's TLS and proxy settings.
+"""The default httpx transport: a pool of HTTP/1.1 connections, with a client's TLS and proxy settings.
 
-httpx's own pool slows down as callers grow. httpx-aiohttp reports a dropped connection as one that was
-never made, which would let a tool call be sent twice; hence this adapter.
+httpx's own pool slows down as callers grow, and cannot check the address that it connects to.
 """
 
 import asyncio
-import base64
 import functools
 import random
-import ssl
 import time
-from typing import Any, NamedTuple
+from contextvars import Context
+from typing import NamedTuple
+from weakref import WeakSet
 
-import aiohttp
 import httpx
-import yarl
-from aiohttp.connector import Connection
 
 from di_mcp.addresses import CHECK_ADDRESS
 from di_mcp.config import ClientSettings
 from di_mcp.runtime import descriptors
-from di_mcp.transports.http.connecting import Resolver, Sockets, address_check, proxy_for, tls_context
-from di_mcp.transports.http.exchange import encode, exchange
+from di_mcp.runtime.budget import IDLE_SOCKETS, Permits
+from di_mcp.transports.http import patches
+from di_mcp.transports.http.connecting import Route, Sockets
+from di_mcp.transports.http.connection import HTTPConnection, Response, encode
 
 # Below the 5 s of uvicorn and Node, so that a request does not race the server's closing.
 _KEEP_ALIVE = 4.0
+_SWEEP_INTERVAL = 0.25
 # These are safe to send again when a kept connection turns out to be closed.
 _REPEATABLE = frozenset({"GET", "HEAD", "DELETE"})
+_NO_TIMEOUTS: dict[str, float] = {}
 
 
-class _Route(NamedTuple):
-    """Where aiohttp connects for one URL, and the target and the proxy's headers to write there."""
+class _Idle(NamedTuple):
+    connection: HTTPConnection
+    since: float
+    permits: Permits | None
 
-    destination: aiohttp.ClientRequest
-    host: str
-    target: bytes
-    headers: list[tuple[bytes, bytes]]
+
+class _Origin:
+    """The connections to one origin that wait for a request."""
+
+    def __init__(self, route: Route) -> None:
+        self.route = route
+        self._idle: list[_Idle] = []
+        self._is_sweeping = False
+
+    def take(self) -> HTTPConnection | None:
+        while self._idle:
+            connection, since, permits = self._idle.pop()
+            if permits is not None:
+                permits.release(connection)
+            if not connection.is_closed and time.monotonic() - since < _KEEP_ALIVE:
+                connection.is_idle = False
+                return connection
+            connection.drop()
+        return None
+
+    def keep(self, permits: Permits | None, connection: HTTPConnection) -> None:
+        # Some proxies close after each reply without saying so, and a POST that meets that is lost.
+        if self.route.is_forwarded:
+            connection.drop()
+            return
+        connection.is_idle = True
+        self._idle.append(_Idle(connection, time.monotonic(), permits))
+        if not self._is_sweeping:
+            self._sweep()
+
+    def _sweep(self) -> None:
+        now, kept = time.monotonic(), []
+        for each in self._idle:
+            connection, since, permits = each
+            is_allowed = permits is None or now - since < _SWEEP_INTERVAL or permits.admit(connection)
+            if is_allowed and now - since < _KEEP_ALIVE and not connection.is_closed:
+                kept.append(each)
+                continue
+            connection.drop()
+            if permits is not None:
+                permits.release(connection)
+        self._idle, self._is_sweeping = kept, bool(kept)
+        if kept:
+            asyncio.get_running_loop().call_later(_SWEEP_INTERVAL, self._sweep, context=Context())
 
 
 class PooledTransport(httpx.AsyncBaseTransport):
-    """Sends httpx's requests on aiohttp's connections.
+    """Sends httpx's requests on connections that it keeps.
 
     A POST is never sent twice, and raises `httpx.ConnectError` only if nothing was sent. A GET, HEAD or
     DELETE is sent again if its connection breaks.
@@ -47,71 +89,74 @@ class PooledTransport(httpx.AsyncBaseTransport):
 
     def __init__(self, settings: ClientSettings) -> None:
         self._settings = settings
-        self._pool: aiohttp.TCPConnector | None = None
         self._sockets = Sockets()
-        self._tls: ssl.SSLContext | None = None
-        self._route = functools.lru_cache(maxsize=32)(self._find_route)
+        self._connections: WeakSet[HTTPConnection] = WeakSet()
+        self._origin = functools.lru_cache(maxsize=16)(self._new_origin)
+        self._destination = functools.lru_cache(maxsize=32)(self._find_destination)
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        route = self._route(str(request.url))
-        await request.aread()
-        encoded = encode(request, route.target, route.headers)
-        read_timeout = request.extensions.get("timeout", {}).get("read")
-        try:
-            return await exchange(await self._connect(route, request), request, encoded, read_timeout)
-        except httpx.ReadError:
-            if request.method not in _REPEATABLE:
-                raise
-        return await exchange(await self._connect(route, request), request, encoded, read_timeout)
+        if patches.are_installed():
+            return await patches.send_through(request, self._send)
+        return await self._send(request)
 
     async def aclose(self) -> None:
-        pool, self._pool = self._pool, None
-        if pool is not None:
-            await pool.close()
+        for connection in list(self._connections):
+            connection.drop()
+        self._origin.cache_clear()
+        self._destination.cache_clear()
+        await asyncio.sleep(0)  # The sockets close in the loop's next round, which may be its last.
 
-    async def _connect(self, route: _Route, request: httpx.Request) -> Connection:
-        pool = self._pool = self._pool or aiohttp.TCPConnector(
-            limit=0, resolver=Resolver(), keepalive_timeout=_KEEP_ALIVE, socket_factory=self._sockets.open
-        )
-        # A proxy is the operator's own, and the address behind it cannot be seen from here.
-        check = None if route.destination.proxy else request.extensions.get(CHECK_ADDRESS)
-        address_check.set(check and (check, route.host))
-        timeouts, began = request.extensions.get("timeout", {}), time.monotonic()
+    async def _send(self, request: httpx.Request) -> httpx.Response:
+        origin, target, headers = self._destination(str(request.url))
+        await request.aread()
+        encoded, extensions = encode(request, target, headers), request.extensions
+        timeout = extensions.get("timeout", _NO_TIMEOUTS).get("read")
+        keep = functools.partial(origin.keep, extensions.get(IDLE_SOCKETS))
+        may_repeat = request.method in _REPEATABLE
+        while True:
+            connection = origin.take() or await self._connect(origin.route, request)
+            connection.transport.write(encoded)
+            response = Response(connection, timeout, keep)
+            try:
+                await response.read_head()
+                break
+            except httpx.ReadError:
+                if not may_repeat:
+                    raise
+                may_repeat = False
+        if request.method == "HEAD":
+            await response.aclose()
+            return httpx.Response(response.status, headers=response.headers, request=request)
+        return httpx.Response(response.status, headers=response.headers, stream=response, request=request)
+
+    async def _connect(self, route: Route, request: httpx.Request) -> HTTPConnection:
+        timeouts, began = request.extensions.get("timeout", _NO_TIMEOUTS), time.monotonic()
         while True:
             try:
-                connection = await pool.connect(route.destination, [], _timeout(timeouts.get("connect")))
-            except (aiohttp.ClientError, OSError) as error:
+                async with asyncio.timeout(timeouts.get("connect")):
+                    connection = await route.connect(request.extensions.get(CHECK_ADDRESS))
+            except TimeoutError:
+                raise httpx.ConnectTimeout("no connection within the time allowed") from None
+            except OSError as error:
                 if not descriptors.is_shortage(error):
-                    raise _not_connected(error) from None
-            else:
-                if connection.protocol is None or len(connection.protocol) == 0:
-                    return connection
-                connection.close()  # A reply came while it was idle, and would be taken for this request's.
+                    raise httpx.ConnectError(str(error)) from None
+                await _wait_for_descriptor(time.monotonic() - began, timeouts.get("pool"))
                 continue
-            await _wait_for_descriptor(time.monotonic() - began, timeouts.get("pool"))
+            if connection.is_closed:
+                raise httpx.ConnectError("the server closed the connection at once")
+            self._connections.add(connection)
+            return connection
 
-    def _find_route(self, address: str) -> _Route:
-        url = yarl.URL(address, encoded=True).with_user(None).with_fragment(None)
-        if url.scheme not in ("http", "https") or not url.raw_host:
-            raise httpx.UnsupportedProtocol("the address is no http or https URL")
-        options: dict[str, Any] = {}
-        target, headers = url.raw_path_qs, []
-        proxy = proxy_for(url, self._settings)
-        if url.scheme == "https" or (proxy and proxy.scheme == "https"):
-            options["ssl"] = self._tls = self._tls or tls_context(self._settings.tls)
-        if proxy is not None:
-            options["proxy"] = proxy.with_user(None)
-            if proxy.user is not None:
-                login = base64.b64encode(f"{proxy.user}:{proxy.password or ''}".encode()).decode()
-                headers = [("Proxy-Authorization", f"Basic {login}")]
-            if url.scheme == "https":  # For the CONNECT alone: the server must not see it.
-                # aiohttp would add Host after the first CONNECT, and so not find that tunnel in its pool.
-                options["proxy_headers"], headers = dict(headers, Host=url.host_port_subcomponent), []
-            else:
-                target = str(url)
-        destination = aiohttp.ClientRequest("GET", url, loop=asyncio.get_running_loop(), **options)
-        encoded = [(name.encode(), value.encode()) for name, value in headers]
-        return _Route(destination, url.raw_host, target.encode(), encoded)
+    def _new_origin(self, address: httpx.URL) -> _Origin:
+        return _Origin(Route(address, self._settings, self._sockets))
+
+    def _find_destination(self, address: str) -> tuple[_Origin, bytes, list[tuple[bytes, bytes]]]:
+        """Return where a URL's requests go, with the target and the further headers to write there."""
+        url = httpx.URL(address).copy_with(userinfo=b"", fragment=None)
+        origin = self._origin(url.copy_with(raw_path=b"/"))
+        if origin.route.is_forwarded:
+            return origin, str(url).encode(), origin.route.proxy_headers
+        return origin, url.raw_path, []
 
 
 async def _wait_for_descriptor(waited: float, at_most: float | None) -> None:
@@ -119,18 +164,3 @@ async def _wait_for_descriptor(waited: float, at_most: float | None) -> None:
     if at_most is not None and waited >= at_most:
         raise httpx.PoolTimeout(f"no connection within the time allowed. {descriptors.advice()}")
     await asyncio.sleep(min(0.01 + waited / 2, 0.5) * random.uniform(0.5, 1))
-
-
-@functools.lru_cache(maxsize=32)
-def _timeout(seconds: float | None) -> aiohttp.ClientTimeout:
-    return aiohttp.ClientTimeout(connect=seconds)
-
-
-def _not_connected(error: Exception) -> httpx.TransportError:
-    if isinstance(error, TimeoutError):
-        return httpx.ConnectTimeout("no connection within the time allowed")
-    if isinstance(error, aiohttp.ClientResponseError):  # Its own text quotes the URL.
-        return httpx.ProxyError(f"the proxy answered HTTP {error.status}")
-    if isinstance(error, aiohttp.ClientProxyConnectionError):  # A tenant must not learn the proxy's address.
-        return httpx.ProxyError(f"the proxy cannot be reached ({type(error.os_error).__name__})")
-    return httpx.ConnectError(str(error.__cause__ or error))

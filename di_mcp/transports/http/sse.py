@@ -5,6 +5,8 @@ from typing import NamedTuple
 _BOM = b"\xef\xbb\xbf"
 # Room for a field's name beside data of the largest size.
 _FIELD_ALLOWANCE = 16
+# A longer id is ignored, since it could not go back in a header.
+_LONGEST_ID = 4096
 
 
 class EventTooLargeError(ValueError):
@@ -32,17 +34,16 @@ class SSEParser:
 
     def restart(self) -> None:
         """Begin a new stream: drop what is half read, and keep the id and the pause."""
-        self._parts: list[bytes] = []
-        self._line_size = self._data_size = 0
-        self._data: list[bytes] = []
+        self._line, self._data = bytearray(), bytearray()
         self._name = ""
         self._id = self.last_id
         self._after_cr = False
         self._at_start = True
 
     @property
-    def is_in_long_line(self) -> bool:
-        return len(self._parts) > 1
+    def size(self) -> int:
+        """How many bytes of an unfinished event it holds."""
+        return len(self._line) + len(self._data)
 
     def feed(self, chunk: bytes) -> list[Event]:
         if not chunk:
@@ -55,9 +56,9 @@ class SSEParser:
         *ended, rest = chunk.split(b"\n")
         events = []
         for line in ended:
-            if self._parts or len(line) > self._limit:
+            if self._line or len(line) > self._limit:
                 self._add(line)
-                line, self._parts, self._line_size = b"".join(self._parts), [], 0
+                line, self._line = bytes(self._line), bytearray()
             if self._at_start:
                 line, self._at_start = line.removeprefix(_BOM), False
             if line:
@@ -76,28 +77,28 @@ class SSEParser:
         return events[0].data if events else b""
 
     def _add(self, part: bytes) -> None:
-        self._parts.append(part)
-        self._line_size += len(part)
-        if self._line_size > self._limit + _FIELD_ALLOWANCE:
+        self._line += part
+        if len(self._line) > self._limit + _FIELD_ALLOWANCE:
             raise EventTooLargeError
 
     def _read_field(self, line: bytes) -> None:
         field, _, value = line.partition(b":")
         value = value.removeprefix(b" ")
         if field == b"data":
-            self._data.append(value)
-            self._data_size += len(value) + 1
-            if self._data_size > self._limit + 1:
+            self._data += value
+            self._data += b"\n"
+            if len(self._data) > self._limit + 1:
                 raise EventTooLargeError
         elif field == b"event":
-            self._name = value.decode(errors="replace")
-        elif field == b"id" and b"\0" not in value:
+            self._name = value[:64].decode(errors="replace")
+        elif field == b"id" and b"\0" not in value and len(value) <= _LONGEST_ID:
             self._id = value or None
         elif field == b"retry" and value.isdigit() and len(value) < 10:
             self.retry = int(value) / 1000
 
     def _end_event(self) -> Event | None:
-        event = Event(self._name or "message", b"\n".join(self._data))
-        self._data, self._data_size, self._name = [], 0, ""
+        del self._data[-1:]
+        event = Event(self._name or "message", bytes(self._data))
+        self._data, self._name = bytearray(), ""
         self.last_id = self._id
         return event if event.data and not event.data.isspace() else None

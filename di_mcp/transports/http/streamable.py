@@ -3,8 +3,9 @@
 import asyncio
 import logging
 import re
+import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 
 import httpx
@@ -19,9 +20,10 @@ from di_mcp.errors import (
     OutcomeUnknownError,
 )
 from di_mcp.redaction import Secrets, excerpt
+from di_mcp.runtime.tasks import polling_pause
 from di_mcp.transports import wire
 from di_mcp.transports.base import RETRY_ADVICE, Headers, Refusal
-from di_mcp.transports.http.base import DRAIN_TIMEOUT, EVENT_STREAM, HTTPTransport, is_event_stream
+from di_mcp.transports.http.base import DRAIN_TIMEOUT, EVENT_STREAM, HTTPTransport, ReadEvent, is_event_stream
 from di_mcp.transports.http.endpoint import Endpoint, close, masked_url, media_type
 from di_mcp.transports.http.sse import Event, SSEParser
 from di_mcp.transports.wire import INVALID_REQUEST, NO_IDS, UNSUPPORTED_VERSION, Message, RequestId
@@ -29,6 +31,7 @@ from di_mcp.transports.wire import INVALID_REQUEST, NO_IDS, UNSUPPORTED_VERSION,
 logger = logging.getLogger("di_mcp.transports")
 
 _POST_HEADERS = {"accept": f"application/json, {EVENT_STREAM}", "content-type": "application/json"}
+_NO_LIMIT = nullcontext()
 _DELETE_TIMEOUT = 2.0
 _RESUME_PAUSE = 0.2
 _RESUME_ATTEMPTS = 3
@@ -122,9 +125,10 @@ class StreamableTransport(HTTPTransport):
             on_open()
             self._standalone_streams += message is None
             try:
-                await self._read_events(response, parser, lambda event: self._take(event, take))
+                await self._read_events(response, parser, self._messages_in, partial(self._pass_on, take))
             finally:
                 self._standalone_streams -= message is None
+                parser.restart()  # It outlives the stream, and must not keep half an event.
             return None
         finally:
             await close(response)
@@ -141,13 +145,14 @@ class StreamableTransport(HTTPTransport):
         self, request: Message, body: bytes, headers: Headers, reply: asyncio.Future[Message]
     ) -> None:
         try:
-            response = await self._post(body, headers)
-            try:
-                if request["method"] == "initialize":
-                    self._keep_session(response)
-                await self._read_reply(response, request["id"], reply)
-            finally:
-                await close(response)
+            async with self._budget.requests or _NO_LIMIT:
+                response = await self._post(body, headers)
+                try:
+                    if request["method"] == "initialize":
+                        self._keep_session(response)
+                    await self._read_reply(response, request["id"], reply)
+                finally:
+                    await close(response)
         except Exception as error:  # A user's hook or auth may raise anything, and the caller should see it.
             if not reply.done():
                 reply.set_exception(error)
@@ -177,8 +182,7 @@ class StreamableTransport(HTTPTransport):
                     if too_deep
                     else self._endpoint.response_error(response, body)
                 ) from None
-            for message in messages:
-                answer(message)
+            await self._deliver_all(messages, answer)
             if not reply.done():
                 has_reply = any("method" not in message for message in messages)
                 raise self._wrong_id_error() if has_reply else self._endpoint.response_error(response, body)
@@ -186,35 +190,39 @@ class StreamableTransport(HTTPTransport):
     async def _read_reply_stream(
         self, response: httpx.Response, reply: asyncio.Future[Message], answer: Callable[[Message], None]
     ) -> None:
-        stream = _ReplyStream(self.client, reply, answer, self._unreadable)
+        stream = _ReplyStream(self.client, reply, self._unreadable)
         parser = self.new_parser()
         try:
-            await self._read_events(response, parser, stream.take)
+            await self._read_events(response, parser, stream.messages_in, answer)
             if not reply.done():
+                await self._admit(rest := parser.unfinished())
                 with suppress(ValueError):  # The closing blank line may be all that is missing.
-                    for message in wire.decode(parser.unfinished()):
-                        answer(message)
+                    await self._deliver_all(wire.decode(rest), answer)
         except OutcomeUnknownError:
             if not (self.resumable and parser.last_id):
                 raise
         if self.resumable and parser.last_id:
-            await self._resume(parser, reply, stream.take)
+            await self._resume(parser, reply, stream.messages_in, answer)
         if not reply.done():
             raise stream.why_no_reply()
 
     async def _resume(
-        self, parser: SSEParser, reply: asyncio.Future[Message], take: Callable[[Event], None]
+        self,
+        parser: SSEParser,
+        reply: asyncio.Future[Message],
+        read: ReadEvent,
+        answer: Callable[[Message], None],
     ) -> None:
         """Poll for the rest of a stream. The request's deadline ends this, if nothing else does."""
-        failures = 0
+        failures, began = 0, time.monotonic()
         while not reply.done() and failures < _RESUME_ATTEMPTS:
-            await asyncio.sleep(_RESUME_PAUSE if parser.retry is None else parser.retry)
+            await asyncio.sleep(polling_pause(_RESUME_PAUSE if parser.retry is None else parser.retry, began))
             try:
                 response = await self._get(parser, None)
                 try:
                     if not is_event_stream(response):
                         return
-                    await self._read_events(response, parser, take)
+                    await self._read_events(response, parser, read, answer)
                     failures = 0
                 finally:
                     await close(response)
@@ -242,9 +250,9 @@ class StreamableTransport(HTTPTransport):
             fix="Report it to the server's maintainers: the server mixes up its requests.",
         )
 
-    def _take(self, event: Event, take: Callable[[Message], object] | None) -> None:
+    def _messages_in(self, event: Event) -> list[Message]:
         try:
-            messages = wire.decode(event.data)
+            return wire.decode(event.data)
         except ValueError as cause:
             if (
                 wire.is_damaged(cause)
@@ -253,11 +261,12 @@ class StreamableTransport(HTTPTransport):
             ):
                 raise self._unreadable(event.data, cause) from None
             logger.debug("Client %r: skipped an event that is not JSON-RPC", self.client)
-            return
-        for message in messages:
-            if take is not None:
-                take(message)
-            self._deliver(message)
+            return []
+
+    def _pass_on(self, take: Callable[[Message], object] | None, message: Message) -> None:
+        if take is not None:
+            take(message)
+        self._deliver(message)
 
     async def _read_refusal(self, response: httpx.Response) -> Refusal:
         try:
@@ -302,31 +311,27 @@ def _undoubled(header: str) -> str:
 
 
 class _ReplyStream:
-    """Reads the events that answer one request: passes on messages, and skips heartbeats and other text."""
+    """Reads the events that answer one request: gives their messages, and skips heartbeats and other text."""
 
     def __init__(
         self,
         client: str,
         reply: asyncio.Future[Message],
-        answer: Callable[[Message], None],
         unreadable: Callable[[bytes, ValueError], MCPError],
     ) -> None:
         self._client = client
         self._reply = reply
-        self._answer = answer
         self._unreadable = unreadable
         self._skipped = b""
         self._damage: MCPError | None = None
         self._deadline: asyncio.TimerHandle | None = None
 
-    def take(self, event: Event) -> None:
+    def messages_in(self, event: Event) -> list[Message]:
         try:
-            messages = wire.decode(event.data)
+            return wire.decode(event.data)
         except ValueError as cause:
             self._skip(event, cause)
-            return
-        for message in messages:
-            self._answer(message)
+            return []
 
     def why_no_reply(self) -> MCPError:
         said = f" It last sent: {excerpt(self._skipped.decode(errors='replace'))}" if self._skipped else ""

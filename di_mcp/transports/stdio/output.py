@@ -9,7 +9,8 @@ from typing import Generic, TypeVar
 
 from di_mcp.logs import name_subject
 from di_mcp.redaction import printable, redact
-from di_mcp.transports.floods import LogAllowance, LoopShare
+from di_mcp.runtime.pacing import LoopShare
+from di_mcp.transports.floods import LogAllowance
 from di_mcp.transports.stdio.child import Child
 
 T = TypeVar("T")

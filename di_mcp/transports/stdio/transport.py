@@ -17,9 +17,10 @@ from di_mcp.errors import (
 )
 from di_mcp.redaction import excerpt
 from di_mcp.runtime import descriptors
+from di_mcp.runtime.pacing import LoopShare
 from di_mcp.transports import wire
 from di_mcp.transports.base import NO_WORK, RETRY_ADVICE, Headers, Transport
-from di_mcp.transports.floods import LogAllowance, LoopShare
+from di_mcp.transports.floods import LogAllowance
 from di_mcp.transports.stdio.child import Child, wait_until
 from di_mcp.transports.stdio.framing import LineFramer, Oversized
 from di_mcp.transports.stdio.freeze import FreezeCheck
@@ -85,9 +86,9 @@ class StdioTransport(Transport):
         return self._expect(message)
 
     def end_request(self, request_id: RequestId) -> None:
-        if self._pending.pop(request_id, None):
-            del self._offsets[request_id]
-            self._idle_requests.discard(request_id)
+        super().end_request(request_id)
+        self._offsets.pop(request_id, None)
+        self._idle_requests.discard(request_id)
 
     async def notify(self, message: Message, headers: Headers = None) -> None:
         self._write(message)

@@ -1,0 +1,137 @@
+"""Shares a loop among all who use it: long work goes in turns, and what nobody asked for is slowed down."""
+
+import asyncio
+import threading
+import time
+from collections import OrderedDict, deque
+from contextvars import Context
+
+from di_mcp.logs import current_subject
+from di_mcp.runtime.waiting import own_mailbox
+
+# Work goes on for this long at a time.
+_TURN = 0.001
+# What nobody asked for gets a fifth of the loop, all of it together.
+_PAUSE_FACTOR = 4
+_LONGEST_PAUSE = 1.0
+# A step that could not be split is followed by a pause of its own length, within these bounds.
+_LONG_STEP, _LONGEST_REST = 0.004, 0.1
+
+
+class _Turns:
+    """Lets one waiting task go on in each round of a loop. Tenants and clients take turns."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = loop
+        self._queues: OrderedDict[object, deque[asyncio.Future[None]]] = OrderedDict()
+        self._is_running = False
+        self._began: float | None = None
+
+    async def wait(self, *, has_begun: bool) -> None:
+        client, tenant = current_subject.get()
+        queue = self._queues.setdefault(client if tenant is None else (str(tenant),), deque())
+        turn = self.loop.create_future()
+        # Work that has begun holds memory, so it ends before more of its owner's begins.
+        queue.insert(0 if has_begun else len(queue), turn)
+        if not self._is_running:
+            self._is_running = True
+            self.loop.call_soon(self._grant, context=Context())
+        await turn
+        self._began = time.perf_counter()
+
+    def _grant(self) -> None:
+        while self._queues:
+            owner, queue = self._queues.popitem(last=False)
+            turn = queue.popleft()
+            if queue:
+                self._queues[owner] = queue
+            if not turn.done():
+                turn.set_result(None)
+                self.loop.call_soon(self._after_step)
+                return
+        self._is_running = False
+
+    def _after_step(self) -> None:
+        took, self._began = time.perf_counter() - self._began if self._began else 0.0, None
+        if took < _LONG_STEP:
+            self._grant()
+        else:
+            self.loop.call_later(min(took, _LONGEST_REST), self._grant)
+
+
+class _ThisLoop(threading.local):
+    paused_until = 0.0
+    turns: _Turns | None = None
+
+
+_this_loop = _ThisLoop()
+
+
+async def take_turn(*, has_begun: bool = False) -> None:
+    """Wait before a step that may be long. In a sync call, this only lets other threads run."""
+    if (mailbox := own_mailbox()) is None:
+        time.sleep(0)  # noqa: ASYNC251
+        return
+    if _this_loop.turns is None or _this_loop.turns.loop is not mailbox.loop:
+        _this_loop.turns = _Turns(mailbox.loop)
+    await _this_loop.turns.wait(has_begun=has_begun)
+
+
+class Steps:
+    """Splits work on many items into turns. Work that fits in one turn never waits."""
+
+    __slots__ = ("_until",)
+
+    def __init__(self) -> None:
+        self._until = time.perf_counter() + _TURN
+
+    async def next(self) -> None:
+        """Call it before each item."""
+        if time.perf_counter() > self._until:
+            await take_turn(has_begun=True)
+            self._until = time.perf_counter() + _TURN
+
+
+class LoopShare:
+    """Tells a reader of what nobody asked for when to pause. The peer then waits, so nothing is lost."""
+
+    __slots__ = ("_mark", "_since", "_used")
+
+    def __init__(self) -> None:
+        self._mark = self._since = self._used = 0.0
+
+    def begin(self) -> None:
+        """Reading starts."""
+        self._mark = time.perf_counter()
+
+    def end(self) -> None:
+        """Reading stops. Its time counts towards a later pause."""
+        self._used += time.perf_counter() - self._mark
+
+    def charge(self, seconds: float) -> None:
+        self._used += seconds
+
+    def forgive(self) -> None:
+        """A reply has come. Those come only as fast as we ask, and may bring a few messages along."""
+        self._used = 0.0
+        self._mark = self._since = time.perf_counter()
+
+    def owed_pause(self) -> float:
+        """After each message. Return how long to stop reading."""
+        now = time.perf_counter()
+        self._used += now - self._mark
+        self._mark = now
+        if self._used < _TURN:
+            return 0.0
+        # The time in which it was quiet counts as pause, so a server that only chats never waits.
+        owed = min(self._used * (1 + _PAUSE_FACTOR) - (now - self._since), _LONGEST_PAUSE)
+        self._used, self._since = 0.0, now
+        if owed > 0:
+            self._since = _this_loop.paused_until = max(_this_loop.paused_until, now) + owed
+        return self._since - now
+
+    async def pace(self) -> None:
+        """Take the pause that is owed, if any."""
+        if pause := self.owed_pause():
+            await asyncio.sleep(pause)
+            self.begin()
