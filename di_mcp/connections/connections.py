@@ -9,14 +9,14 @@ from di_mcp.auth.access import guard_for
 from di_mcp.client.caller import context_text
 from di_mcp.config import MCPSettings, TenantClientSettings
 from di_mcp.config.tenant_client import read_definition
-from di_mcp.connections.status import ConnectionStatus, Finding, has_key
+from di_mcp.connections.status import ConnectionStatus, Finding
 from di_mcp.context import AmbientContext, CallContext, current_context
 from di_mcp.errors import AuthError, ConfigError, DuplicateToolNameError, MCPError
 from di_mcp.runtime import Runtime, blocking, in_empty_context
 from di_mcp.tools.exposure import ToolDefinition, check_unique
 from di_mcp.tools.handle import ProviderHandle
-from di_mcp.tools.index import ToolIndex
-from di_mcp.tools.sources import ServerSource
+from di_mcp.tools.index import Listed, OutdatedError
+from di_mcp.tools.sources import ServerSource, ToolSource
 from di_mcp.tools.tenants.clients import NO_CLIENTS
 
 
@@ -60,6 +60,7 @@ class Connections:
         """Try a tenant's server under all the tenant's rules. Nothing is stored, registered or left open.
 
         Any fault of the definition or of the server is in the result, as are the tools that a rule hides.
+        Another client is asked for its tools only if their names could clash.
 
         Args:
             definition: As `tenant_clients` would give it.
@@ -70,31 +71,50 @@ class Connections:
             ConfigError: The container has no `tenant_clients`.
             ContextError: The context names no tenant.
         """
-        index, context = self._provider.index(), current_context(context)
-        if (tenants := index.tenants) is None:
+        context = current_context(context)
+        if (tenants := self._provider.index().tenants) is None:
             raise ConfigError("Tenants have no servers of their own.", fix="Set `tenant_clients`.")
         context_text(tenants.key, tenant := context.get(tenants.key))
         try:
-            own = read_definition(name, definition)
-            # With OAuth it would use a stored login, or register. The server's refusal tells enough.
-            auth = None if own.auth and own.auth.oauth else own.auth
-            own = own.model_copy(update={"enabled": True, "auth": auth})
+            own = read_definition(name, definition).model_copy(update={"enabled": True})
             source = await self._runtime.run_on_loop(tenants.unsaved_source, name, own, tenant)
+            if own.auth and own.auth.oauth:
+                # That one would use a stored login, or register. The server's refusal tells enough.
+                own = own.model_copy(update={"auth": None})
+                source = await self._runtime.run_on_loop(tenants.unsaved_source, name, own, tenant)
         except ConfigError as error:
             return Finding(name, is_tenants_own=True, failure=error).status(hidden=True)
         try:
-            return (await self._try(source, index, context)).status(hidden=True)
+            return (await self._try(source, context)).status(hidden=True)
         finally:
             self._runtime.call_if_running(source.pool.close_now)
             await self._runtime.run_on_loop(source.pool.wait_until_closed)
 
-    async def _try(self, source: ServerSource, index: ToolIndex, context: CallContext) -> Finding:
-        (listed,) = [each async for each in index.discover([source], context)]
-        _, exposed, failure = index.for_caller(index.beside_own(listed, context), context)
-        if isinstance(failure, AuthError) and not (failure.offers_oauth or has_key(source.settings)):
+    async def _try(self, source: ServerSource, context: CallContext) -> Finding:
+        _, exposed, failure = await self._listed_beside_others(source, context)
+        has_key = _has_key(source, self._settings())
+        if isinstance(failure, AuthError) and not (failure.offers_oauth or has_key):
             with AmbientContext(context):
                 failure.offers_oauth = await self._runtime.run_on_loop(_publishes_oauth_metadata, source)
-        return Finding(source.name, is_tenants_own=True, source=source, exposed=exposed, failure=failure)
+        return Finding(source.name, source.belongs_to_tenant, source, exposed, failure, has_key=has_key)
+
+    async def _listed_beside_others(self, source: ServerSource, context: CallContext) -> Listed:
+        """List a new source after the caller's others, of which only those that may clash are asked."""
+        while True:
+            index = self._provider.index()
+            (listed,) = [each async for each in index.discover([source], context)]
+            theirs = index.tenants.last(context) if index.tenants else NO_CLIENTS
+            rivals = {
+                rival: None
+                for group in (index.own, theirs.sources)
+                for name in listed.exposed.by_name
+                for rival in group.candidates(name, None)
+                if rival.name != source.name
+            }
+            with suppress(OutdatedError):
+                if rivals:
+                    *_, listed = [each async for each in index.discover([*rivals, source], context)]
+                return index.for_caller(listed, context)
 
 
 class SyncConnections:
@@ -125,7 +145,7 @@ async def survey(
     async with aclosing(provider.stream(context, live=live, only=only)) as arrivals:
         found = [
             Finding(source.name, source.belongs_to_tenant, source, exposed, failure)._replace(
-                seconds=time.perf_counter() - started
+                seconds=time.perf_counter() - started, has_key=_has_key(source, settings)
             )
             async for source, exposed, failure in arrivals
         ]
@@ -150,6 +170,17 @@ def _with_clashes(findings: list[Finding]) -> list[Finding]:
         except DuplicateToolNameError as error:
             findings[place] = finding._replace(clash=error)
     return findings
+
+
+def _has_key(source: ToolSource, settings: MCPSettings) -> bool:
+    """Tell whether the client sends credentials that no person's login gives."""
+    if (own := source.settings) is None:
+        return False
+    if own.auth is not None:
+        return own.auth.oauth is None or own.auth.oauth.grant != "authorization_code"
+    # What the operator sends to every tenant's server is no key to one of them.
+    names = own.headers.keys() - (settings.tenants.defaults.headers if source.belongs_to_tenant else ())
+    return any(name.lower() == "authorization" or "key" in name.lower() for name in names)
 
 
 async def _publishes_oauth_metadata(source: ServerSource) -> bool:

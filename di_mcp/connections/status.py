@@ -1,10 +1,11 @@
 """What is known of one client after a lookup, and how that is put to someone who is not the operator."""
 
+import re
 from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
-from di_mcp.config import ClientSettings, oauth_of
+from di_mcp.config import oauth_of
 from di_mcp.errors import (
     AuthError,
     ConfigError,
@@ -21,13 +22,13 @@ from di_mcp.errors import (
 from di_mcp.tools.exposure import ExposedTool, ExposedTools
 from di_mcp.tools.index import NO_TOOLS
 from di_mcp.tools.sources import ToolSource
+from di_mcp.tools.tenants.clients import LOOKUP_FAILURE
 
 State = Literal["ready", "needs_login", "needs_credentials", "disabled", "failed"]
 
 _TELL_OPERATOR = "Tell the operator of this service, whose log has the cause."
 # What anyone may know of a failure of the operator's. The first type that fits counts.
 _FOR_ANYONE: dict[type[Exception], tuple[str, str]] = {
-    LoginRequiredError: ("This server needs a login.", "Connect an account."),
     TokenStoreError: ("The stored logins cannot be used.", _TELL_OPERATOR),
     AuthError: ("The credentials for this server were not accepted.", _TELL_OPERATOR),
     RateLimitedError: ("The server has had too many requests.", "Try again later."),
@@ -36,6 +37,11 @@ _FOR_ANYONE: dict[type[Exception], tuple[str, str]] = {
     LockError: ("Some of the server's tools have changed, and await a review.", _TELL_OPERATOR),
     ConfigError: ("The settings for this server cannot be used.", _TELL_OPERATOR),
     MCPError: ("The server's tools cannot be listed.", _TELL_OPERATOR),
+}
+_FOR_EXCHANGES = {
+    "user_token": ("Your sign-in was not accepted for this server.", "Sign in again."),
+    "provider": ("The sign-in service is unavailable.", "Try again later."),
+    "settings": _FOR_ANYONE[ConfigError],
 }
 
 
@@ -90,6 +96,7 @@ class Finding(NamedTuple):
         failure: Why its tools could not be listed.
         clash: Another source exposes one of its tools' names.
         seconds: From the start of the lookup until its tools had come.
+        has_key: It sends credentials that no person's login gives.
     """
 
     name: str
@@ -99,6 +106,7 @@ class Finding(NamedTuple):
     failure: MCPError | None = None
     clash: MCPError | None = None
     seconds: float = 0.0
+    has_key: bool = False
 
     @property
     def is_local(self) -> bool:
@@ -132,36 +140,42 @@ class Finding(NamedTuple):
         )
 
     def _state(self) -> State:
-        failure, settings = self.failure, self.source and self.source.settings
+        failure = self.failure
         if self.is_disabled:
             return "disabled"
         if isinstance(failure, LoginRequiredError):
             return "needs_login"
         if isinstance(failure, ExchangeError):
             return "needs_credentials" if failure.fault == "user_token" else "failed"
-        if isinstance(failure, AuthError) and failure.status in (401, 403) and settings:
-            return "needs_login" if failure.offers_oauth and not has_key(settings) else "needs_credentials"
+        if isinstance(failure, AuthError) and failure.status in (401, 403):
+            return "needs_login" if failure.offers_oauth and not self.has_key else "needs_credentials"
         is_unusable = self.clash or (self.exposed.withheld and not self.exposed.tools)
         return "failed" if failure or is_unusable else "ready"
 
     def _explain(self, problem: MCPError, state: State) -> tuple[str, str | None]:
+        if isinstance(problem, ExchangeError):
+            return _FOR_EXCHANGES[problem.fault]
+        if self.is_tenants_own and self.name == LOOKUP_FAILURE:
+            return "Your own servers could not be looked up.", _TELL_OPERATOR
+        if state == "needs_login":
+            return "This server needs a login.", self._how_to_log_in()
         reason, fix = next(words for kind, words in _FOR_ANYONE.items() if isinstance(problem, kind))
         if isinstance(problem, ContextError) or (self.is_tenants_own and self._is_tenants_affair(problem)):
-            reason = problem.reason[:1].upper() + problem.reason[1:]
+            # Only a plain word gets a capital, and never a key or an address.
+            reason = re.sub("^[a-z]+ ", lambda word: word[0].capitalize(), problem.reason)
             # A timeout's own fix names settings that only the operator has.
             fix = fix if isinstance(problem, TimeoutError) else problem.fix or "Check the server's own log."
-        settings = self.source and self.source.settings
-        if state == "needs_login":
-            reason, fix = _FOR_ANYONE[LoginRequiredError]
-            if settings and not oauth_of(settings):
-                fix = (
-                    "Set its `auth` to `oauth`, and connect an account."
-                    if self.is_tenants_own
-                    else _TELL_OPERATOR
-                )
-        elif state == "needs_credentials" and self.is_tenants_own:
+        if state == "needs_credentials" and self.is_tenants_own:
             fix = "Give it a key that the server accepts, in `auth.bearer` or `headers`."
         return reason, fix
+
+    def _how_to_log_in(self) -> str:
+        settings = self.source and self.source.settings
+        if (oauth := settings and oauth_of(settings)) and (oauth.per or self.is_tenants_own):
+            return "Connect an account."
+        return (
+            "Save it with `auth: oauth`, and connect an account." if self.is_tenants_own else _TELL_OPERATOR
+        )
 
     def _is_tenants_affair(self, problem: MCPError) -> bool:
         """The other errors of a tenant's client come from the operator's settings, store or code."""
@@ -172,13 +186,6 @@ class Finding(NamedTuple):
         ):
             return True
         return type(problem) is not MCPError and not isinstance(problem, ConfigError | TokenStoreError)
-
-
-def has_key(settings: ClientSettings) -> bool:
-    """Tell whether the client sends credentials of another kind than OAuth's."""
-    if settings.auth is not None:
-        return settings.auth.oauth is None
-    return any(name.lower() == "authorization" or "key" in name.lower() for name in settings.headers)
 
 
 def _tool_status(tool: ExposedTool, rule: str | None) -> ToolStatus:

@@ -6,6 +6,7 @@ import pytest
 
 import di_mcp
 from tests.auth.mocks import Site
+from tests.auth.test_exchange import acting, refuse
 from tests.support.helpers import Heard, eventually
 
 ACME = {"tenant_id": "acme", "user_id": "1"}
@@ -165,3 +166,79 @@ def test_a_test_needs_tenants_and_a_tenant(saas, make):
         saas().sync_connections().test({"url": "https://example.com/mcp"})
     with pytest.raises(di_mcp.ConfigError, match="tenant_clients"):
         make().sync_connections().test({"url": "https://example.com/mcp"}, context=ACME)
+
+
+def test_a_test_judges_names_as_a_lookup_would_also_before_the_first(saas, database, web):
+    ours, other, theirs = (web(tools=["a"]) for _ in range(3))
+    database["acme"] = {"my wiki": {"url": theirs.url}}
+    test = saas({"crm": {"url": ours.url}, "other": {"url": other.url}}).sync_connections().test
+    names = ("crm_eu", "my_wiki", "my wiki")
+    states = [test({"url": theirs.url}, name=name, context=ACME).state for name in names]
+    assert states == ["ready", "failed", "ready"]
+    assert test({"url": theirs.url}, name="my_wiki", context={"tenant_id": "globex"}).state == "ready"
+    assert other.exchanges == []
+
+
+def test_a_test_refuses_what_could_not_be_saved_with_oauth(saas, database, web, resolver):
+    resolver["mcp.internal"] = ["127.0.0.1"]
+    server = refusing(web, www_authenticate='Bearer resource_metadata="https://example.com/metadata"')
+    database["acme"] = {"crm": {"url": f"http://mcp.internal:{server.port}/mcp", "auth": "oauth"}}
+    connections = saas(tenants=OAUTH | {"allow": ["mcp.internal"]}).sync_connections()
+    saved = connections.status(context=ACME)["crm"]
+    assert saved.state == "failed"
+    assert connections.test(database["acme"]["crm"], name="crm", context=ACME) == saved
+
+
+def test_the_operators_headers_are_no_key_of_the_tenants(saas, database, web):
+    site = Site(web)
+    says_so = refusing(web, www_authenticate='Bearer resource_metadata="https://example.com/metadata"')
+    database["acme"] = {"wiki": {"url": says_so.url}}
+    connections = saas(tenants={"defaults": {"headers": {"x-gateway-key": "ours"}}}).sync_connections()
+    assert connections.status(context=ACME)["wiki"].state == "needs_login"
+    assert connections.test({"url": site.mcp.url}, context=ACME).state == "needs_login"
+    refused = connections.test({"url": site.mcp.url, "headers": {"x-api-key": "theirs"}}, context=ACME)
+    assert refused.state == "needs_credentials"
+    assert refused.reason.startswith(site.mcp.url)
+
+
+def test_only_a_user_who_can_log_in_is_told_to(saas, web):
+    site, closed = Site(web), Site(web)
+    says = f'Bearer resource_metadata="{closed.mcp.origin}/.well-known/oauth-protected-resource/mcp"'
+    closed.mcp.intercept = lambda each: each.path == "/mcp" and each.respond(401, www_authenticate=says)
+    clients = {
+        "own": site.client(**OAUTH["oauth"]),
+        "everyones": site.client(),
+        "service": closed.service(),
+        "acting": acting(closed),
+    }
+    status = saas(clients).sync_connections().status(context=ACME | {"token": "a.users.token"})
+    assert {name: (each.state, "operator" in each.fix) for name, each in status.items()} == {
+        "own": ("needs_login", False),
+        "everyones": ("needs_login", True),
+        "service": ("needs_credentials", True),
+        "acting": ("needs_credentials", True),
+    }
+
+
+@pytest.mark.parametrize(
+    ("code", "error", "state", "fix"),
+    [
+        (400, "invalid_grant", "needs_credentials", "Sign in again."),
+        (503, "temporarily_unavailable", "failed", "Try again later."),
+        (401, "invalid_client", "failed", "Tell the operator"),
+    ],
+)
+def test_a_failed_exchange_says_who_can_mend_it(saas, web, code, error, state, fix):
+    site = Site(web)
+    refuse(site, code, error=error)
+    status = saas({"crm": acting(site)}).sync_connections().status(context=ACME | {"token": "a.users.token"})
+    assert (status["crm"].state, status["crm"].fix[: len(fix)]) == (state, fix)
+
+
+def test_a_failed_lookup_is_the_operators_to_mend(saas):
+    (status,) = saas(tenant_clients=lambda tenant: 1 / 0).sync_connections().status(context=ACME).values()
+    assert (status.state, "operator" in status.fix, "ZeroDivision" in status.reason) == (
+        "failed",
+        True,
+        False,
+    )
