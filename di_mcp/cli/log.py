@@ -1,6 +1,9 @@
 """Shows the log on stderr, masked like all other output."""
 
 import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 
 from di_mcp.cli import output
 from di_mcp.transports import wire_log
@@ -25,6 +28,22 @@ def show_everything() -> None:
     _logger.handlers = [handler]
     for library in ("mcp", "uvicorn"):
         logging.getLogger(library).addHandler(handler)
+
+
+@contextmanager
+def kept_from_service() -> Iterator[None]:
+    """Keep the command's output and log as they are, whatever a service's module prints or sets up."""
+    ours = [
+        (each, each.level, list(each.handlers))
+        for name, each in logging.root.manager.loggerDict.items()
+        if name.partition(".")[0] == _logger.name and isinstance(each, logging.Logger)
+    ]
+    with redirect_stdout(sys.stderr):
+        yield
+    for each, level, handlers in ours:
+        each.setLevel(level)
+        # The service's own handlers must not get what `--trace` shows.
+        each.handlers, each.disabled, each.propagate = handlers, False, each is not _logger
 
 
 class _StderrHandler(logging.Handler):

@@ -11,7 +11,7 @@ from typing import Annotated, Any, cast
 import typer
 from dependency_injector import providers
 
-from di_mcp.cli import output
+from di_mcp.cli import log, output
 from di_mcp.config import MCPSettings
 from di_mcp.connections.connections import survey
 from di_mcp.connections.status import Finding
@@ -67,12 +67,7 @@ class Target:
         """Return the settings, with these top-level keys merged over them."""
         if self.container is None:
             return self._class().load(*self.config or (), profile=self.profile, **overrides)
-        _, own = self._of_service
-        update = {
-            key: getattr(own, key).model_copy(update=value) if isinstance(value, dict) else value
-            for key, value in overrides.items()
-        }
-        return own.model_copy(update=update)
+        return with_keys(self._of_service[1], overrides)
 
     def new_container(self, **overrides: Any) -> MCPContainer:
         """Return a container with those settings. A policy that they name is not the service's."""
@@ -107,10 +102,20 @@ class Target:
 
     @cached_property
     def _of_service(self) -> tuple[MCPContainer, MCPSettings]:
-        found = import_object(self.container, key="--container")
-        is_factory = inspect.isclass(found) or inspect.isfunction(found)
-        container = cast(MCPContainer, only_mcp_container(found() if is_factory else found))
-        return container, container.settings()
+        with log.kept_from_service():
+            found = import_object(self.container, key="--container")
+            is_factory = inspect.isclass(found) or inspect.isfunction(found)
+            container = cast(MCPContainer, only_mcp_container(found() if is_factory else found))
+            return container, container.settings()
+
+
+def with_keys(settings: MCPSettings, keys: dict[str, Any]) -> MCPSettings:
+    """Return a copy with these top-level keys merged over it."""
+    update = {
+        key: getattr(settings, key).model_copy(update=value) if isinstance(value, dict) else value
+        for key, value in keys.items()
+    }
+    return settings.model_copy(update=update)
 
 
 def provider_of(container: MCPContainer, toolset: str | None) -> ToolCallbackProvider:

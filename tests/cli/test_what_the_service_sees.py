@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.helpers import cli, journal, stdio, write_config
+from tests.serving.conftest import Command
+from tests.support.helpers import cli, eventually, journal, stdio, write_config
 from tests.support.server import tool
 
 SERVICE = """
@@ -23,6 +24,14 @@ def create():
     return app
 
 app = create()
+"""
+NOISY = """
+import logging.config
+from service import app
+
+print("starting up")
+file = {"class": "logging.FileHandler", "filename": "service.log"}
+logging.config.dictConfig({"version": 1, "handlers": {"file": file}, "root": {"handlers": ["file"]}})
 """
 ORDER = {
     "type": "object",
@@ -103,3 +112,26 @@ def test_trace_shows_the_masked_messages_apart_from_the_result():
     done = cli("call", "shop_echo", "text=say the-real-key", "--trace")
     assert done.stdout == "say ***\n"
     assert [line.count("say ***") for line in done.stderr.splitlines() if "tools/call" in line] == [1, 1]
+
+
+def test_the_services_printing_and_logging_leave_the_commands_output_alone():
+    Path("noisy.py").write_text(NOISY)
+    done = cli("check", "shop", "--container", "noisy:app", "--json", "--trace")
+    assert json.loads(done.stdout)["shop"]["state"] == "ok"
+    assert (done.stderr.count("starting up"), done.stderr.count("-> tools/list")) == (1, 1)
+    assert Path("service.log").read_text() == ""
+
+
+def test_serve_keeps_the_containers_overrides_and_follows_its_config():
+    write_config(clients={"shop": stdio(tools=["echo", "count"])}, watch=True)
+    host = Command("--container", "service:app")
+
+    def listed():
+        return [each["name"] for each in host.ask("tools/list")["result"]["tools"]]
+
+    with host.process:
+        assert listed() == ["shop_count"]
+        write_config("next.yaml", clients={"new": stdio(tools=["echo", "count"])}, watch=True).replace(
+            "mcp.yaml"
+        )
+        eventually(lambda: listed() == ["new_count"])

@@ -11,7 +11,7 @@ from typing import Any
 from dependency_injector import providers
 from mcp.server.context import CallNext, HandlerResult
 
-from di_mcp.cli.options import Target, provider_of
+from di_mcp.cli.options import Target, provider_of, with_keys
 from di_mcp.cli.serve.cycles import CycleDetector
 from di_mcp.cli.serve.endpoints import Loopback, Stdio
 from di_mcp.client import ConnectionInfo, Handlers
@@ -46,7 +46,7 @@ class ServeProcess:
         self._container = container = target.new_container(**self._introduction())
         _ask_with(container, handler)
         if target.container:  # It is in use already.
-            reload(container)
+            self._reload()
         self._provider = provider_of(container, toolset)
         self._server = CatalogServer(
             self._provider, lambda _: context, running=running, version=self._cycles.server_version
@@ -110,9 +110,15 @@ class ServeProcess:
                 logger.warning("No server is started, since this config would serve itself")
                 self._container.shutdown_resources()
             elif self._cycles.client_version != before:
-                self._container.settings.override(self._target.settings(**self._introduction()))
-                reload(self._container)
+                self._reload()
         return await call_next(ctx)
+
+    def _reload(self) -> None:
+        keys = self._introduction()
+        self._container.settings.override(settings := self._target.settings(**keys))
+        reload(self._container)
+        if self._target.container:  # For `watch`. Loading again would forget keys that were merged in later.
+            self._container.settings.override(providers.Factory(lambda: with_keys(settings.reloaded(), keys)))
 
     def _introduction(self) -> dict[str, Any]:
         return {"client_info": {"version": self._cycles.client_version}}
