@@ -1,8 +1,8 @@
 """Names the client and the tenant in every log record, as the attributes `client` and `tenant`."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
@@ -27,6 +27,14 @@ def about(subject: Subject) -> Iterator[None]:
         yield
     finally:
         current_subject.reset(token)
+
+
+def about_caller(
+    context: Mapping[str, object], tenant_key: str, client: str | None = None
+) -> AbstractContextManager[None]:
+    """Name that context's tenant in what the block logs."""
+    tenant = context.get(tenant_key)
+    return about(Subject(client, None if tenant == "" else tenant))
 
 
 def name_subject(record: logging.LogRecord) -> bool:

@@ -40,6 +40,7 @@ from di_mcp.integrations.providers import (
     join_instructions,
 )
 from di_mcp.integrations.replies import Reply, failure, failure_text, outcome_of, parts_of
+from di_mcp.logs import about_caller
 from di_mcp.redaction import redact
 from di_mcp.tools.call import Call, approval_required
 from di_mcp.tools.callback import wanted_as
@@ -87,10 +88,10 @@ class ProviderAdapter:
         return join_instructions(await self.provider.instructions(context=context))
 
     async def offers(self, context: CallContext | None) -> list[Offer]:
-        return offers(await self._tools(context), self.limits)
+        return self._offers(await self._tools(context), context)
 
     async def offer_named(self, name: str, context: CallContext | None) -> Offer | None:
-        found = offers([each for each in await self._tools(context) if each.name == name], self.limits)
+        found = self._offers([each for each in await self._tools(context) if each.name == name], context)
         return found[0] if found else None
 
     async def may_need_approval(self, tool: ToolDefinition, context: CallContext | None) -> bool:
@@ -182,8 +183,9 @@ class ProviderAdapter:
             can_go_on = isinstance(error, InputRequiredError) or not error.may_have_run
             if can_go_on and isinstance(error, waits_for):
                 raise
-            if (text := await self._failure_text(error, call)) is None:
-                raise
+            with about_caller(call.context, self.provider.handle.tenant_key):
+                if (text := await self._failure_text(error, call)) is None:
+                    raise
             reply = failure(text)
         reply = replace(reply, reader=reader)
         return reply if self.keeps_images else reply.with_marks()
@@ -202,6 +204,10 @@ class ProviderAdapter:
         if not (tools and self.provider.handle.policies.results.keep):
             return tools
         return [*(each for each in tools if each.name != READ_RESULT.name), READ_RESULT]
+
+    def _offers(self, tools: Sequence[ToolDefinition], context: CallContext | None) -> list[Offer]:
+        with about_caller(current_context(context), self.provider.handle.tenant_key):
+            return offers(tools, self.limits)
 
     def _reads_result(self, call: Call) -> bool:
         return call.wanted == (READ_RESULT.name, None) and bool(self.provider.handle.policies.results.keep)

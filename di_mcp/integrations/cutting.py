@@ -10,6 +10,7 @@ from mcp_types import Tool, ToolAnnotations
 from di_mcp.context import CallContext
 from di_mcp.errors import ToolArgumentsError
 from di_mcp.integrations.replies import Reply, failure
+from di_mcp.logs import about_caller
 from di_mcp.runtime import call_user_off_loop
 from di_mcp.tools.exposure import ToolDefinition
 from di_mcp.tools.handle import ToolPolicies
@@ -71,7 +72,8 @@ async def bounded(reply: Reply, limit: int, policies: ToolPolicies, context: Cal
     """Return the reply as `cut` does. With `results.keep`, the model can read the rest."""
     result_id = None
     if reply.size > limit and policies.kept and policies.results.keep and reply.reader is not None:
-        result_id = await policies.kept.keep(reply.text, policies.results.keep, reply.reader, context)
+        with about_caller(context, policies.tenant_key):
+            result_id = await policies.kept.keep(reply.text, policies.results.keep, reply.reader, context)
     return cut(reply, limit, result_id)
 
 

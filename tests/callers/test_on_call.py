@@ -2,11 +2,15 @@
 
 import logging
 import re
+from functools import reduce
+from itertools import product
 
 import pytest
 
 import di_mcp
+from di_mcp.integrations.functions import as_functions
 from tests.support.helpers import Heard, stdio
+from tests.support.server import tool
 
 
 def about(caplog, words):
@@ -85,3 +89,16 @@ def test_the_wire_log_has_a_line_for_each_message(connect, way, caplog, records_
     assert re.match(rf"Client 'srv' <- tools/call result id={number} \d+ bytes in [\d.]+ ms", received)
     assert ["private ***" in line for line in (sent, received)] == [records_content] * 2
     assert "private the" not in sent + received
+
+
+def test_records_of_a_models_turn_name_the_tenant(saas, database, web, caplog):
+    too_deep = reduce(lambda inner, _: {"type": "object", "properties": {"a": inner}}, range(60), {})
+    server = web(tools=["count", tool("odd", inputSchema=too_deep)])
+    server.intercept = lambda exchange: exchange.method == "tools/call" and exchange.respond(500)
+    database.update({tenant: {"crm": {"url": server.url}} for tenant in ("acme", "globex")})
+    tools = saas({"shared": {"url": server.url, "tools": {"include": ["count"]}}}).sync_tools()
+    for tenant in database:
+        for function in as_functions(tools, context={"tenant_id": tenant, "user_id": "1"}):
+            function()
+    assert about(caplog, "The model is told") == set(product(["crm", "shared"], database))
+    assert {tenant for _, tenant in about(caplog, "is not offered")} == set(database)
