@@ -42,8 +42,9 @@ class Worker:
         self.origin = str(http.base_url)
         self.pid = int(http.get("/servers").headers["worker"])
 
-    def ask(self, user, method, path, body=None):
-        response = self._http.request(method, path, json=body, headers={"cookie": f"session={user}-session"})
+    def ask(self, user, method, path, body=None, form=None):
+        cookie = {"cookie": f"session={user}-session"}
+        response = self._http.request(method, path, json=body, data=form, headers=cookie)
         assert response.headers.get("worker") == str(self.pid), response.text
         return response
 
@@ -157,6 +158,25 @@ def test_customers_bring_servers_and_users_connect_accounts(workers, wiki, redis
     assert ["bob@wiki", "RefreshToken"] in httpx.get(f"{wiki}/seen").json()["revoked"]
     assert one.ask("eve", "DELETE", "/customer").json() == 0
     eventually(lambda: not (one.processes() or other.processes()))
+
+
+def test_the_pages_forms_lose_nothing_and_a_failure_tells_no_address(workers, web):
+    one, _ = workers
+    server = web(tools=["*", "erase", "find"])
+
+    def post(path, **form):
+        return one.ask("ann", "POST", f"/page/{path}", form=form)
+
+    one.ask(
+        "ann", "PUT", "/servers/crm", {"url": server.url, "tools": {"exclude": ["find"]}}
+    ).raise_for_status()
+    assert "is taken" in post("add", name="crm", url=server.url).text
+    post("tools", name="crm", on=["*", "find"])
+    switches = {each["original_name"]: each["hidden_by"] for each in one.lookup("ann")["crm"]["tools"]}
+    assert [name for name in switches if switches[name]] == ["erase"]
+
+    server.intercept = lambda exchange: exchange.respond(500)
+    assert "127.0.0.1" not in str(one.call("ann", "crm_find"))
 
 
 def test_each_conversation_has_its_own_process(workers):

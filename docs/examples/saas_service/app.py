@@ -8,6 +8,7 @@ Then open http://localhost:8000/sign-in/ann-session in a browser.
 For several workers, set DI_MCP_REDIS_URL too, and send each conversation to one worker.
 """
 
+import logging
 from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
@@ -24,6 +25,8 @@ from di_mcp import (
     MCPContainer,
     MCPError,
     TenantClientSettings,
+    ToolError,
+    UsageError,
     tool_context,
 )
 from di_mcp.integrations.asgi import lifespan
@@ -47,7 +50,9 @@ app = FastAPI(lifespan=lifespan(mcp), dependencies=[Depends(as_caller)])
 
 @app.exception_handler(MCPError)
 async def explain(request: Request, error: MCPError) -> JSONResponse:
-    return JSONResponse({"error": type(error).__name__, "reason": error.reason}, 400)
+    logging.warning("%s", error)  # Most errors are for you: they may hold addresses, paths and stderr.
+    reason = error.reason if isinstance(error, ToolError | UsageError) else None
+    return JSONResponse({"error": type(error).__name__, "reason": reason}, 400)
 
 
 @app.get("/servers")

@@ -1,5 +1,6 @@
 """A settings page over the routes of app.py. It needs jinja2 and python-multipart."""
 
+import glob
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,8 +11,9 @@ from fastapi.responses import RedirectResponse
 from fastapi.templating import Jinja2Templates
 from users import AdminsTenant, SignedIn, sign_in
 
-from di_mcp import TenantClientSettings
+from di_mcp import ConnectionStatus, TenantClientSettings
 
+TAKEN = ConnectionStatus(state="failed", is_tenants_own=True, reason="That name is taken.")
 templates = Jinja2Templates(Path(__file__).parent)  # It escapes every value, so a server's text stays text.
 Field = Annotated[str, Form()]
 app.add_route("/sign-in/{session}", sign_in)
@@ -28,7 +30,7 @@ async def add(
 ) -> Response:
     """Test the server, and save it if it works or only needs a login."""
     server: dict[str, Any] = {"url": url, "auth": {"bearer": key} if key else None}
-    tried = await try_server(name, server, tenant)
+    tried = TAKEN if name in database.servers_of(tenant) else await try_server(name, server, tenant)
     if tried.state not in ("ready", "needs_login"):
         return await _page(request, user=user, tried=tried, name=name, url=url)
     server |= {"auth": "oauth"} if tried.state == "needs_login" else {}
@@ -41,7 +43,8 @@ def switch_tools(
     tenant: AdminsTenant, name: Field, on: Annotated[list[str] | None, Form()] = None
 ) -> Response:
     server = database.servers_of(tenant)[name]
-    server["tools"]["include"] = on or []
+    # A server may call a tool "*", and the rules are globs.
+    server["tools"] |= {"include": [glob.escape(each) for each in on or []], "exclude": []}
     add_or_edit_server(name, TenantClientSettings(**server), tenant)
     return RedirectResponse("/", 303)
 
