@@ -116,6 +116,8 @@ class AddressGuard:
 
 
 async def _addresses_of(host: str) -> list[str]:
+    if _parse(host) is not None:
+        return [host]
     with suppress(OSError):
         return [str(entry[4][0]) for entry in await resolve(host)]
     return []

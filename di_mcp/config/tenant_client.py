@@ -133,6 +133,7 @@ def read_definition(name: object, given: object) -> TenantClientSettings:
         raise ConfigError(
             f"its name is blank, longer than {_MAX_NAME_LENGTH} characters, or not plain text.",
             client=repr(name)[:_MAX_NAME_LENGTH],
+            fix="Give it another.",
         )
     try:
         return TenantClientSettings.model_validate(given)

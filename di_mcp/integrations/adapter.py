@@ -88,10 +88,12 @@ class ProviderAdapter:
         return join_instructions(await self.provider.instructions(context=context))
 
     async def offers(self, context: CallContext | None) -> list[Offer]:
-        return self._offers(await self._tools(context), context)
+        return await self._offers(await self._tools(context), context)
 
     async def offer_named(self, name: str, context: CallContext | None) -> Offer | None:
-        found = self._offers([each for each in await self._tools(context) if each.name == name], context)
+        found = await self._offers(
+            [each for each in await self._tools(context) if each.name == name], context
+        )
         return found[0] if found else None
 
     async def may_need_approval(self, tool: ToolDefinition, context: CallContext | None) -> bool:
@@ -205,9 +207,9 @@ class ProviderAdapter:
             return tools
         return [*(each for each in tools if each.name != READ_RESULT.name), READ_RESULT]
 
-    def _offers(self, tools: Sequence[ToolDefinition], context: CallContext | None) -> list[Offer]:
+    async def _offers(self, tools: Sequence[ToolDefinition], context: CallContext | None) -> list[Offer]:
         with about_caller(current_context(context), self.provider.handle.tenant_key):
-            return offers(tools, self.limits)
+            return await offers(tools, self.limits)
 
     def _reads_result(self, call: Call) -> bool:
         return call.wanted == (READ_RESULT.name, None) and bool(self.provider.handle.policies.results.keep)

@@ -1,14 +1,15 @@
 """The tools that a model is offered, each repaired once for each API."""
 
+import json
 import logging
 from collections.abc import Iterable
-from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from di_mcp.integrations.limits import Limits
-from di_mcp.integrations.schemas import Repaired, UnrepairableError, repair
+from di_mcp.integrations.schemas import UnrepairableError, repair
+from di_mcp.runtime.pacing import Steps
 from di_mcp.tools.exposure import ToolDefinition
 
 logger = logging.getLogger("di_mcp.integrations")
@@ -21,9 +22,16 @@ class Offer(NamedTuple):
     schema: dict[str, Any]
 
 
+class _Repair(NamedTuple):
+    """A repaired schema as JSON text, which is small to keep and quick to copy."""
+
+    schema: str
+    original_names: dict[str, str]
+
+
 @dataclass
 class _Cached:
-    repairs: dict[Limits, Repaired | None] = field(default_factory=dict)
+    repairs: dict[Limits, _Repair | None] = field(default_factory=dict)
     warned_of_count: set[Limits] = field(default_factory=set)
 
 
@@ -31,16 +39,16 @@ class _Cached:
 _cache: WeakKeyDictionary[ToolDefinition, _Cached] = WeakKeyDictionary()
 
 
-def offers(callbacks: Iterable[ToolDefinition], limits: Limits) -> list[Offer]:
+async def offers(callbacks: Iterable[ToolDefinition], limits: Limits) -> list[Offer]:
     """Return the tools that the API takes, each with a copy of its schema.
 
     They are sorted by name, since any other order would empty the vendor's prompt cache.
     """
-    offered = [
-        Offer(callback, deepcopy(repaired.schema))
-        for callback in sorted(callbacks, key=lambda each: each.name)
-        if (repaired := _repaired(callback, limits)) is not None
-    ]
+    offered, steps = [], Steps()
+    for callback in sorted(callbacks, key=lambda each: each.name):
+        await steps.next()
+        if (repaired := _repaired(callback, limits)) is not None:
+            offered.append(Offer(callback, json.loads(repaired.schema)))
     _warn_if_too_many(offered, limits)
     return offered
 
@@ -68,11 +76,12 @@ def _warn_if_too_many(offered: list[Offer], limits: Limits) -> None:
         )
 
 
-def _repaired(callback: ToolDefinition, limits: Limits) -> Repaired | None:
+def _repaired(callback: ToolDefinition, limits: Limits) -> _Repair | None:
     repairs = (_cache.get(callback) or _cache.setdefault(callback, _Cached())).repairs
     if limits not in repairs:
         try:
-            repairs[limits] = repair(callback.input_schema, limits)
+            schema, original_names = repair(callback.input_schema, limits)
+            repairs[limits] = _Repair(json.dumps(schema), original_names)
         except UnrepairableError as error:
             repairs[limits] = None
             logger.warning(

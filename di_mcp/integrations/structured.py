@@ -11,7 +11,8 @@ from mcp_types import Tool
 # These bound the work on a large result. Past them, the data counts as new unless the text is JSON itself.
 _LONGEST_PARSED = 1_000_000
 _MOST_VALUES = 5_000
-_MOST_RESTARTS = 200
+# Counted in characters that are searched. Each attempt counts as some, too.
+_MOST_EFFORT, _ATTEMPT = 30_000_000, 1000
 
 
 def has_own_ui(tool: Tool) -> bool:
@@ -30,13 +31,11 @@ def holds_all_values(text: str, data: Any) -> bool:
             # The official SDKs wrap a value that is no object.
             if data in ((parsed := json.loads(text)), {"result": parsed}):
                 return True
-    values, at, restarts = _values(data), 0, 0
+    values, at, search = _values(data), 0, _Search(text)
     for value in islice(values, _MOST_VALUES):
-        if (found := _find(text, value, at)) < 0:  # Mostly they come in the same order.
-            restarts += 1
-            if restarts > _MOST_RESTARTS or (found := _find(text, value, 0)) < 0:
-                return False
-        at = found
+        # Mostly they come in the same order.
+        if (at := search.find(value, at)) < 0 and (at := search.find(value, 0)) < 0:
+            return False
     return next(values, None) is None or text[:100].lstrip().startswith(("{", "["))
 
 
@@ -48,18 +47,29 @@ def _values(data: Any) -> Iterator[str | float]:
         yield data
 
 
-def _find(text: str, value: str | float, start: int) -> int:
-    """Return where a spelling of the value begins, or -1. The 7 in "17 items" is none."""
-    for spelling in _spellings(value):
-        at = start
-        for _ in range(_MOST_RESTARTS):
-            if (at := text.find(spelling, at, start + len(spelling) + _LONGEST_PARSED)) < 0:
-                break
-            end = at + len(spelling)
-            if not (_joins(text[at - 1 : at], spelling[0]) or _joins(text[end : end + 1], spelling[-1])):
-                return at
-            at += 1
-    return -1
+class _Search:
+    """Seeks values in one text, with a bounded effort for all of them."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._effort = 0
+
+    def find(self, value: str | float, start: int) -> int:
+        """Return where a spelling of the value begins, or -1. The 7 in "17 items" is none."""
+        text = self._text
+        for spelling in _spellings(value):
+            at, limit = start, min(len(text), start + len(spelling) + _LONGEST_PARSED)
+            while self._effort < _MOST_EFFORT:
+                found = text.find(spelling, at, limit)
+                self._effort += _ATTEMPT + (limit if found < 0 else found) - at
+                if found < 0:
+                    break
+                at, end = found + 1, found + len(spelling)
+                if not (
+                    _joins(text[found - 1 : found], spelling[0]) or _joins(text[end : end + 1], spelling[-1])
+                ):
+                    return found
+        return -1
 
 
 def _spellings(value: str | float) -> Iterator[str]:

@@ -11,6 +11,7 @@ from di_mcp.client.caller import Selection, named_callers
 from di_mcp.config import is_loopback, oauth_of
 from di_mcp.context import AmbientContext, CallContext
 from di_mcp.errors import OUTCOME_UNKNOWN, ConfigError, ConnectError, OutcomeUnknownError
+from di_mcp.logs import about
 from di_mcp.redaction import SecretScope
 from di_mcp.runtime import in_empty_context
 from di_mcp.tools.sources import ServerSource
@@ -129,8 +130,13 @@ class Account:
 
     async def _on_loop(self, work: Callable[[], Awaitable[T]]) -> T:
         # A scope of its own, so that the user's secrets change nobody else's text, and end with this call.
-        with AmbientContext(self._context), SecretScope(self._server.pool.secrets).entered():
-            return await self._server.client.runtime.run_on_loop(work)
+        server, context = self._server, self._context
+        with (
+            AmbientContext(context),
+            SecretScope(server.pool.secrets).entered(),
+            about(server.subject_in(context)),
+        ):
+            return await server.client.runtime.run_on_loop(work)
 
     async def _with_login(
         self, work: Callable[["Login"], Awaitable[T]], listening_at: str | None = None

@@ -26,6 +26,7 @@ from di_mcp.config import ClientSettings, MCPSettings, OAuthSettings, oauth_of
 from di_mcp.config.text import Expanded
 from di_mcp.context import CallContext
 from di_mcp.errors import ContextError, MCPError, UnreadableEntryError
+from di_mcp.logs import about_caller
 from di_mcp.redaction import SecretScope
 from di_mcp.runtime import in_empty_context
 from di_mcp.tools.handle import ToolPolicies
@@ -86,13 +87,16 @@ class Erasure:
             for key, card in (await LoginIndex(access).usable_by(tenant, digests)).items()
             if card.client == client
         ]
-        return await self._end_all(found) > 0
+        return await self._end_all(found, context) > 0
 
-    async def forget(self, values: Mapping[str, str], clients: Iterable[ConnectionSpec]) -> int:
+    async def forget(
+        self, values: Mapping[str, str], clients: Iterable[ConnectionSpec], context: CallContext
+    ) -> int:
         """End every login that has these values, and return how many there were.
 
         Args:
             clients: The clients at which to look for a login that the index lacks.
+            context: Names the tenant for the log.
         """
         for spec in clients:
             await _add_to_index(spec, values)
@@ -106,9 +110,9 @@ class Erasure:
         for access, key, card in found:
             if card.tenant is not None and not card.digests:
                 await KeyEntries(access, key).delete_shared()
-        return await self._end_all(found)
+        return await self._end_all(found, context)
 
-    async def _end_all(self, found: list[_FoundLogin]) -> int:
+    async def _end_all(self, found: list[_FoundLogin], context: CallContext) -> int:
         waiting, tenant_key = iter(found), self._settings.tenants.key
         unsaved = self._deployment.factory.shared.unsaved_tokens
 
@@ -121,9 +125,10 @@ class Erasure:
                 close = partial(self._close, Selection(card.digests | tenant, [card.client], "close"))
                 spec_for = partial(self._spec_for, card)
                 named = access._replace(client=card.client)
-                count += await _end_login(
-                    named, key, unsaved, spec_for, close if has_tokens else lambda: None
-                )
+                with about_caller(context, tenant_key, card.client):
+                    count += await _end_login(
+                        named, key, unsaved, spec_for, close if has_tokens else lambda: None
+                    )
             return count
 
         outcomes = await asyncio.gather(*(work() for _ in range(_AT_ONCE)), return_exceptions=True)

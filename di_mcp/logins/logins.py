@@ -160,7 +160,7 @@ class Logins:
             self._provider.apply(Selection(digests_of(texts), exchanging, "close"))
         if deployment.tools.kept is not None:
             await deployment.tools.kept.forget(texts)
-        return await deployment.factory.runtime.run_on_loop(erasure.forget, texts, specs)
+        return await deployment.factory.runtime.run_on_loop(erasure.forget, texts, specs, context)
 
     def _erasure(self) -> "Erasure":
         from di_mcp.logins.erasure import Erasure

@@ -23,6 +23,7 @@ from di_mcp.errors import (
     after_sending,
     before_sending,
 )
+from di_mcp.logs import about_caller
 from di_mcp.redaction import redact
 from di_mcp.runtime import Deadline, call_user
 from di_mcp.tool_result import ToolResult
@@ -216,7 +217,8 @@ class Call:
             raise approval_required(tool)
         source = tool.source
         if isinstance(source, LocalSource):
-            return await source.call(tool.original_name, call.arguments, deadline)
+            with about_caller(call.context, self._provider.tenant_key, source.name):
+                return await source.call(tool.original_name, call.arguments, deadline)
         if tool.is_added:
             return await call_resource_tool(source.client, tool.original_name, call.arguments, deadline.left)
         # Whatever the operator's converter would send, a tenant's server gets only what its settings forward.

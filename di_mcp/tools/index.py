@@ -197,11 +197,6 @@ class ToolIndex:
         refused = refused_to(context, listed.exposed.tools, self._rules.caller_filter)
         return listed._replace(exposed=listed.exposed.without(refused, "caller_filter"))
 
-    def beside_own(self, listed: Listed, context: CallContext) -> Listed:
-        """Withhold the tools of a tenant's source whose names the operator's last listings have."""
-        own = [self._with_rules(source, source.last(context)) for source in self.own.all]
-        return self._without_name_clashes([*own, listed])[-1]
-
     def last_known(self, wanted: Wanted, context: CallContext) -> ExposedTool | None:
         """Return the tool as it was last listed, even if it is hidden."""
         for source, exposed, _ in self._last_listed(context):

@@ -7,6 +7,7 @@ import os
 import sys
 import time
 import tracemalloc
+from contextlib import suppress
 from pathlib import Path
 from statistics import median
 
@@ -139,7 +140,7 @@ async def many_tenants(target, count):
     with tenants_container(target) as container:
         for tenant in range(count):
             await use_tenant(container.tools(), tenant)
-            descriptors = max(descriptors, len(os.listdir("/proc/self/fd")))  # noqa: PTH208
+            descriptors = max(descriptors, count_descriptors())
             threads = max(threads, status("Threads"))
         return descriptors, threads, status("VmHWM") / 1024, (time.perf_counter() - started) / count
 
@@ -198,6 +199,73 @@ async def beside_a_flood(kind):
             seconds.append(time.perf_counter() - started)
             await asyncio.sleep(0.002)
     return median(seconds), sorted(seconds)[len(seconds) * 99 // 100]
+
+
+async def beside_a_tenant(target, only=None):
+    """Return the MiB and the descriptors that the worst tenant keeps, and a neighbour's times meanwhile."""
+    import gc
+
+    from di_mcp import MCPError, tool_context
+    from di_mcp.integrations.model_apis import ModelTools
+    from tests.support import greedy
+
+    async def neighbour():
+        while True:
+            started = time.perf_counter()
+            await asyncio.sleep(0.002)  # Counted too, since it shows how long this loop is held.
+            assert (await tools.call("s_echo", HELLO)).text == "hello"
+            seconds.append(time.perf_counter() - started - 0.002)
+
+    async def call(name):
+        with suppress(MCPError):
+            await tools.call(f"{name}_t0", timeout=20)
+
+    logging.disable(logging.WARNING)
+    with greedy.running() as origin:
+        servers = (
+            {f"x{n}": {"url": f"{origin}/{only}/{n}"} for n in range(50)}
+            if only
+            else greedy.worst_tenant(origin)
+        )
+        keys = {"tenant_clients": lambda tenant: servers, "tenants": {"allow": "127.0.0.1"}}
+        with container_of({"s": {"url": target}}, **keys) as container:
+            tools, seconds = container.tools(), []
+            await ModelTools(tools, "anthropic").definitions()
+            await tools.search("echo")
+            memory, descriptors = status("VmRSS"), count_descriptors()
+            calling = asyncio.create_task(neighbour())
+            with tool_context(tenant_id="worst"):
+                await ModelTools(tools, "anthropic").definitions()
+                await tools.search("find a record")
+                await asyncio.gather(*map(call, servers))
+            await asyncio.sleep(3)
+            assert not calling.done()
+            calling.cancel()
+            gc.collect()
+            kept, seconds = (status("VmRSS") - memory) / 1024, sorted(seconds)
+            return kept, count_descriptors() - descriptors, seconds[len(seconds) * 99 // 100], seconds[-1]
+
+
+async def reconnecting(target, callers):
+    """Return the seconds until that many callers have connected at once, and a neighbour's longest call."""
+    clients = {"s": {"url": target}, "own": {"url": target, "per": "user_id", "max_callers": callers}}
+    with container_of(clients) as container:
+        tools, longest = container.tools(), 0
+        await tools.call("s_echo", HELLO)
+        began = time.perf_counter()
+        everyone = asyncio.gather(
+            *(tools.call("own_echo", HELLO, context={"user_id": n}) for n in range(callers))
+        )
+        while not everyone.done():
+            started = time.perf_counter()
+            await tools.call("s_echo", HELLO)
+            longest = max(longest, time.perf_counter() - started)
+        await everyone
+        return time.perf_counter() - began, longest
+
+
+def count_descriptors():
+    return len(list(Path("/proc/self/fd").iterdir()))
 
 
 def status(key):

@@ -1,14 +1,20 @@
 """Log records and signals name the tenant, and `di_mcp.wire` has each message."""
 
+import gc
 import logging
 import re
 from functools import reduce
 from itertools import product
 
 import pytest
+from mcp import Client
 
 import di_mcp
 from di_mcp.integrations.functions import as_functions
+from di_mcp.integrations.server import as_server
+from di_mcp.transports.wire_log import WireLog
+from tests.auth.mocks import Site
+from tests.auth.users import CALLBACK, OwnStore, Worker
 from tests.support.helpers import Heard, stdio
 from tests.support.server import tool
 
@@ -102,3 +108,45 @@ def test_records_of_a_models_turn_name_the_tenant(saas, database, web, caplog):
             function()
     assert about(caplog, "The model is told") == set(product(["crm", "shared"], database))
     assert {tenant for _, tenant in about(caplog, "is not offered")} == set(database)
+
+
+@pytest.mark.parametrize("ending", ["logout", "forget"])
+@pytest.mark.parametrize("client", ["ours", "wiki"])
+def test_records_of_logins_name_the_tenant(saas, database, web, caplog, ending, client):
+    site, oauth = Site(web), {"per": "user_id", "redirect_uri": CALLBACK, "token_store": OwnStore()}
+    site.offer_revocation()
+    database[7], caller = {"wiki": site.client()}, {"tenant_id": 7, "user_id": "1"}
+    worker = Worker(saas({"ours": site.client(**oauth)}, {"oauth": oauth}))
+    worker.log_in(caller, client)
+    site.auth.intercept = lambda exchange: exchange.respond(503)
+    assert (
+        worker.logins.forget(**caller) if ending == "forget" else worker.logins.logout(client, context=caller)
+    )
+    assert about(caplog, "not revoked") == {(client, 7)}
+
+
+@pytest.mark.anyio
+async def test_records_of_a_served_call_name_the_tenant(make, caplog):
+    tools = make({"down": {"command": "no-such-program"}}).tools()
+    async with Client(as_server(tools, context=lambda ctx: {"tenant_id": "acme"})) as host:
+        await host.call_tool("down_echo")
+    assert about(caplog, "is told") == {("down", "acme")}
+
+
+def test_a_local_tools_failure_names_the_tenant(make, caplog):
+    def divide() -> float:
+        return 1 / 0
+
+    caplog.set_level(logging.INFO, "di_mcp")
+    with pytest.raises(di_mcp.ToolError):
+        make(local_tools=[divide]).sync_tools().call("divide", context={"tenant_id": "acme"})
+    assert about(caplog, "The local tool") == {("local", "acme")}
+
+
+def test_the_wire_log_keeps_no_request_that_has_ended(connect, way, caplog):
+    caplog.set_level(logging.DEBUG, "di_mcp.wire")
+    client = connect(way)
+    client.call_tool("count")
+    logs = [each for each in gc.get_objects() if type(each) is WireLog]
+    assert logs
+    assert [each for log in logs for each in log.sent_requests.values() if each[0] == "tools/call"] == []

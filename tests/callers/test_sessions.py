@@ -148,7 +148,7 @@ def test_an_idle_server_closes_keeps_its_tools_listed_and_reopens(make):
     tools, closed = container.sync_tools(), Heard(container.events().disconnected)
     listed, pid = names(tools), pid_of(tools, {})
     eventually(lambda: not is_running(pid))
-    assert closed.next() == ("srv", {"error": None})
+    assert closed.next() == ("srv", {"tenant": None, "error": None})
     received = len(journal("log"))
     assert (names(tools), tools.failures, bool(di_mcp.health(container))) == (listed, {}, True)
     assert len(journal("log")) == received

@@ -199,9 +199,9 @@ def test_whatever_is_wrong_with_a_client_costs_only_that_one_and_shows_only_to_i
     )
     tools = container.sync_tools()
     assert names(tools, context=ACME) == ["own_b", "good_a"]
-    assert set(failures(tools, ACME)) == set(database["acme"]) - {"good", "more", "two\nlines"} | {
-        repr("two\nlines")
-    }
+    taken = [f"{name} (the tenant's)" for name in ("own", "off", "local")]
+    others = ["down", "invalid", "not a mapping", repr("two\nlines"), "trips", "too many"]
+    assert set(failures(tools, ACME)) == {*taken, *others}
     assert (tools.failures, failures(tools, GLOBEX), list(di_mcp.health(container).clients)) == (
         {},
         {},

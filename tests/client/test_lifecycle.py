@@ -27,7 +27,7 @@ def test_created_started_closed_and_started_again(connect, way):
     client.close()
     client.close()
     assert (client.state, client.is_alive, client.info) == ("closed", False, None)
-    assert disconnected.all == [("srv", {"error": None})]
+    assert disconnected.all == [("srv", {"tenant": None, "error": None})]
     with pytest.raises(di_mcp.ClientClosedError, match=r"'srv'.*closed.*\n.*start\(\)"):
         client.call_tool("echo")
     client.start()

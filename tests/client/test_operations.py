@@ -62,7 +62,7 @@ def test_progress_and_logs_reach_the_callback_and_the_signals(connect, way):
     client.call_tool("report", on_progress=lambda *report: seen.append(report))
     assert seen == [(1, 2, "step 1"), (2, 2, "step 2")]
     assert [keywords["progress"] for _, keywords in progress.all] == [1, 2]
-    assert log.next() == ("srv", {"level": "info", "logger": "work", "data": {"done": True}})
+    assert log.next() == ("srv", {"tenant": None, "level": "info", "logger": "work", "data": {"done": True}})
 
 
 @pytest.mark.parametrize("kind", ["tools", "prompts", "resources"])
@@ -70,7 +70,7 @@ def test_each_list_change_has_its_signal(connect, way, kind):
     client = connect(way)
     heard = Heard(getattr(client.events, f"{kind}_changed"))
     client.call_tool("announce", {"what": f"{kind}/list_changed"})
-    assert heard.next() == ("srv", {})
+    assert heard.next() == ("srv", {"tenant": None})
 
 
 def test_listen_delivers_updates_of_the_chosen_resources(connect, way):
@@ -82,7 +82,7 @@ def test_listen_delivers_updates_of_the_chosen_resources(connect, way):
         assert next(stream)["params"]["uri"] == "note://one"
         client.call_tool("announce", {"what": "prompts/list_changed"})
         assert next(stream)["method"] == "notifications/prompts/list_changed"
-    assert ("srv", {"uri": "note://one"}) in heard.all
+    assert ("srv", {"tenant": None, "uri": "note://one"}) in heard.all
     assert list(stream) == []
 
 

@@ -50,6 +50,7 @@ def then_go_down(value):
 
 
 # What the server does with each request of the call, the error, and whether the tool may have run.
+DOWN_IN_TASK = then_go_down(TASK)
 ENDINGS = {
     "400": ([status(400)], di_mcp.HTTPStatusError, False),
     "401": ([status(401)], di_mcp.AuthError, False),
@@ -76,7 +77,7 @@ ENDINGS = {
     "refused second round": ([result(ASKS_AGAIN), rpc_error(-32602)], di_mcp.ServerError, True),
     "429 in a second round": ([result(ASKS_AGAIN), status(429)], di_mcp.GatewayError, True),
     "down before a second round": ([then_go_down(ASKS_AGAIN)], OutcomeUnknownError, True),
-    "down during a task": ([then_go_down(TASK)], OutcomeUnknownError, True),
+    "down during a task": ([DOWN_IN_TASK], di_mcp.RequestTimeoutError, True),
     "question with no handler": (
         [result({"resultType": "input_required", "inputRequests": {"q": QUESTION}})],
         di_mcp.NotOfferedError,
@@ -98,7 +99,9 @@ def error_of(make, server, answers, **keys):
     server.intercept = lambda each: each.method == "tools/call" and waiting.pop(0)(each)
     client = {"url": server.url, "change_stream": False, "max_message_size": 50_000, **keys}
     with pytest.raises(di_mcp.MCPError) as caught:
-        make({"srv": client}).sync_tools().call("srv_echo", timeout=1 if hold in answers else 30)
+        make({"srv": client}).sync_tools().call(
+            "srv_echo", timeout=1 if {hold, DOWN_IN_TASK} & {*answers} else 30
+        )
     assert waiting == []
     return pickle.loads(pickle.dumps(caught.value))
 

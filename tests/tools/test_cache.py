@@ -274,7 +274,7 @@ def test_sending_the_signal_asynchronously_invalidates_too(make, web):
     names(container.sync_tools())
     asyncio.run(container.events().tools_changed.send_async("srv"))
     names(container.sync_tools())
-    assert (listings(server), heard.all) == (2, [("srv", {})])
+    assert (listings(server), heard.all) == (2, [("srv", {"tenant": None})])
 
 
 def test_one_callers_list_changed_makes_only_that_caller_list_again(make, web):

@@ -26,8 +26,8 @@ logger = logging.getLogger("di_mcp.client")
 MAX_PAGES = 2_000
 MAX_ITEMS = 200_000
 MAX_SIZE_IN_MESSAGES = 4
-# A provider's rules are applied to a whole list in one step.
-MAX_TENANT_ITEMS = 1_000
+# Each page is a request, and a provider's rules are applied to a whole list in one step.
+MAX_TENANT_PAGES, MAX_TENANT_ITEMS = 100, 1_000
 # What a tool costs beside its JSON: its models, its callback and its entries in caches.
 _TOOL_OVERHEAD = 3072
 
@@ -54,11 +54,13 @@ async def list_all(reconnector: Reconnector, method: str) -> Pages:
     ttls = []
     cursors: set[int] = set()
     params: dict[str, Any] = {}
-    max_items = MAX_TENANT_ITEMS if budget.is_limited else MAX_ITEMS
+    max_pages, max_items = (
+        (MAX_TENANT_PAGES, MAX_TENANT_ITEMS) if budget.is_limited else (MAX_PAGES, MAX_ITEMS)
+    )
     max_size = reconnector.spec.settings.max_message_size * MAX_SIZE_IN_MESSAGES
     size, weight, is_private = 0, 0, False
     with Hold(budget, client, f"its list of {member}") as earlier_pages:
-        while len(cursors) < MAX_PAGES:
+        while len(cursors) < max_pages:
             page = await _fetch(reconnector, method, params)
             found, cursor, steps = _items_of(page, member, client), page.get("nextCursor"), Steps()
             if len(items) + len(found) > max_items:
@@ -85,7 +87,7 @@ async def list_all(reconnector: Reconnector, method: str) -> Pages:
             params = {"cursor": cursor}
             del page  # Whatever else it holds is not counted.
     raise LimitError(
-        f"{method} goes on past {MAX_PAGES} pages or {max_items} items, or {max_size} bytes in all.",
+        f"{method} goes on past {max_pages} pages or {max_items} items, or {max_size} bytes in all.",
         client=client,
         fix="Have the server list less. If its paging never ends, report that to its maintainers.",
     )

@@ -108,7 +108,7 @@ class _Task:
 
     async def ask(self, method: str, **params: object) -> Message:
         """Repeat a request until it is answered, since the task goes on. The call's deadline ends this."""
-        while (result := await self.attempt(method, **params)) is None:
+        while (result := await self.attempt(method, **params)) is None:  # noqa: ASYNC110
             await asyncio.sleep(min(self._backoff.fail(), _LONGEST_OUTAGE_PAUSE))
         self._backoff.reset()
         return result

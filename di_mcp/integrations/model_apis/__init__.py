@@ -47,7 +47,8 @@ def definitions_for(api: str, callbacks: Iterable[ToolCallback | SyncToolCallbac
     What the API would refuse in a schema is repaired. `ModelTools.run` maps renamed arguments back.
     """
     shape = _shape_of(api)
-    return _definitions(shape, offers((getattr(each, "aio", each) for each in callbacks), shape.limits))
+    tools = [getattr(each, "aio", each) for each in callbacks]
+    return _definitions(shape, run_blocking(offers(tools, shape.limits)))
 
 
 class ModelTools:

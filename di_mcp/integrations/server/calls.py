@@ -24,6 +24,7 @@ from di_mcp.errors import (
 from di_mcp.integrations.replies import NOT_APPROVED, failure_text
 from di_mcp.integrations.server.hosts import Host, RunningCalls
 from di_mcp.integrations.server.wire import DefinitionMask, Mask, call_result
+from di_mcp.logs import about_caller
 from di_mcp.redaction import excerpt, visible_json
 from di_mcp.tools.call import Call
 from di_mcp.tools.exposure import ExposedTool, ToolDefinition
@@ -74,7 +75,10 @@ async def run_call(
     except _WrongRequestError:
         raise
     except Exception as error:
-        return types.CallToolResult(content=[types.TextContent(text=_text_for_host(error))], is_error=True)
+        with about_caller(context, handle.tenant_key):
+            return types.CallToolResult(
+                content=[types.TextContent(text=_text_for_host(error))], is_error=True
+            )
 
 
 async def _find(call: Call) -> ToolDefinition:
