@@ -25,16 +25,18 @@ READ_AT_START += ("TERM", "COLUMNS", "LINES", "COLORTERM", "NO_COLOR", "FORCE_CO
 
 def accept_in_a_fork(listener):
     """Return a stand-in's connection, in a new process each time."""
-    while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:
+    while True:
+        ready, _, _ = select.select([listener, sys.stdin], [], [])
+        with suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+        if sys.stdin in ready:
+            os._exit(0)
         connection, _ = listener.accept()
         if os.fork() == 0:
             listener.close()
             return connection
         connection.close()
-        with suppress(ChildProcessError):
-            while os.waitpid(-1, os.WNOHANG)[0]:
-                pass
-    os._exit(0)
 
 
 def watch_over(pid, connection):
