@@ -16,8 +16,8 @@ _OPERATORS_BACKGROUND_REQUESTS = 32
 # A message is parsed in one step, and so is each tool, block or question in it.
 _VALUES_IN_MESSAGE = 200_000
 _VALUES_IN_ITEM = 10_000
-# In a request's `extensions`, the permits with which its connection may be kept afterwards.
-IDLE_SOCKETS = "di_mcp.idle_sockets"
+# In a request's `extensions`, it gives the default transport the budget that the request counts against.
+BUDGET = "di_mcp.budget"
 
 
 class Permits:
@@ -42,7 +42,7 @@ class Budget:
     Attributes:
         is_limited: Whether it has a size, so that what servers send is worth weighing.
         share: Paces all that the tenant's servers send unasked.
-        streams: Permits for the connections that stay open between calls.
+        streams, idle_sockets: Permits for the connections that stay open between calls.
         background: Held by each request that no caller waits for, such as an answer to a server.
         requests: Held by each other request of a tenant's.
         listings: Those that are kept, by their digests, so that callers who get the same list share it.
@@ -99,8 +99,9 @@ class Budget:
         ):
             return
         # Text has commas too. A value has at most a key and a string, which make four quotes.
-        parts = data.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 4 * _VALUES_IN_MESSAGE)
-        if _count_values(b"".join(parts[::2])) > _VALUES_IN_MESSAGE:
+        plain = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+        has_too_many_strings = plain.count(b'"') > 4 * _VALUES_IN_MESSAGE
+        if has_too_many_strings or _count_values(b"".join(plain.split(b'"')[::2])) > _VALUES_IN_MESSAGE:
             raise _too_many_values(client, "a message", _VALUES_IN_MESSAGE)
 
 

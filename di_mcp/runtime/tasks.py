@@ -5,6 +5,7 @@ import logging
 import math
 import random
 import time
+import traceback
 from collections.abc import Callable, Coroutine
 from contextvars import Context
 from typing import Any, Generic, TypeVar
@@ -63,6 +64,7 @@ class TaskSet:
         error = None if task.cancelled() else task.exception()
         if isinstance(error, MCPError):  # Expected, and reported to whoever waits for the task.
             logger.debug("Background work ended: %s", error)
+            traceback.clear_frames(error.__traceback__)  # They may hold a large reply.
         elif error is not None:
             logger.error("Background work failed", exc_info=error)
 

@@ -203,6 +203,7 @@ async def beside_a_flood(kind):
 
 async def beside_a_tenant(target, only=None):
     """Return the MiB and the descriptors that the worst tenant keeps, and a neighbour's times meanwhile."""
+    import ctypes
     import gc
 
     from di_mcp import MCPError, tool_context
@@ -242,6 +243,7 @@ async def beside_a_tenant(target, only=None):
             assert not calling.done()
             calling.cancel()
             gc.collect()
+            ctypes.CDLL(None).malloc_trim(0)  # Or what was only passing through would count as kept.
             kept, seconds = (status("VmRSS") - memory) / 1024, sorted(seconds)
             return kept, count_descriptors() - descriptors, seconds[len(seconds) * 99 // 100], seconds[-1]
 

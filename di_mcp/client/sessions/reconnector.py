@@ -26,6 +26,7 @@ from di_mcp.errors import (
     wait_demanded_by,
 )
 from di_mcp.runtime import Backoff, Pause, SingleFlight, TaskSet
+from di_mcp.runtime.pacing import take_turn
 from di_mcp.runtime.tasks import HEALTHY_LIFETIME
 
 logger = logging.getLogger("di_mcp.client")
@@ -234,6 +235,7 @@ class Reconnector:
     async def _open(self, *, in_background: bool) -> Session:
         try:
             await self._wait_for_room()
+            await take_turn()  # Thousands of callers may connect at once.
             session = await self._resume()
         except MCPError as error:
             self.failure = error.copy()

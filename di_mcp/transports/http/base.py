@@ -24,6 +24,7 @@ _PIECE_SIZE = 16_384
 # A tenant's message that is larger counts against its budget while it arrives, and waits for a turn.
 _LARGE = 8192
 _CHECKED_APART = 2**18
+_GROWTH_IN_PARSING = 32
 
 ReadEvent = Callable[[Event], list[Message]]
 
@@ -44,7 +45,7 @@ class HTTPTransport(Transport):
         body, most = bytearray(), limit or self.max_message_size
         with Hold(self._budget, self.client, "its replies") as hold:
             try:
-                async for chunk in chunks(response):
+                async for chunk in chunks(response, self._share):
                     body += chunk
                     if len(body) > most and limit is None:
                         raise self._too_large()
@@ -58,6 +59,7 @@ class HTTPTransport(Transport):
             del body
             if hold.size:
                 await self._admit(whole)
+        self._share.begin()
         return whole
 
     async def _admit(self, data: bytes) -> None:
@@ -67,11 +69,17 @@ class HTTPTransport(Transport):
         if len(data) > _CHECKED_APART:
             await take_turn(has_begun=True)
 
-    async def _deliver_all(self, messages: list[Message], deliver: Callable[[Message], None]) -> None:
-        self._share.begin()
-        for message in messages:
-            deliver(message)
-            await self._share.pace()
+    async def _deliver_all(
+        self, messages: list[Message], size: int, deliver: Callable[[Message], None]
+    ) -> None:
+        """Take the messages out of the list one by one, so that a pause keeps only the rest of a batch."""
+        with Hold(self._budget, self.client, "its messages") as hold:
+            if len(messages) > 1:
+                hold.resize(size * _GROWTH_IN_PARSING)
+                messages.reverse()
+            while messages:
+                deliver(messages.pop())
+                await self._share.pace()
 
     async def _drain(self, response: httpx.Response) -> None:
         with suppress(TimeoutError, TransportError):
@@ -82,7 +90,7 @@ class HTTPTransport(Transport):
     ) -> None:
         share, hold = self._share, Hold(self._budget, self.client, "its replies")
         try:
-            async for chunk in chunks(response):
+            async for chunk in chunks(response, self._share):
                 for start in range(0, len(chunk), _PIECE_SIZE):
                     piece, before = chunk[start : start + _PIECE_SIZE], parser.size
                     share.begin()
@@ -92,9 +100,7 @@ class HTTPTransport(Transport):
                         if hold.size and len(event.data) > _LARGE:
                             await self._admit(event.data)
                             share.begin()
-                        for message in read(event):
-                            deliver(message)
-                            await share.pace()
+                        await self._deliver_all(read(event), len(event.data), deliver)
                     if hold.size:
                         hold.resize(parser.size)
                     # Comments cost time too. The middle of one large message is no flood.

@@ -105,7 +105,7 @@ class Route:
         place = b"%s:%d" % (b"[%s]" % host if b":" in host else host, port)
         headers = b"".join(b"%s: %s\r\n" % each for each in [(b"host", place), *self.proxy_headers])
         connection.transport.write(b"CONNECT %s HTTP/1.1\r\n%s\r\n" % (place, headers))
-        response = Response(connection, None, lambda connection: None)
+        response = Response(connection, None, lambda connection: None, None)
         try:
             await response.read_head()
         except httpx.ReadError as error:

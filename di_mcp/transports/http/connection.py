@@ -115,10 +115,15 @@ class Response(httpx.AsyncByteStream):
 
     Args:
         keep: Takes the connection once the response has ended, if it is fit for another request.
+        share: Paces it together with others. With None, it is paced alone.
     """
 
     def __init__(
-        self, connection: HTTPConnection, timeout: float | None, keep: Callable[[HTTPConnection], object]
+        self,
+        connection: HTTPConnection,
+        timeout: float | None,
+        keep: Callable[[HTTPConnection], object],
+        share: LoopShare | None,
     ) -> None:
         self.status = 0
         self.headers: list[tuple[bytes, bytes]] = []
@@ -129,7 +134,7 @@ class Response(httpx.AsyncByteStream):
         self._keep = keep
         self._framing = 0
         self._is_complete = self._keeps_alive = False
-        self._share: LoopShare | None = None
+        self._share = share
         self._failure: httpx.ReadError | None = None
         self._parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
         self._parser.set_dangerous_leniencies(

@@ -30,7 +30,7 @@ from di_mcp.errors import (
 )
 from di_mcp.redaction import MASK, Secrets, excerpt, redact
 from di_mcp.runtime import descriptors, on_io_thread
-from di_mcp.runtime.budget import IDLE_SOCKETS, Budget, Hold
+from di_mcp.runtime.budget import BUDGET, Budget, Hold
 from di_mcp.runtime.pacing import LoopShare, take_turn
 from di_mcp.transports.base import RETRY_ADVICE
 
@@ -219,7 +219,7 @@ class Endpoint:
                 # A stream may be quiet for hours. Each request has a deadline of its own, further up.
                 "timeout": {"connect": self._connect_timeout(), "read": None, "write": None, "pool": None},
                 CHECK_ADDRESS: self._check_address,
-                IDLE_SOCKETS: self.budget.idle_sockets,
+                BUDGET: self.budget,
             },
         )
         request.read()
@@ -294,13 +294,13 @@ def media_type(response: httpx.Response) -> str:
     return str(response.headers.get("content-type", "")).partition(";")[0].partition(",")[0].strip().lower()
 
 
-def chunks(response: httpx.Response) -> AsyncIterable[bytes]:
+def chunks(response: httpx.Response, share: LoopShare) -> AsyncIterable[bytes]:
     """Return the body in chunks of bounded size, however well it was compressed."""
     if response.is_stream_consumed:  # By a user's hook or mock.
         return httpx.ByteStream(response.content)
     assert isinstance(response.stream, httpx.AsyncByteStream)
     encoding = ",".join(response.headers.get_list("content-encoding")).lower()
-    return response.stream if encoding in ("", "identity") else _expand(response.stream, encoding)
+    return response.stream if encoding in ("", "identity") else _expand(response.stream, encoding, share)
 
 
 async def close(response: httpx.Response) -> None:
@@ -309,10 +309,10 @@ async def close(response: httpx.Response) -> None:
     response.stream = _EMPTY_STREAM
 
 
-async def _expand(packed: AsyncIterable[bytes], encoding: str) -> AsyncIterator[bytes]:
+async def _expand(packed: AsyncIterable[bytes], encoding: str, share: LoopShare) -> AsyncIterator[bytes]:
     if encoding not in {"gzip", "x-gzip", "deflate"}:
         raise httpx.DecodingError(f"the reply has the encoding {encoding!r}, which was not asked for")
-    inflater, share = zlib.decompressobj(_GZIP_OR_ZLIB), LoopShare()
+    inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
     try:
         async for whole in packed:
             # In pieces, since zlib copies the rest of its input at the end of each member.

@@ -16,7 +16,7 @@ import httpx
 from di_mcp.addresses import CHECK_ADDRESS
 from di_mcp.config import ClientSettings
 from di_mcp.runtime import descriptors
-from di_mcp.runtime.budget import IDLE_SOCKETS, Permits
+from di_mcp.runtime.budget import BUDGET, Permits
 from di_mcp.transports.http import patches
 from di_mcp.transports.http.connecting import Route, Sockets
 from di_mcp.transports.http.connection import HTTPConnection, Response, encode
@@ -111,12 +111,13 @@ class PooledTransport(httpx.AsyncBaseTransport):
         await request.aread()
         encoded, extensions = encode(request, target, headers), request.extensions
         timeout = extensions.get("timeout", _NO_TIMEOUTS).get("read")
-        keep = functools.partial(origin.keep, extensions.get(IDLE_SOCKETS))
+        budget = extensions.get(BUDGET)
+        keep = functools.partial(origin.keep, budget and budget.idle_sockets)
         may_repeat = request.method in _REPEATABLE
         while True:
             connection = origin.take() or await self._connect(origin.route, request)
             connection.transport.write(encoded)
-            response = Response(connection, timeout, keep)
+            response = Response(connection, timeout, keep, budget and budget.share)
             try:
                 await response.read_head()
                 break

@@ -154,8 +154,8 @@ class StreamableTransport(HTTPTransport):
                 finally:
                     await close(response)
         except Exception as error:  # A user's hook or auth may raise anything, and the caller should see it.
-            if not reply.done():
-                reply.set_exception(error)
+            if not reply.done():  # A copy has no traceback, whose frames may hold a large body.
+                reply.set_exception(error.copy() if isinstance(error, MCPError) else error)
 
     async def _read_reply(
         self, response: httpx.Response, request_id: RequestId, reply: asyncio.Future[Message]
@@ -182,9 +182,9 @@ class StreamableTransport(HTTPTransport):
                     if too_deep
                     else self._endpoint.response_error(response, body)
                 ) from None
-            await self._deliver_all(messages, answer)
+            has_reply = any("method" not in message for message in messages)
+            await self._deliver_all(messages, len(body), answer)
             if not reply.done():
-                has_reply = any("method" not in message for message in messages)
                 raise self._wrong_id_error() if has_reply else self._endpoint.response_error(response, body)
 
     async def _read_reply_stream(
@@ -196,8 +196,9 @@ class StreamableTransport(HTTPTransport):
             await self._read_events(response, parser, stream.messages_in, answer)
             if not reply.done():
                 await self._admit(rest := parser.unfinished())
+                self._share.begin()
                 with suppress(ValueError):  # The closing blank line may be all that is missing.
-                    await self._deliver_all(wire.decode(rest), answer)
+                    await self._deliver_all(wire.decode(rest), len(rest), answer)
         except OutcomeUnknownError:
             if not (self.resumable and parser.last_id):
                 raise
