@@ -109,9 +109,8 @@ def redact(text: str, *, is_ours: bool = False) -> str:
 
     In our own sentences, whose quotations are masked already, a password such as "expired" is only a word.
     """
-    return _masked(
-        text, (each for owner in _scope.get() for each in owner.spellings if not (is_ours and _is_word(each)))
-    )
+    found = [each for owner in _scope.get() for each in owner.spellings if each in text]
+    return _masked(text, [each for each in found if not (is_ours and _is_word(each))]) if found else text
 
 
 def redact_data(value: Any, own: Iterable[Secrets] = ()) -> Any:

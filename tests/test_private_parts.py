@@ -92,3 +92,20 @@ async def test_openai_agents_asks_us_whether_a_calls_arguments_need_approval(mak
     run = RunContextWrapper(None)
     [tool] = await Agent(name="clerk", mcp_servers=[mcp_server(tools)]).get_mcp_tools(run)
     assert [await tool.needs_approval(run, {"amount": each}, "call-1") for each in (5, 50)] == [False, True]
+
+
+def test_httpx_hands_a_patched_transports_request_to_its_pool(connect, web, monkeypatch):
+    original, seen = httpx.AsyncHTTPTransport.handle_async_request, []
+
+    async def patched(transport, request):
+        seen.append(request.method)
+        return await original(transport, request)
+
+    monkeypatch.setattr(httpx.AsyncHTTPTransport, "handle_async_request", patched)
+    assert connect({"url": web().url}).call_tool("count").text == "1"
+    assert "POST" in seen
+
+
+def test_httpx_asks_its_cookies_property_to_take_a_responses_cookies(connect, web, monkeypatch):
+    monkeypatch.setattr(httpx.Cookies, "extract_cookies", lambda *_: pytest.fail("there is no cookie"))
+    assert connect({"url": web().url}).call_tool("count").text == "1"

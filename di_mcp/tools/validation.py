@@ -32,7 +32,7 @@ with needs_extra("validate", "`tools.validate`"):
 _MOST_PROBLEMS = 10
 _SECONDS, _SECONDS_FOR_TENANT = 30.0, 2.0
 _MATCH_SECONDS = 1.0
-_CALLS_BETWEEN_LOOKS = 2000
+_CALLS_BETWEEN_LOOKS, _CALLS_BETWEEN_PAUSES = 200, 4000
 # Compiling a pattern writes each counted repeat out.
 _LARGEST_PATTERN = 100_000
 # With no way to retrieve anything, a `$ref` to the network fails instead of being fetched.
@@ -170,10 +170,10 @@ def _time_limit(seconds: float) -> Iterator[None]:
     calls, until, profiler = itertools.count(1), time.thread_time() + seconds, sys.getprofile()
 
     def look(*event: object) -> None:
-        if not next(calls) % _CALLS_BETWEEN_LOOKS:
+        if not (count := next(calls)) % _CALLS_BETWEEN_LOOKS and time.thread_time() > until:
+            raise _TooSlow
+        if not count % _CALLS_BETWEEN_PAUSES:
             time.sleep(0)
-            if time.thread_time() > until:
-                raise _TooSlow
 
     if profiler is None:  # A thread has room for one, and a developer's own comes first.
         sys.setprofile(look)

@@ -6,6 +6,7 @@ Each figure is a median. Every round starts new processes, and the contenders ta
 import json
 import os
 import platform
+import resource
 import subprocess
 import sys
 import time
@@ -96,6 +97,17 @@ def rates(name, target, counts):
     for callers in counts:
         found = median_rates(*everyone("calls_per_second", target=target, callers=callers))
         row(f"{name}, {at_a_time(callers)}", *map(per_second, found), f"{found[0] / found[1]:.1f}")
+
+
+def service(origin):
+    table("Path", "di-mcp", "SDK", AGAINST_OTHERS[-1])
+    for name, telemetry in (("As a service runs it", False), ("The same with OpenTelemetry", True)):
+        for callers in (1, 64):
+            arguments = {"target": f"{origin}/session", "callers": callers, "telemetry": telemetry}
+            found = median_rates(
+                *everyone("calls_per_second", ("di_mcp_service", "sdk_service"), **arguments)
+            )
+            row(f"{name}, {at_a_time(callers)}", *map(per_second, found), f"{found[0] / found[1]:.1f}")
 
 
 def stdio(origin):
@@ -206,13 +218,34 @@ def floods(origin):
         row(name, *(milliseconds(median(each), 1) for each in zip(*rounds, strict=True)))
 
 
+def neighbours(origin):
+    table(
+        "A tenant with 50 servers",
+        "Memory kept",
+        "Descriptors",
+        "A neighbour's 99th percentile",
+        "Its longest call",
+    )
+    for name, only in (("Every abuse", None), ("Deeply nested lists", "nested"), ("Dense floods", "dense")):
+        (rounds,) = interleaved(("beside_a_tenant", {"target": f"{origin}/mcp", "only": only}))
+        memory, descriptors, *seconds = map(median, zip(*rounds, strict=True))
+        row(name, f"{memory:.0f} MiB", f"{descriptors:.0f}", *map(milliseconds, seconds))
+    table("Callers who connect at once", "Time for all", "A neighbour's longest call")
+    for count in (256, 2560):
+        (rounds,) = interleaved(("reconnecting", {"target": f"{origin}/session", "callers": count}))
+        row(f"{count:,}", *(milliseconds(median(each)) for each in zip(*rounds, strict=True)))
+
+
 def main():
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 20_000), most_files))
     versions = ", ".join(f"{name} {version(name)}" for name in ("mcp", "fastmcp", "aiomcp"))
     print(f"Python {platform.python_version()}, {os.cpu_count()} cores, {versions}, {ROUNDS} rounds")
     command = [sys.executable, Path(__file__).with_name("server.py"), "http"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
         origin = f"http://127.0.0.1:{int(server.stdout.readline())}"
         for part in (
+            service,
             stdio,
             http,
             session,
@@ -224,6 +257,7 @@ def main():
             scale,
             callers,
             floods,
+            neighbours,
             tenants,
         ):
             if part.__name__ in sys.argv[2:] or not sys.argv[2:]:

@@ -28,7 +28,7 @@ def report(calls, started):
     print(calls / (time.perf_counter() - started), flush=True)
 
 
-async def calls_per_second(contender, target, callers):
+async def calls_per_second(contender, target, callers, **options):
     async def caller(until):
         count = 0
         while time.perf_counter() < until:
@@ -37,7 +37,7 @@ async def calls_per_second(contender, target, callers):
             count += 1
         return count
 
-    async with getattr(contenders, contender)(target) as call:
+    async with getattr(contenders, contender)(target, **options) as call:
         for started in turns():
             report(sum(await asyncio.gather(*(caller(started + TURN) for _ in range(callers)))), started)
 

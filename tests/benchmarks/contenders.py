@@ -1,9 +1,13 @@
 """Each client as its users call it. `open(target)` gives an async function that calls the echo tool."""
 
+import itertools
 import json
+import logging
+import os
 import sys
 import tempfile
-from contextlib import asynccontextmanager, contextmanager
+from collections import Counter
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 
 
@@ -76,3 +80,56 @@ async def aiomcp(target):
         yield lambda arguments: client.invoke_result("echo", arguments)
     finally:
         await client.close()
+
+
+USERS = [{"tenant_id": "acme", "user_id": f"u{n}", "token": f"the-token-of-user-{n}"} for n in range(4)]
+
+
+def as_in_a_service(*, telemetry):
+    """Log at INFO to nowhere. With `telemetry`, also record spans and metrics, and export none."""
+    logging.basicConfig(level=logging.INFO, filename=os.devnull)
+    if telemetry:
+        from opentelemetry import metrics, trace
+        from opentelemetry.sdk.metrics import MeterProvider
+        from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+        from opentelemetry.sdk.trace import TracerProvider
+
+        trace.set_tracer_provider(TracerProvider())
+        metrics.set_meter_provider(MeterProvider([InMemoryMetricReader()]))
+
+
+@asynccontextmanager
+async def di_mcp_service(target, telemetry=False):
+    async def intercept(call, call_next):
+        return await call_next(call)
+
+    def audit(client, *, call, error, **others):
+        records[client, call.name, error is None] += 1
+
+    as_in_a_service(telemetry=telemetry)
+    own = {"per": "user_id", "auth": {"bearer": "${context:token}"}, "meta": {"forward": ["tenant_id"]}}
+    with container_of({"s": {"url": target, **own}}, interceptors=[intercept]) as container:
+        tools, records, users = container.tools(), Counter(), itertools.cycle(USERS)
+        container.events().tool_called.connect(audit)
+        for user in USERS:
+            await tools.get_tool_callbacks(context=user)
+        yield lambda arguments: tools.call("s_echo", arguments, context=next(users))
+        assert list(records) == [("s", "s_echo", True)]
+
+
+@asynccontextmanager
+async def sdk_service(target, telemetry=False):
+    import httpx2
+    from mcp import Client
+    from mcp.client.streamable_http import streamable_http_client
+
+    as_in_a_service(telemetry=telemetry)
+    async with AsyncExitStack() as stack:
+        clients = []
+        for user in USERS:
+            http = httpx2.AsyncClient(headers={"authorization": f"Bearer {user['token']}"}, timeout=300)
+            transport = streamable_http_client(target, http_client=await stack.enter_async_context(http))
+            clients.append(await stack.enter_async_context(Client(transport)))
+            await clients[-1].list_tools()
+        turns = itertools.cycle(clients)
+        yield lambda arguments: next(turns).call_tool("echo", arguments, meta={"tenant_id": "acme"})

@@ -507,3 +507,40 @@ def test_a_tracer_that_wraps_httpxs_send_sees_each_call(connect, web, monkeypatc
     monkeypatch.setattr(httpx.AsyncClient, "send", traced)
     client.call_tool("headers")
     assert any(b"tools/call" in each for each in seen)
+
+
+def test_a_repeated_header_is_taken(connect, web):
+    server = web()
+
+    def answer(exchange):
+        body = json.dumps(exchange.result({"content": "taken"})).encode()
+        head = b"HTTP/1.1 200 OK\r\n" + b"server: a\r\ncontent-type: application/json\r\n" * 2
+        return exchange.wfile.write(head + b"content-length: %d\r\n\r\n" % len(body) + body)
+
+    server.intercept = lambda exchange: exchange.method == "tools/call" and answer(exchange)
+    assert connect({"url": server.url}).call_tool("any").text == "taken"
+
+
+@pytest.mark.parametrize("era", ["modern", "legacy"])
+def test_sse_declared_for_a_streamable_server_is_named(connect, web, era):
+    with pytest.raises(di_mcp.HTTPStatusError, match="remove `transport: sse`"):
+        connect({"url": web(era).url, "transport": "sse"}).start()
+
+
+def test_a_replica_that_lacks_the_old_transports_session_is_named(connect, web):
+    server = web("legacy")
+    server.intercept = lambda exchange: exchange.command == "POST" and exchange.respond(404)
+    with pytest.raises(di_mcp.ConnectError, match="several replicas"):
+        connect({"url": f"{server.origin}/sse", "transport": "sse"}).start()
+
+
+@pytest.mark.parametrize("era", ["modern", "legacy"])
+def test_listen_reports_all_as_changed_after_its_stream_was_cut(connect, web, era):
+    server = web(era)
+    with connect({"url": server.url}).listen("note://one") as changes:
+        server.wait_for(lambda: any(getattr(each, "is_held", False) for each in server.exchanges))
+        server.drop_streams()
+        assert [next(changes)["method"].split("/", 1)[1] for _ in range(4)][::3] == [
+            "tools/list_changed",
+            "resources/updated",
+        ]

@@ -14,7 +14,9 @@ import psutil
 import pytest
 
 import di_mcp
-from tests.support.helpers import PATIENCE, Heard, stdio
+from di_mcp.integrations.model_apis import ModelTools
+from tests.support import greedy
+from tests.support.helpers import PATIENCE, Heard, eventually, stdio
 
 pytestmark = [pytest.mark.soak, pytest.mark.timeout(600)]
 
@@ -25,6 +27,7 @@ FLOODS = {
     "logs": "notifications/message",
     "changes": "notifications/tools/list_changed",
 }
+ROUNDS_OF_THE_WORST = 2
 FREEZES, APPROVALS, STUCK_CALLS, FORKS = 3, 100, 100, 20
 
 
@@ -119,3 +122,44 @@ def test_healthy_clients_see_no_error(make, web, caplog):
     assert {int(each.result().text) for each in asking} == set(range(1, APPROVALS + 1))
     assert [each.message for each in caplog.records if each.levelno >= logging.ERROR] == []
     assert after < before + 100
+
+
+@pytest.mark.anyio
+async def test_healthy_tenants_see_no_error_beside_the_worst(make, web, caplog):
+    async def stay_healthy(tenant, name):
+        number = 0
+        while not worst.done():
+            number += 1
+            assert (await tools.call(name, {"text": str(number)}, context={"tenant_id": tenant})).text == str(
+                number
+            )
+            await asyncio.sleep(0.005)
+        return number
+
+    async def use_the_worst():
+        with di_mcp.tool_context(tenant_id="worst"):
+            for _ in range(ROUNDS_OF_THE_WORST):
+                tools.invalidate_cache()
+                await ModelTools(tools, "anthropic").definitions()
+                await tools.search("find a record")
+                calls = (tools.call(f"{name}_t0", timeout=20) for name in servers["worst"])
+                outcomes = await asyncio.gather(*calls, return_exceptions=True)
+                assert all(isinstance(each, di_mcp.ToolResult | di_mcp.MCPError) for each in outcomes)
+
+    with greedy.running() as origin:
+        good = {"crm": {"url": web("legacy").url}}
+        servers = {"worst": greedy.worst_tenant(origin), "acme": good, "globex": good}
+        tools = make(
+            {"ours": {"url": web().url}}, tenant_clients=servers.get, tenants={"allow": "127.0.0.1"}
+        ).tools()
+        process = psutil.Process()
+        before, worst = process.memory_info().rss // 2**20, asyncio.ensure_future(use_the_worst())
+        healthy = [("acme", "crm_echo"), ("globex", "crm_echo"), ("acme", "ours_echo")]
+        calls = await asyncio.gather(*(stay_healthy(*each) for each in healthy))
+        await worst
+        after, port = process.memory_info().rss // 2**20, int(origin.rpartition(":")[2])
+        eventually(lambda: sum(each.raddr[1:] == (port,) for each in process.net_connections()) < 50)
+    print(f"\nHealthy calls: {calls}. MiB: {before}, then {after}.")
+    assert min(calls) > 50
+    assert [each.message for each in caplog.records if each.levelno >= logging.ERROR] == []
+    assert after < before + 300  # That is the peak, with what the application was handed and has dropped.

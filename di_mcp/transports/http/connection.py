@@ -2,7 +2,8 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
+from typing import Self
 
 import httptools
 import httpx
@@ -151,16 +152,15 @@ class Response(httpx.AsyncByteStream):
             await self.aclose()
             raise
 
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        while True:
-            if self._content:
-                piece = b"".join(self._content)
-                self._content.clear()
-                yield piece
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        while not self._content:
             if self._failure is not None:  # Only now, since a whole reply may have come before the break.
                 raise self._failure
             if self._parser is None:
-                return
+                raise StopAsyncIteration
             data = await self._connection.read(self._timeout)
             if len(data) < _TIMED_READ:
                 self._feed(data)
@@ -169,7 +169,11 @@ class Response(httpx.AsyncByteStream):
             share.begin()
             self._feed(data)
             if 32 * len(self._content) > len(data) or 2 * sum(map(len, self._content)) < len(data):
+                self._content[:] = filter(None, [b"".join(self._content)])
                 await share.pace()  # It is more frames than content.
+        piece = b"".join(self._content)
+        self._content.clear()
+        return piece
 
     def end_without_body(self) -> None:
         """For the answers to HEAD and CONNECT, whose headers describe no body of their own."""

@@ -262,10 +262,15 @@ class Endpoint:
 
 def masked_url(url: httpx.URL) -> str:
     """Return the URL without its login and with its query values masked."""
+    place, query = _without_login_and_values(str(url))
+    return redact(place) + query
+
+
+@functools.lru_cache(maxsize=1024)  # httpx logs each request's URL, and parsing one is slow.
+def _without_login_and_values(address: str) -> tuple[str, str]:
+    url = httpx.URL(address)
     query = "&".join(f"{name}={MASK}" for name in url.params)
-    return redact(str(url.copy_with(userinfo=b"", query=None, fragment=None))) + (
-        f"?{query}" if query else ""
-    )
+    return str(url.copy_with(userinfo=b"", query=None, fragment=None)), query and f"?{query}"
 
 
 def _retry_after(response: httpx.Response) -> float | None:
@@ -286,7 +291,7 @@ def _has_only_own_cookies(http: httpx.AsyncClient) -> bool:
 
 def _mask_our_urls(record: logging.LogRecord) -> bool:
     if on_io_thread() and isinstance(record.args, tuple):
-        record.args = tuple(masked_url(arg) if isinstance(arg, httpx.URL) else arg for arg in record.args)
+        record.args = tuple([masked_url(arg) if type(arg) is httpx.URL else arg for arg in record.args])
     return True
 
 

@@ -1,0 +1,269 @@
+"""What one tenant's servers can make us keep, open and compute. The times are in the benchmark."""
+
+import asyncio
+import gzip
+import itertools
+import json
+import logging
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+import di_mcp
+from di_mcp.integrations.model_apis import ModelTools
+from tests.support import greedy
+from tests.support.helpers import Heard, eventually, names
+from tests.support.server import text, tool
+
+ACME, GLOBEX = {"tenant_id": "acme"}, {"tenant_id": "globex"}
+WORDY = [tool(f"t{n}", description="word " * 2000) for n in range(20)]  # They weigh about 0.7 MB.
+
+
+@pytest.fixture(scope="module")
+def origin():
+    with greedy.running() as address:
+        yield address
+
+
+def sockets_to(origin):
+    port = int(origin.rpartition(":")[2])
+    return sum(each.raddr[1:] == (port,) for each in psutil.Process().net_connections())
+
+
+def test_past_the_budget_only_the_offending_client_fails_and_its_owner_is_told(saas, database, web):
+    small, large = web(tools=["a"]), web(tools=WORDY)
+    database["acme"] = database["globex"] = {"small": {"url": small.url}, "first": {"url": large.url}}
+    container = saas(tenants={"max_memory": "1MiB"})
+    status = container.sync_connections().status
+    assert {each.state for tenant in (ACME, GLOBEX) for each in status(context=tenant).values()} == {"ready"}
+
+    def change(**clients):
+        database["acme"] = {name: {"url": server.url} for name, server in clients.items()}
+        container.events().tenant_changed.send("acme")
+        return status(context=ACME)
+
+    found = change(small=small, first=large, second=large)
+    assert [each.state for each in found.values()] == ["ready", "ready", "failed"]
+    assert "past the 1 MiB" in found["second"].reason
+    assert "tenants.max_memory" in found["second"].fix
+    assert container.sync_tools().call("first_t0", context=ACME).text == "t0"
+    closed = Heard(container.events().disconnected)
+    change(small=small)
+    closed.next()
+    assert change(small=small, third=large)["third"].state == "ready"
+
+
+def test_a_list_that_all_users_get_counts_once_also_when_it_is_fetched_again(saas, database, web):
+    database["acme"] = {"crm": {"url": web(tools=WORDY).url}}
+    tools = saas(tenants={"max_memory": "1MiB", "defaults": {"per": "user_id"}}).sync_tools()
+    for user in [*range(10), 0]:
+        with di_mcp.tool_context(**ACME, user_id=user):
+            tools.invalidate_cache()
+            assert (len(names(tools)), tools.failures) == (20, {})
+
+
+def test_fifty_large_ordinary_servers_fit(saas, database, web):
+    argument = {"type": "string", "description": "What this argument means, in a sentence or two. " * 2}
+    schema = {"type": "object", "properties": {f"argument{n}": argument for n in range(6)}}
+    server = web(
+        tools=[tool(f"t{n}", description="Does a job. " * 25, inputSchema=schema) for n in range(100)]
+    )
+    assert len(json.dumps(server.tools)) > 115_000
+    database["acme"] = {f"c{n}": {"url": server.url} for n in range(50)}
+    assert len(names(saas().sync_tools(), context=ACME)) == 5000
+
+
+@pytest.mark.parametrize(
+    ("kind", "words"),
+    [
+        ("huge", "a message from the server has more than 200000 values"),
+        ("too-many-blocks", "more than 10000 blocks"),
+        ("instructions", "its description would take"),
+        ("interim", "bytes of headers"),
+        ("header", "bytes of headers"),
+        ("trailer", "bytes of headers"),
+        ("junk", "compressed reply is damaged"),
+    ],
+)
+def test_an_abuse_is_refused_by_name(saas, database, origin, kind, words):
+    database["acme"] = {"crm": {"url": f"{origin}/{kind}/1"}}
+    with pytest.raises(di_mcp.TransportError, match=words):
+        saas(tenants={"max_memory": "16MiB"}).sync_tools().call("crm_t0", context=ACME)
+
+
+def test_one_tool_or_block_has_a_bound_of_its_own(saas, database, web):
+    link = {"type": "resource_link", "uri": "a://b", "name": "b", "icons": [{}] * 10_001}
+    database["acme"] = {
+        "crm": {"url": web().url},
+        "odd": {"url": web(tools=[tool("a", icons=link["icons"])]).url},
+    }
+    tools = saas().sync_tools()
+    for name, arguments in (("odd_a", {}), ("crm_raw", {"result": {"content": [link]}})):
+        with pytest.raises(di_mcp.LimitError, match="more than 10000 values"):
+            tools.call(name, arguments, context=ACME)
+
+
+def test_commas_in_text_are_no_values(saas, database, web):
+    table = '1,"a \\ b",{[\n' * 100_000
+    database["acme"] = {"crm": {"url": web(results={"tools/call": text(table)}).url}}
+    assert saas().sync_tools().call("crm_echo", context=ACME).text == table
+
+
+def test_half_sent_messages_count_too(saas, database, origin, caplog):
+    caplog.set_level(logging.DEBUG, "di_mcp.client")
+    database["acme"] = {f"c{n}": {"url": f"{origin}/half/{n}"} for n in range(3)}
+    names(saas(tenants={"max_memory": "10MiB"}).sync_tools(), context=ACME)
+    eventually(lambda: "its replies would take the tenant's clients past" in caplog.text)
+
+
+@pytest.mark.parametrize("kind", ["pings", "many"])
+def test_a_tenant_with_no_call_under_way_holds_few_sockets(saas, database, origin, kind):
+    database["acme"] = {
+        f"c{n}": {"url": f"{origin}/{kind}/{n}", "tools": {"include": ["t0"]}} for n in range(50)
+    }
+    tools = saas(tenants={"max_memory": "1MiB" if kind == "many" else "64MiB"}).sync_tools()
+    names(tools, context=ACME)
+    eventually(lambda: sockets_to(origin) < 50)
+    assert 20 <= max(sockets_to(origin) for _ in range(20)) < 50
+
+
+def test_servers_on_the_old_transport_share_the_tenants_streams(saas, database, web):
+    server = web("legacy")
+    database["acme"] = {f"c{n}": {"url": f"{server.origin}/sse", "transport": "sse"} for n in range(25)}
+    tools = saas().sync_tools()
+    names(tools, context=ACME)
+    eventually(lambda: len(server.sessions) == 20)
+    assert [tools.call(f"c{n}_echo", {"text": "on"}, context=ACME).text for n in range(25)] == ["on"] * 25
+
+
+def test_only_the_newest_cookies_are_kept(connect, web):
+    server, numbers = web(), itertools.count()
+    server.intercept = lambda x: (
+        x.method == "tools/call"
+        and x.respond(
+            200, x.result(text(x.fields.get("cookie"))), set_cookie=f"c{next(numbers)}={'v' * 3000}"
+        )
+    )
+    client = connect({"url": server.url})
+    *_, sent = (client.call_tool("any").text for _ in range(40))
+    assert ("c38=" in sent, len(sent) < 65_536) == (True, True)
+
+
+def test_a_gzip_member_may_end_in_a_later_packet(connect, web):
+    server = web()
+    client = connect({"url": server.url})
+    heard = Heard(client.events.log)
+
+    def answer(exchange):
+        first = gzip.compress(greedy.event(greedy.NOTICE))
+        exchange.start_stream(content_encoding="gzip")
+        exchange.write(first[:-8])
+        heard.next()
+        exchange.write(first[-8:])
+        return exchange.write(gzip.compress(greedy.event(exchange.result(text("whole")))))
+
+    server.intercept = lambda exchange: exchange.method == "tools/call" and answer(exchange)
+    assert client.call_tool("any").text == "whole"
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("work", ["search", "definitions"])
+async def test_the_applications_loop_goes_on_during_work_on_a_tenants_tools(saas, database, origin, work):
+    database["acme"] = {"crm": {"url": f"{origin}/{'wordy' if work == 'search' else 'nested'}/1"}}
+    tools = saas().tools()
+    await tools.get_tool_callbacks(context=ACME)
+    doing = (
+        tools.search("find", context=ACME)
+        if work == "search"
+        else ModelTools(tools, "openai").definitions(context=ACME)
+    )
+    task, rounds = asyncio.ensure_future(doing), 0
+    while not task.done():
+        rounds += 1
+        await asyncio.sleep(0)
+    await task
+    assert rounds > 15
+
+
+def test_a_neighbour_is_answered_while_many_blocks_are_read(make, web):
+    server = web(results={"tools/call": {"content": [{}] * 200_000}})
+    clients = make({"large": {"url": server.url}, "small": {"url": web().url}}).sync_clients()
+    clients["small"].start()
+    with ThreadPoolExecutor() as pool:
+        reading, answers = pool.submit(clients["large"].call_tool, "any"), 0
+        server.wait_for(lambda: server.requests("tools/call"))
+        while not reading.done():
+            answers = int(clients["small"].call_tool("count").text)
+    assert (len(reading.result().unknown_content), answers > 30) == (200_000, True)
+
+
+def doubling(depth):
+    """A small schema with 2**depth ways through it."""
+    parts = {f"d{n}": {"allOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(depth)}
+    return {"$defs": parts | {f"d{depth}": {}}, "$ref": "#/$defs/d0"}
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"properties": {"a": {"$schema": "http://json-schema.org/draft-07/schema#", "pattern": "^(a|aa)+$"}}},
+        {"patternProperties": {"^(a|aa)+$": {}}, "additionalProperties": False},
+        doubling(40),
+    ],
+    ids=["pattern", "patternProperties", "references"],
+)
+async def test_a_schema_that_takes_for_ever_is_refused_off_the_loop(saas, database, web, schema):
+    server, stubborn = web(tools=[tool("a", inputSchema={"type": "object", **schema})]), "a" * 80 + "!"
+    database["acme"] = {"crm": {"url": server.url}}
+    tools = saas(tenants={"defaults": {"tools": {"validate": True}}}).tools()
+    await tools.get_tool_callbacks(context=ACME)
+    task = asyncio.ensure_future(tools.call("crm_a", {"a": stubborn, stubborn: 1}, context=ACME))
+    await asyncio.sleep(0.01)
+    assert not task.done()
+    with pytest.raises(di_mcp.ProtocolError, match="takes too long"):
+        await task
+    assert server.requests("tools/call") == []
+
+
+def test_patterns_are_still_checked(make, web):
+    schema = {"properties": {"a": {"pattern": "^(?!no)"}}, "patternProperties": {"^n_": {"type": "integer"}}}
+    server = web(tools=[tool("a", inputSchema=schema | {"additionalProperties": False})])
+    tools = make({"srv": {"url": server.url, "tools": {"validate": True}}}).sync_tools()
+    assert tools.call("srv_a", {"a": "yes", "n_1": 1}).text == "a"
+    for arguments, words in (({"a": "no"}, "does not match"), ({"n_1": "x"}, "integer"), ({"b": 1}, "'b'")):
+        with pytest.raises(di_mcp.ToolArgumentsError, match=words):
+            tools.call("srv_a", arguments)
+
+
+def test_a_server_that_hangs_for_one_caller_does_not_hold_up_the_next(make, web):
+    server = web(results={"tools/list": "silence"})
+    tools = make({"srv": {"url": server.url, "per": "user_id", "timeout": 1.5}}).sync_tools()
+
+    def failure(user):
+        with di_mcp.tool_context(user_id=user):
+            names(tools)
+            return str(tools.failures.get("srv"))
+
+    assert "timed out after 1.5 s" in failure("first")
+    assert "in the background" in failure("second")
+    del server.results["tools/list"]
+    assert failure("third") == "None"
+
+
+def test_lookups_do_not_keep_an_idle_server_open(make, web):
+    container = make({"srv": {"url": web("legacy").url, "idle_timeout": 0.3, "tools": {"cache_ttl": 0.05}}})
+    closed, tools = Heard(container.events().disconnected), container.sync_tools()
+    tools.call("srv_count")
+    eventually(lambda: names(tools) and closed.all)
+
+
+def test_each_tenants_search_ranks_by_its_own_tools(saas, database, web):
+    ours = web(tools=[tool("a", description="apple"), tool("b", description="pear")])
+    for tenant, word in (("acme", "apple"), ("globex", "pear")):
+        database[tenant] = {
+            "own": {"url": web(tools=[tool(f"t{n}", description=word) for n in range(9)]).url}
+        }
+    search = saas({"ours": {"url": ours.url}}).sync_tools().search
+    assert [search("apple pear", context=each)[0].name for each in (ACME, GLOBEX)] == ["ours_b", "ours_a"]
