@@ -44,7 +44,8 @@ async def release(key: str) -> int:
 @server.tool()
 async def grow(name: str, ctx: Context) -> None:
     server.add_tool(lambda: "grown", name=name)
-    await (ctx.notify_tools_changed if ctx.protocol_version == "2026-07-28" else ctx.session.send_tool_list_changed)()
+    is_modern = ctx.protocol_version == "2026-07-28"
+    await (ctx.notify_tools_changed() if is_modern else ctx.session.send_tool_list_changed())
 
 config = uvicorn.Config(server.streamable_http_app(), log_level="critical")
 uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[1]))])
