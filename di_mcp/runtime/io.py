@@ -108,7 +108,8 @@ class Runtime:
         """Have the closers run and the thread stop. Further work is refused until `reopen`."""
         with self._lock:
             self.closed = True
-            if self._thread is not None:
+            # A dead thread stays, to refuse all work: its connections are of no use on another loop.
+            if self._thread is not None and self._thread.failure is None:
                 self._closing, self._thread = self._thread, None
                 self._closing.stop_after(self._run_closers)
 

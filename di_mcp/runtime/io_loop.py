@@ -3,11 +3,14 @@
 import asyncio
 import os
 import socket
+import sys
 from typing import TYPE_CHECKING, Any
 
 from di_mcp.runtime.fork import after_fork
 
-if TYPE_CHECKING:
+if sys.platform == "win32":  # Its selector loop fails beyond 512 sockets.
+    from asyncio import ProactorEventLoop as Loop
+elif TYPE_CHECKING:
     from asyncio import SelectorEventLoop as Loop
 else:
     try:

@@ -1,11 +1,13 @@
 """An event loop in a daemon thread of its own."""
 
 import asyncio
+import logging
 import sys
 import threading
 import time
 import traceback
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import Context
 from typing import Any, Literal
@@ -23,6 +25,8 @@ from di_mcp.runtime.jobs import Job
 from di_mcp.runtime.waiting import Channel, Mailbox, this_thread
 from di_mcp.runtime.workers import DaemonExecutor
 
+logger = logging.getLogger("di_mcp.runtime")
+
 # How long cancelled tasks get to unwind when the loop stops.
 _UNWIND_TIMEOUT = 5.0
 # For `asyncio.to_thread`, in our code or in a user's. They start on demand.
@@ -32,26 +36,32 @@ _LONGEST_PAUSE = 10.0
 
 
 class LoopThread:
-    """Runs jobs from its construction until `stop`. It is never started again."""
+    """Runs jobs from its construction until `stop`. It is never started again.
+
+    Attributes:
+        failure: What broke the loop, if anything did. Every job then fails at once.
+    """
 
     def __init__(self, role: Literal["io", "helper"]) -> None:
         _refuse_greenlets()
         self.jobs: set[Job[Any]] = set()
+        self.failure: BaseException | None = None
         self._role = role
-        self._mailbox = Mailbox(_new_loop() if role == "io" else asyncio.new_event_loop())
         self._stopping = False
         self._ended: Channel[None] = Channel(0)
+        new_loop, made = _io_loop_class() if role == "io" else asyncio.new_event_loop, Future[Mailbox]()
         self._thread = threading.Thread(
-            target=Context().run, args=(self._main,), name=f"di-mcp-{role}", daemon=True
+            target=Context().run, args=(self._main, new_loop, made), name=f"di-mcp-{role}", daemon=True
         )
+        self._thread.start()
+        self._mailbox = made.result()
         if role == "io":
             paused_for_forks.add(self)
-        self._thread.start()
 
     def start_job(self, job: Job[Any]) -> None:
         job.send_to(self._mailbox, self.jobs)
         if self._stopping:
-            job.fail(ClientClosedError("di-mcp is being shut down."))
+            self._fail(job, ClientClosedError, "di-mcp is being shut down.")
 
     def stop_after(self, last_work: Callable[[], Awaitable[None]]) -> None:
         """Nothing that happens to the caller keeps this from running to its end."""
@@ -83,24 +93,41 @@ class LoopThread:
             self._stopping = True
             self._mailbox.loop.stop()
 
-    def _main(self) -> None:
-        this_thread.role = self._role
-        this_thread.mailbox = self._mailbox
-        loop = self._mailbox.loop
-        loop.set_default_executor(DaemonExecutor(f"di-mcp-{self._role}-worker", _WORKER_THREADS))
-        watch = _OverdueWatch(self.jobs, self._thread) if self._role == "io" else None
+    def _fail(self, job: Job[Any], kind: type[ClientClosedError], reason: str) -> None:
+        fix = None
+        if self.failure is not None:
+            reason = f"di-mcp's {self._role} thread has died of {self.failure!r}."
+            reason += " The call was under way; it may have run." if kind.may_have_run else ""
+            fix = "Restart the process. The logger di_mcp.runtime has the traceback."
+        job.fail(kind(reason, client=job.deadline.client if job.deadline else None, fix=fix))
+
+    def _run(self, loop: asyncio.AbstractEventLoop) -> None:
         try:
             while not self._stopping:
                 # A user's hook may raise these, and others still need the loop.
                 with suppress(SystemExit, KeyboardInterrupt):
                     loop.run_forever()
-            for job in self.jobs.copy():
-                job.fail(
-                    CallInterruptedError(
-                        "di-mcp was shut down while the call was under way; it may have run."
-                    )
-                )
+        except BaseException as error:
+            self.failure, self._stopping = error, True
+            logger.exception("The %s thread has died", self._role)
+        for job in self.jobs.copy():
+            reason = "di-mcp was shut down while the call was under way; it may have run."
+            self._fail(job, CallInterruptedError, reason)
+        if self.failure is None:
             _unwind(loop)
+
+    def _main(self, new_loop: Callable[[], asyncio.AbstractEventLoop], made: Future[Mailbox]) -> None:
+        try:
+            loop = new_loop()  # Made in the main thread, Windows' loop would take the application's signals.
+            loop.set_default_executor(DaemonExecutor(f"di-mcp-{self._role}-worker", _WORKER_THREADS))
+            watch = _OverdueWatch(self.jobs, self._thread) if self._role == "io" else None
+        except Exception as error:
+            made.set_exception(error)
+            return
+        this_thread.role, this_thread.mailbox = self._role, Mailbox(loop)
+        made.set_result(this_thread.mailbox)
+        try:
+            self._run(loop)
         finally:
             paused_for_forks.discard(self)
             if watch is not None:
@@ -176,7 +203,7 @@ def _unwind(loop: asyncio.AbstractEventLoop) -> None:
     loop.run_until_complete(loop.shutdown_asyncgens())
 
 
-def _new_loop() -> asyncio.AbstractEventLoop:
+def _io_loop_class() -> type[asyncio.AbstractEventLoop]:
     from di_mcp.runtime.io_loop import IOLoop
 
-    return IOLoop()
+    return IOLoop
