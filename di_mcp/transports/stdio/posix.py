@@ -6,6 +6,7 @@ import os
 import signal
 import struct
 import subprocess
+import sys
 import termios
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -15,6 +16,8 @@ from di_mcp.runtime.fork import after_fork
 from di_mcp.transports.stdio.child import Child, Reader
 from di_mcp.transports.stdio.launch import Launch
 from di_mcp.transports.stdio.watchdog import watchdog
+
+assert sys.platform != "win32"
 
 # The size of a pipe's buffer.
 _CHUNK = 65_536
