@@ -1,7 +1,6 @@
 """Printing: Rich on a terminal, plain text in a pipe. Foreign text is masked, and never markup or escapes."""
 
 import json
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from traceback import format_exception
@@ -109,6 +108,4 @@ def _message(value: object, style: str = "") -> Text:
 
 
 def _write(line: str) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
-    sys.stdout.write(line.encode(encoding, "backslashreplace").decode(encoding) + "\n")
-    sys.stdout.flush()
+    print(line, flush=True)
