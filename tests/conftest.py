@@ -2,6 +2,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 from contextlib import contextmanager
 
 import pytest
@@ -11,6 +12,11 @@ from tests.support.helpers import accepts, eventually, free_port, stdio
 from tests.support.web import WebServer
 
 WAYS = ["stdio-modern", "stdio-legacy", "http-modern", "http-legacy", "sse-legacy"]
+
+
+def pytest_runtest_setup(item):
+    if sys.platform == "win32" and item.get_closest_marker("posix"):
+        pytest.skip("It needs POSIX.")
 
 
 @pytest.fixture(autouse=True)

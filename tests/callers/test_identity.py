@@ -220,6 +220,7 @@ class SoftTimeLimitError(BaseException):
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("given_by", ["argument", "block"])
+@pytest.mark.posix
 def test_an_exception_from_a_signal_leaves_no_context_behind_wherever_it_strikes(given_by):
     """Python runs a signal's handler when a function begins, so each such moment is tried in turn."""
 

@@ -287,6 +287,7 @@ def test_resources_and_prompts():
         (["call", "s_report"], ["s_report", "step 2", "100%", "reported"]),
     ],
 )
+@pytest.mark.posix
 def test_a_terminal_gets_tables_and_live_status(args, words):
     tools = ["report", tool("typed", description="[red]A\x1b[2J")]
     write_config(clients={"s": stdio(tools=tools, wait_for_file="go")})

@@ -2,7 +2,11 @@
 
 import json
 
+import pytest
+
 from tests.support.helpers import run_python, stdio
+
+pytestmark = pytest.mark.posix
 
 SET_UP = """
 import asyncio, json, os, resource, sys, di_mcp

@@ -48,11 +48,13 @@ print(len(psutil.Process().net_connections("tcp")) > 0, tools.call("srv_echo", {
 
 
 @pytest.mark.parametrize("module", ["uvloop.", "httpx.", "aiohttp."])
+@pytest.mark.posix
 def test_a_fork_during_the_first_connection_leaves_both_working(web, module):
     assert run_python(DURING_IMPORT, json.dumps({"url": web().url}), module).stdout == "child\nparent\n"
 
 
 @pytest.mark.parametrize("transport", ["default", "httpx"])
+@pytest.mark.posix
 def test_a_child_keeps_none_of_its_parents_sockets_and_all_its_files(web, transport):
     assert (
         run_python(WITH_IDLE_CHILD, json.dumps({"url": web().url}), transport).stdout
@@ -60,6 +62,7 @@ def test_a_child_keeps_none_of_its_parents_sockets_and_all_its_files(web, transp
     )
 
 
+@pytest.mark.posix
 def test_forks_while_processes_are_being_started_hold_up_nothing():
     script = f"""{SET_UP}
 client, done = container.sync_clients()["srv"], threading.Event()

@@ -33,6 +33,7 @@ def let_time_out(client, times, tool="echo"):
 
 
 @ERAS
+@pytest.mark.posix
 def test_it_is_restarted_and_a_call_that_it_never_read_goes_to_the_next(connect, era):
     client = connect(stdio(era))
     frozen, disconnected = pid_of(client), Heard(client.events.disconnected)
@@ -43,6 +44,7 @@ def test_it_is_restarted_and_a_call_that_it_never_read_goes_to_the_next(connect,
     assert not is_running(frozen)
 
 
+@pytest.mark.posix
 def test_it_is_no_longer_alive_with_no_further_call(connect):
     client = connect(stdio())
     disconnected = Heard(client.events.disconnected)

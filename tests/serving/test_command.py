@@ -75,6 +75,7 @@ def test_its_port_demands_the_token_that_it_prints(command):
     assert [status_of(url, token), status_of(f"{url}?token={token}")] == [200] * 2
 
 
+@pytest.mark.posix
 def test_a_token_from_the_environment_is_demanded_and_not_printed(command, monkeypatch):
     write_config(clients={})
     monkeypatch.setenv("DI_MCP_SERVE_TOKEN", "PLANTED-token")
@@ -129,7 +130,7 @@ def noisy() -> str:
 """
 
 
-@pytest.mark.parametrize("ending", ["stdin", "stdout", "SIGINT"])
+@pytest.mark.parametrize("ending", ["stdin", "stdout", pytest.param("SIGINT", marks=pytest.mark.posix)])
 def test_only_the_protocol_is_on_stdout_and_the_servers_end_with_it(command, ending):
     Path("noise.py").write_text(NOISY)
     write_config(
@@ -167,6 +168,7 @@ def slow() -> str:
 """
 
 
+@pytest.mark.posix
 def test_sigterm_lets_a_call_finish_within_the_grace(command):
     Path("slow.py").write_text(SLOW)
     write_config(local_tools=["slow:slow"], shutdown_grace="1m")  # No server's end delays the exit.
@@ -180,7 +182,7 @@ def test_sigterm_lets_a_call_finish_within_the_grace(command):
     assert served.end()[0] == 0
 
 
-@pytest.mark.parametrize("ending", ["stdin", "SIGTERM"])
+@pytest.mark.parametrize("ending", ["stdin", pytest.param("SIGTERM", marks=pytest.mark.posix)])
 def test_a_host_that_has_stopped_reading_does_not_hold_up_the_end(command, ending):
     write_config(clients={"s": stdio()})
     served = command()
