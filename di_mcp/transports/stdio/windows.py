@@ -105,10 +105,13 @@ class WindowsChild(Child):
         try:
             with pipe:
                 while (data := self._outbox.get()) is not None:
-                    self._taken += len(data)
-                    while data:
-                        data = data[pipe.write(data) :]
+                    # The line's end goes apart, so that a failure before it proves the message unread.
+                    for piece in (data[:-1], data[-1:]):
+                        self._taken += len(piece)
+                        while piece:
+                            piece = piece[pipe.write(piece) :]
         except OSError:
+            self._taken -= 1  # At least the last byte of a failed write was never read.
             self._on_loop(on_closed)
 
     def _on_loop(self, callback: Callable[..., None], *args: bytes) -> None:
