@@ -24,7 +24,7 @@ def split_command(command: str, folder: str | Path | None) -> list[str]:
     inserted, line = substitutions_in(command), command.strip()
     if "\0" in line:
         raise InvalidError("holds a NUL character.", key="command")
-    if len(line.split()) < 2 or os.access(Path(folder or "", line), os.F_OK):
+    if len(line.split()) < 2 or os.path.exists(Path(folder or "", line)):  # noqa: PTH110 - it never raises
         words = [line]
     else:
         words = _split_around(command.lstrip(), inserted)
