@@ -159,6 +159,7 @@ def test_a_toolsets_clients_may_be_one_text(write, setenv, refusal, names):
         ("application.properties", "spring.ai.mcp.client.stdio.servers-configuration=LONG", ""),
     ],
 )
+@pytest.mark.posix
 def test_a_file_that_cannot_be_looked_for_is_a_config_error(write, refusal, name, text, profile):
     too_long = "x" * 300
     path = write(text.replace("LONG", too_long), name)

@@ -140,6 +140,7 @@ def test_the_environment_can_name_imports(write, setenv):
     assert list(MCPSettings.load().clients) == ["a"]
 
 
+@pytest.mark.posix
 def test_reloading_reads_the_same_files_from_anywhere(write, project, monkeypatch):
     write("import: base.yaml\nclients: {a: {env: {T: '${file:token}'}}}")
     write(ONE, "base.yaml")

@@ -116,6 +116,7 @@ def test_watching_follows_writes_and_atomic_saves_and_outlasts_a_bad_file(load, 
     eventually(lambda: names(tools) == ["three_a"])
 
 
+@pytest.mark.posix
 def test_watching_follows_a_kubernetes_symlink_swap(make):
     def publish(version):
         Path(f"..{version}").mkdir()

@@ -486,6 +486,7 @@ def test_an_empty_reply_fails_at_once(connect, web, era, status):
         connect({"url": server.url}).call_tool("count")
 
 
+@pytest.mark.posix
 def test_a_quiet_stream_is_probed_by_tcp(connect, web):
     server = web()
     connect({"url": server.url}).start()

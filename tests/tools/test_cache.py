@@ -115,7 +115,7 @@ def test_a_change_during_a_refresh_is_not_lost(make, web):
         ({}, 0, False),
         ({"ttlMs": 10**6}, 0, False),
         ({"ttlMs": 10**6}, 1e-9, True),
-        ({"ttlMs": 1e-6}, 300, False),
+        pytest.param({"ttlMs": 1e-6}, 300, False, marks=pytest.mark.posix),  # Windows' clock is too coarse.
     ],
 )
 def test_the_servers_ttl_wins_and_zero_turns_the_cache_off(make, web, hint, ttl, is_kept):
