@@ -197,6 +197,7 @@ def test_a_host_that_has_stopped_reading_does_not_hold_up_the_end(command, endin
     assert (code, is_running(pid), log) == (0, False, "")
 
 
+@pytest.mark.posix
 def test_http_is_for_loopback_alone_and_ends_quietly(command):
     write_config(clients={"s": stdio()})
     served = command("--port", 0)
