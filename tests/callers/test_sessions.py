@@ -192,7 +192,8 @@ LOSSES = {
 }
 
 
-@pytest.mark.parametrize("loss", LOSSES)
+# Only POSIX tells whether a dying process has read what was written to it.
+@pytest.mark.parametrize("loss", [pytest.param("crash", marks=pytest.mark.posix), "idle close", "eviction"])
 def test_a_stateful_caller_is_told_once_and_nothing_is_sent(make, loss):
     keys, lose = LOSSES[loss]
     tools = make(per_chat(stateful=True, tools={"retry": ["*"]}, **keys)).sync_tools()
