@@ -1,8 +1,10 @@
 """The exception tree. docs/errors.md lists it, and gives each error's fix."""
 
 import difflib
+import itertools
+import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from di_mcp.redaction import printable, redact
 
@@ -16,6 +18,7 @@ _URL_ELICITATION_REQUIRED = -32042
 _REFUSAL_CODES = frozenset(
     {-32700, -32600, -32601, -32602, -32020, -32021, -32022, _URL_ELICITATION_REQUIRED}
 )
+_MOST_COMPARED = 1000
 _Error = TypeVar("_Error", bound="MCPError")
 
 OUTCOME_UNKNOWN = "The outcome is unknown: the request may have run, and was not sent again."
@@ -148,6 +151,19 @@ class HTTPStatusError(TransportError):
         self.may_have_run = _may_follow_a_run(status)
 
 
+class RateLimitedError(HTTPStatusError):
+    """The server answered with HTTP 429.
+
+    Attributes:
+        retry_after: How many seconds it asked to wait, or None if it did not say.
+    """
+
+    def __init__(self, reason: str, *, retry_after: float | None = None, client: str | None = None) -> None:
+        when = "later" if retry_after is None else f"in {math.ceil(retry_after)} s"
+        super().__init__(reason, status=429, client=client, fix=f"Try again {when}.")
+        self.retry_after = retry_after
+
+
 class GatewayError(HTTPStatusError, OutcomeUnknownError):
     """A tool call was answered with an HTTP status that may follow a run, such as a gateway's 504."""
 
@@ -181,7 +197,11 @@ class AuthError(MCPError):
 
     Attributes:
         status: The HTTP status code of the refusal, if there was one.
+        offers_oauth: The refusal said where to log in with OAuth.
     """
+
+    offers_oauth = False
+    _is_outage = False
 
     def __init__(
         self, reason: str, *, status: int | None = None, client: str | None = None, fix: str | None = None
@@ -199,7 +219,23 @@ class GrantRefusedError(AuthError):
 
     code: str | None = None
     _is_about_scope = False
+    _is_about_user = False
     _is_definite = False
+    _claims: str | None = None
+
+
+class ExchangeError(AuthError):
+    """A user's token could not be traded for one that the server takes. No other credentials were tried.
+
+    Attributes:
+        fault: What has to change: the user's token, the settings, or the identity provider's health.
+        code: OAuth's `error`, if the exchange was refused.
+        claims: Entra ID's claims challenge, to be passed to the user's next sign-in.
+    """
+
+    fault: Literal["user_token", "settings", "provider"] = "settings"
+    code: str | None = None
+    claims: str | None = None
 
 
 class LoginRequiredError(AuthError):
@@ -355,14 +391,20 @@ def after_sending(error: MCPError) -> MCPError:
 
 _WITH_UNKNOWN_OUTCOME: dict[type[MCPError], type[MCPError]] = {
     HTTPStatusError: GatewayError,
+    RateLimitedError: GatewayError,
     ProtocolError: UnreadableReplyError,
     LimitError: ReplyLimitError,
 }
 
 
+def wait_demanded_by(error: BaseException) -> float:
+    """Return the seconds that a server asked to wait when it refused a request, or 0."""
+    return getattr(error, "retry_after", None) or 0.0
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """Return " Did you mean 'x'?" for the nearest known name, or "" if none is near."""
-    nearest = difflib.get_close_matches(name, list(known), n=1)
+    nearest = difflib.get_close_matches(name, list(itertools.islice(known, _MOST_COMPARED)), n=1)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
 
 
@@ -370,7 +412,7 @@ def list_names(names: Iterable[str], limit: int = 30) -> str:
     """Join names for a message, leaving out the tail of a long list."""
     everything = list(names)
     rest = f" and {len(everything) - limit} more" if len(everything) > limit else ""
-    return (", ".join(everything[:limit]) or "none") + rest
+    return (", ".join(name[:256] for name in everything[:limit]) or "none") + rest
 
 
 def _urls_to_visit(data: Any) -> list[str]:

@@ -4,17 +4,18 @@ import logging
 import threading
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Any, TypeVar
 
 from di_mcp.client.connection.connection import Connection
 from di_mcp.client.entry import ClientEntry, Reloadable
 from di_mcp.client.operations.paused import PausedCall, Resume
 from di_mcp.client.operations.requests import OutgoingCall
-from di_mcp.context import current_context
+from di_mcp.context import CallContext, current_context
 from di_mcp.errors import ClientClosedError
 from di_mcp.events import MCPEvents
 from di_mcp.globs import matcher
+from di_mcp.logs import about
 from di_mcp.runtime import Channel, Deadline, Runtime, call_user
 from di_mcp.runtime.io import shut_down_error
 from di_mcp.tool_result import ToolResult
@@ -27,6 +28,7 @@ ProgressCallback = Callable[[float, float | None, str | None], Any]
 
 # Reports past this are dropped until the callback catches up.
 _QUEUED_REPORTS = 1000
+_LONGEST_REPORT = 1000
 
 
 class ClientHandle:
@@ -88,6 +90,10 @@ class ClientHandle:
         else:
             return entry
         raise ClientClosedError(f"the client {reason}", client=self.name, fix=fix)
+
+    def logging_for(self, context: CallContext) -> AbstractContextManager[None]:
+        """Name this client and that context's tenant in what the block logs."""
+        return about(self.entry.pool.callers.subject_in(context))
 
     def connection(self) -> Connection:
         """Return the current caller's connection, adding one if needed. Call it on the I/O loop."""
@@ -180,9 +186,12 @@ class ClientHandle:
     ) -> ToolResult:
         """Report progress where the caller runs, in order and before the call returns."""
         reports: Channel[Message] = Channel(_QUEUED_REPORTS)
+        entry = self.entry
 
         def note_report(report: Message) -> None:
             call.may_have_run = True  # Whatever error may follow.
+            if entry.pool.spec.tenant is not None:  # A slow callback keeps many waiting.
+                report = {key: _short(report.get(key)) for key in ("progress", "total", "message")}
             reports.put(report)
 
         call.on_progress = note_report
@@ -196,7 +205,8 @@ class ClientHandle:
                         callback, report.get("progress"), report.get("total"), report.get("message")
                     )
                 except Exception:  # The tool is running, and its result must not be lost to this.
-                    logger.exception("The progress callback failed")
+                    with self.logging_for(current_context()):
+                        logger.exception("The progress callback failed")
         finally:
             job.cancel()
         return job.result()
@@ -204,3 +214,13 @@ class ClientHandle:
     async def _wait_for_pools(self) -> None:
         for pool in self.entry.history.pools:
             await pool.wait_until_closed()
+
+
+def _short(value: object) -> object:
+    return (
+        value[:_LONGEST_REPORT]
+        if isinstance(value, str)
+        else value
+        if isinstance(value, float | int)
+        else None
+    )

@@ -15,6 +15,7 @@ from di_mcp.context import CallContext, current_context
 from di_mcp.errors import (
     ApprovalRequiredError,
     AuthError,
+    ExchangeError,
     InputRequiredError,
     LoginRequiredError,
     MCPError,
@@ -27,7 +28,7 @@ from di_mcp.errors import (
     UsageError,
     list_names,
 )
-from di_mcp.integrations.cutting import READ_RESULT, RESULTS_IN_TURN, bounded, read_result
+from di_mcp.integrations.cutting import READ_RESULT, TurnShare, bounded, read_result
 from di_mcp.integrations.limits import ANY_MODEL, Limits
 from di_mcp.integrations.media import within_count
 from di_mcp.integrations.offers import Offer, offers, with_original_names
@@ -39,6 +40,7 @@ from di_mcp.integrations.providers import (
     join_instructions,
 )
 from di_mcp.integrations.replies import Reply, failure, failure_text, outcome_of, parts_of
+from di_mcp.logs import about_caller
 from di_mcp.redaction import redact
 from di_mcp.tools.call import Call, approval_required
 from di_mcp.tools.callback import wanted_as
@@ -86,10 +88,12 @@ class ProviderAdapter:
         return join_instructions(await self.provider.instructions(context=context))
 
     async def offers(self, context: CallContext | None) -> list[Offer]:
-        return offers(await self._tools(context), self.limits)
+        return await self._offers(await self._tools(context), context)
 
     async def offer_named(self, name: str, context: CallContext | None) -> Offer | None:
-        found = offers([each for each in await self._tools(context) if each.name == name], self.limits)
+        found = await self._offers(
+            [each for each in await self._tools(context) if each.name == name], context
+        )
         return found[0] if found else None
 
     async def may_need_approval(self, tool: ToolDefinition, context: CallContext | None) -> bool:
@@ -130,22 +134,21 @@ class ProviderAdapter:
         meta: Mapping[str, Any] | None = None,
         resume: Resume | None = None,
         can_ask: bool = False,
-        calls_in_turn: int = 1,
+        share: TurnShare | None = None,
     ) -> Reply:
         """Run the model's call, and return what it is told.
 
         Args:
             can_ask: The framework can pause for a server's question, so `InputRequiredError` is raised.
-            calls_in_turn: How many calls the model made at once, where the framework tells.
+            share: Of the call's turn, where the framework tells which calls the model made at once.
         """
         handle = self.provider.handle
         tool = READ_RESULT.name if tool is READ_RESULT else tool
         wanted = Wanted(tool, None) if isinstance(tool, str) else wanted_as(tool)
         call = Call(handle, wanted, arguments, context, meta, approved=approved)
         reply = await self.whole_reply(call, None, resume, (InputRequiredError,) if can_ask else ())
-        most = handle.policies.results.max_characters
-        limit = min(most, most * RESULTS_IN_TURN // max(calls_in_turn, 1))
         reply = reply.with_marks(within_count(reply.media, self.limits))
+        limit = (share or TurnShare()).take(reply.size, handle.policies.results.max_characters)
         return await bounded(reply, limit, handle.policies, call.context)
 
     async def whole_reply(
@@ -158,14 +161,19 @@ class ProviderAdapter:
         """Run a call, and turn a failure that the model can work around into its reply. Nothing is cut.
 
         What only the application can repair is raised: settings, its own credentials, the lock, a missing
-        context value, a closed container, and any bug in a policy. So are the errors in `waits_for`.
+        context value, a closed container, and any bug in a policy. So are the errors in `waits_for`,
+        unless going on after one would run the tool twice.
         """
+        reader = None
         try:
             if self._reads_result(call):
                 arguments = parse_arguments(call.given, READ_RESULT.name, READ_RESULT.client_name)
                 return await read_result(arguments, self.provider.handle.policies, call.context)
             with call:
                 tool = await self._find(call)
+                if self.provider.handle.policies.results.keep:
+                    source = tool.source if isinstance(tool, ExposedTool) else None
+                    reader = self._caller_of(source, call.context)
                 if waits_for:  # A call that waits is made anew from these, whatever an interceptor changes.
                     call.given = deepcopy(call.arguments)
                 if ApprovalRequiredError in waits_for and await call.needs_approval():
@@ -173,14 +181,15 @@ class ProviderAdapter:
                     raise approval_required(tool)
                 result = await call.run(on_progress, resume)
             reply = Reply(parts_of(result, tool, self.limits), data=result.data)
-        except waits_for:
-            raise
         except MCPError as error:
-            if (text := await self._failure_text(error, call)) is None:
+            can_go_on = isinstance(error, InputRequiredError) or not error.may_have_run
+            if can_go_on and isinstance(error, waits_for):
                 raise
+            with about_caller(call.context, self.provider.handle.tenant_key):
+                if (text := await self._failure_text(error, call)) is None:
+                    raise
             reply = failure(text)
-        source = call.tool.source if isinstance(call.tool, ExposedTool) else None
-        reply = replace(reply, reader=self._caller_of(source, call.context))
+        reply = replace(reply, reader=reader)
         return reply if self.keeps_images else reply.with_marks()
 
     def record_refusal(self, call: Call) -> None:
@@ -197,6 +206,10 @@ class ProviderAdapter:
         if not (tools and self.provider.handle.policies.results.keep):
             return tools
         return [*(each for each in tools if each.name != READ_RESULT.name), READ_RESULT]
+
+    async def _offers(self, tools: Sequence[ToolDefinition], context: CallContext | None) -> list[Offer]:
+        with about_caller(current_context(context), self.provider.handle.tenant_key):
+            return await offers(tools, self.limits)
 
     def _reads_result(self, call: Call) -> bool:
         return call.wanted == (READ_RESULT.name, None) and bool(self.provider.handle.policies.results.keep)
@@ -216,6 +229,11 @@ class ProviderAdapter:
             with tool.source.masking(call.context):
                 text = redact(Reply(parts_of(error.result, tool, self.limits)).text)
             return text or "The tool failed and gave no reason."
+        if isinstance(error, ExchangeError) and error.fault == "provider":
+            logger.warning("The model is told that an identity provider failed. %s", error)
+            return f"The sign-in service for {error.client!r} is unavailable. {outcome_of(error)}"
+        if isinstance(error, ExchangeError) and (error.fault == "settings" or error.claims):
+            return None
         if isinstance(error, AuthError) and not isinstance(error, LoginRequiredError | TokenStoreError):
             server = await self._server(error.client, call.context)
             if server is not None and server.pool.callers.have_own_credentials:

@@ -11,6 +11,7 @@ from di_mcp.client.caller import Selection, named_callers
 from di_mcp.config import is_loopback, oauth_of
 from di_mcp.context import AmbientContext, CallContext
 from di_mcp.errors import OUTCOME_UNKNOWN, ConfigError, ConnectError, OutcomeUnknownError
+from di_mcp.logs import about
 from di_mcp.redaction import SecretScope
 from di_mcp.runtime import in_empty_context
 from di_mcp.tools.sources import ServerSource
@@ -41,6 +42,12 @@ class Account:
         if (oauth := oauth_of(server.settings)) is None:
             raise ConfigError(
                 "it does not use OAuth.", client=server.name, fix="Give it a `url` and `auth: oauth`."
+            )
+        if oauth.user_token_keys:
+            raise ConfigError(
+                "it exchanges each user's token, and so has no logins.",
+                client=server.name,
+                fix=f"Give each call the context value {oauth.user_token_keys[0]!r}.",
             )
         self.client = server.name
         self._spec = spec = server.pool.spec
@@ -123,8 +130,13 @@ class Account:
 
     async def _on_loop(self, work: Callable[[], Awaitable[T]]) -> T:
         # A scope of its own, so that the user's secrets change nobody else's text, and end with this call.
-        with AmbientContext(self._context), SecretScope(self._server.pool.secrets).entered():
-            return await self._server.client.runtime.run_on_loop(work)
+        server, context = self._server, self._context
+        with (
+            AmbientContext(context),
+            SecretScope(server.pool.secrets).entered(),
+            about(server.subject_in(context)),
+        ):
+            return await server.client.runtime.run_on_loop(work)
 
     async def _with_login(
         self, work: Callable[["Login"], Awaitable[T]], listening_at: str | None = None
@@ -163,6 +175,7 @@ class Account:
             auth=None,
             guard=guard,
             connect_timeout=lambda: REQUEST_TIMEOUT,
+            budget=self._spec.budget.get(),
         )
         headers = {"accept": "application/json, text/event-stream"}
         try:
@@ -174,7 +187,7 @@ class Account:
                         "POST", headers | {"content-type": "application/json"}, _PING
                     )
                 await response.aclose()
-                return challenge_of(response)
+                return challenge_of(response.headers.get("www-authenticate", ""))
         except OutcomeUnknownError as error:  # It was only a ping.
             reason = error.reason.replace(OUTCOME_UNKNOWN, "").strip()
         except TimeoutError:

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
-from di_mcp.client.caller import named_callers
-from di_mcp.config import oauth_of
+from di_mcp.auth.access import digests_of
+from di_mcp.client.caller import Selection, named_callers
+from di_mcp.config import oauth_of, user_token_keys
 from di_mcp.context import CallContext, current_context
 from di_mcp.errors import (
     ConfigError,
@@ -41,11 +42,16 @@ class Logins:
     async def begin(self, client: str, *, context: CallContext | None = None) -> str:
         """Return the address to send the user to. It asks for any scope that the user's calls have lacked.
 
+        Args:
+            client: The name of one of the operator's clients, or of the tenant's.
+            context: Values that add to the `tool_context`, and name the user and the tenant.
+
         Raises:
             ConfigError: There is no such client, its users have no logins, or it has no `redirect_uri`.
             ContextError: The context does not name the user.
             ConnectError: The MCP server cannot be reached.
             AuthError: Its authorization server cannot be found or used.
+            TokenStoreError: The token store cannot be used.
         """
         account = await account_at(self._provider, client, current_context(context))
         return await _require_user_login(account).begin()
@@ -60,6 +66,8 @@ class Logins:
         Raises:
             AuthError: The user declined, or the callback is forged, another user's, used already or older
                 than 10 minutes. Existing logins are unchanged.
+            ContextError: The context does not name the user.
+            TokenStoreError: The token store cannot be used.
         """
         from di_mcp.auth.oauth.consent import callback_query
         from di_mcp.auth.oauth.login import client_in_state
@@ -76,7 +84,15 @@ class Logins:
         return client
 
     async def status(self, *, context: CallContext | None = None) -> dict[str, bool]:
-        """Tell, for each client that this user can log in to, whether they have. No server is asked."""
+        """Tell, for each client that this user can log in to, whether they have. No server is asked.
+
+        Args:
+            context: Values that add to the `tool_context`, and name the user and the tenant.
+
+        Raises:
+            ContextError: The context does not name the user.
+            TokenStoreError: The token store cannot be used.
+        """
         context = current_context(context)
         servers, _ = await _servers(self._provider, context)
         return {
@@ -91,12 +107,17 @@ class Logins:
         That includes tokens from before an edit of the client, and it works for a client that was removed.
         A server that fails to revoke them is logged as a warning.
 
+        Args:
+            client: The client's name.
+            context: Values that add to the `tool_context`, and name the user and the tenant.
+
         Returns:
             Whether the user had a login.
 
         Raises:
             ConfigError: There is no such client and no login to one, or its users have no logins.
             ContextError: The context does not name the user.
+            TokenStoreError: The token store cannot be used.
         """
         context, erasure = current_context(context), self._erasure()
         runtime = self._deployment().factory.runtime
@@ -112,13 +133,19 @@ class Logins:
     async def forget(self, /, **values: Any) -> int:
         """Revoke and delete every login with these context values, such as `tenant_id="acme"`.
 
-        Unfinished logins and kept results go too, and the connections close in every worker. It stays
-        within the tenant that the values or the `tool_context` name. With no tenant in either, it covers all.
+        Unfinished logins, exchanged tokens and kept results go too, and the connections close in every
+        worker. It stays within the tenant that the values or the `tool_context` name. With no tenant in
+        either, it covers all.
+
+        Args:
+            **values: At least one context value.
 
         Returns:
             How many logins went.
 
         Raises:
+            UsageError: No value was given.
+            ContextError: A value is empty, or is not text, a number or a UUID.
             TokenStoreError: A store cannot be used. Calling again goes on where this stopped.
         """
         if not values:
@@ -129,9 +156,11 @@ class Logins:
         context = {tenant_key: current_context().get(tenant_key), **values}
         servers, _ = await _servers(self._provider, context)
         specs = [server.pool.spec for server in servers.values() if _has_own_logins(server)]
+        if exchanging := [name for name, server in servers.items() if user_token_keys(server.settings)]:
+            self._provider.apply(Selection(digests_of(texts), exchanging, "close"))
         if deployment.tools.kept is not None:
             await deployment.tools.kept.forget(texts)
-        return await deployment.factory.runtime.run_on_loop(erasure.forget, texts, specs)
+        return await deployment.factory.runtime.run_on_loop(erasure.forget, texts, specs, context)
 
     def _erasure(self) -> "Erasure":
         from di_mcp.logins.erasure import Erasure
@@ -182,7 +211,11 @@ async def _servers(
 
 def _has_own_logins(server: ServerSource) -> bool:
     oauth = oauth_of(server.settings)
-    return oauth is not None and (server.belongs_to_tenant or oauth.per is not None)
+    return (
+        oauth is not None
+        and not oauth.user_token_keys
+        and (server.belongs_to_tenant or oauth.per is not None)
+    )
 
 
 def _require_user_login(account: Account) -> Account:

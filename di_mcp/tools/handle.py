@@ -24,7 +24,7 @@ from di_mcp.tools.index import Listed, OutdatedError, ToolIndex, Wanted
 from di_mcp.tools.interceptors import Pipeline
 from di_mcp.tools.kept_results import KeptResults
 from di_mcp.tools.search.meaning import Embeddings
-from di_mcp.tools.search.ranking import Ranking
+from di_mcp.tools.search.ranking import best_tools
 from di_mcp.tools.sources import ServerSource, ToolSource
 from di_mcp.tools.tenants.directory import TenantDirectory
 
@@ -75,7 +75,6 @@ class ProviderHandle:
         self._owner = owner
         self._runtime = runtime
         self._workers = workers
-        self._ranking = Ranking()
         self._built: tuple[ToolIndex, list[tuple[Reloadable, ClientSet]]] | None = None
 
     def index(self, *, must_be_open: bool = True) -> ToolIndex:
@@ -103,8 +102,8 @@ class ProviderHandle:
     @property
     def tenant_key(self) -> str:
         """The context key that names a call's tenant."""
-        servers = _servers(self.index(must_be_open=False).own.all)
-        return servers[0].pool.spec.tenant_key if servers else self._policies().tenant_key
+        first = next(iter(self.index(must_be_open=False).own.all), None)
+        return first.pool.spec.tenant_key if isinstance(first, ServerSource) else self._policies().tenant_key
 
     @property
     def pipeline(self) -> Pipeline:
@@ -128,15 +127,16 @@ class ProviderHandle:
             except OutdatedError:
                 continue
 
-    async def stream(self, context: CallContext, *, live: bool = False) -> AsyncGenerator[Listed, None]:
+    async def stream(
+        self, context: CallContext, *, live: bool = False, only: str | None = None
+    ) -> AsyncGenerator[Listed, None]:
         """Yield each source's tools for this caller as they arrive, and once, despite any reload."""
         done: set[tuple[str, type]] = set()
         while True:
             index = self.index()
             with suppress(OutdatedError):
-                async with aclosing(
-                    index.discover(await index.sources(context), context, live=live)
-                ) as arrivals:
+                sources = [each for each in await index.sources(context) if only in (None, each.name)]
+                async with aclosing(index.discover(sources, context, live=live)) as arrivals:
                     async for listed in arrivals:
                         if (key := (listed.source.name, type(listed.source))) not in done:
                             done.add(key)
@@ -148,7 +148,7 @@ class ProviderHandle:
     ) -> list[ExposedTool]:
         tools = [tool for each in await self.tools(context, deadline) for tool in each.tools]
         check_unique(tools)
-        return await self._ranking.best(query, tools, limit, self._policies().embeddings)
+        return await best_tools(query, tools, limit, self._policies().embeddings)
 
     def invalidate(self, client: str | None, context: CallContext) -> None:
         index = self.index(must_be_open=False)

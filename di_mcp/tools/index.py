@@ -23,9 +23,11 @@ from di_mcp.errors import (
     did_you_mean,
     list_names,
 )
+from di_mcp.logs import about
 from di_mcp.redaction import excerpt
 from di_mcp.runtime import Channel, Deadline, Job, OverdueError, Runtime, in_empty_context, within
 from di_mcp.runtime.deadlines import SHORTEST_STEP
+from di_mcp.runtime.pacing import Steps
 from di_mcp.tools.exposure import ExposedTool, ExposedTools, ExposureRules, check_unique, expose, refused_to
 from di_mcp.tools.policies import NamePrefixGenerator, start_of_names
 from di_mcp.tools.sources import ServerSource, SourceGroup, ToolSource
@@ -154,9 +156,10 @@ class ToolIndex:
         done: Channel[Job[Fetched]] = Channel(len(sources))
         jobs: dict[Job[Fetched], ToolSource] = {}
         arrived: dict[ToolSource, Listed] = {}
-        wait_for_retry = needed is not None and len(sources) == 1
+        wait_for_retry, steps = needed is not None and len(sources) == 1, Steps()
         try:
             for source in sources:
+                await steps.next()
                 try:
                     listing = source.cached(context)
                     if isinstance(source, ServerSource) and (
@@ -167,16 +170,17 @@ class ToolIndex:
                     else:
                         arrived[source] = self._with_rules(source, Fetched(listing, None))
                 except (ClientClosedError, ContextError) as error:
-                    arrived[source] = self._refused(source, error)
+                    arrived[source] = self._refused(source, error, context)
             for listed in list(arrived.values()):
                 if not listed.source.belongs_to_tenant:
                     yield listed
             while jobs:
                 source = jobs.pop(job := await anext(done))
+                await steps.next()
                 try:
                     arrived[source] = self._with_rules(source, job.result())
                 except ClientClosedError as error:
-                    arrived[source] = self._refused(source, error)
+                    arrived[source] = self._refused(source, error, context)
                 if not source.belongs_to_tenant:
                     yield arrived[source]
         finally:
@@ -290,6 +294,8 @@ class ToolIndex:
                     return None
             except (ClientClosedError, ContextError):  # `discover` reports these.
                 return None
+            if len(sources) > 1 and listing not in self._exposed:  # `discover` applies the rules in steps.
+                return None
             results.append(self._exposed_from(source, listing))
         return results
 
@@ -307,9 +313,10 @@ class ToolIndex:
             return results
         return list(_without_taken_names(results, self._rules.name_prefix_generator))
 
-    def _refused(self, source: ToolSource, error: MCPError) -> Listed:
+    def _refused(self, source: ToolSource, error: MCPError, context: CallContext) -> Listed:
         if isinstance(error, ContextError):
-            logger.warning("Listing tools failed. %s", error, extra={"is_reported": True})
+            with about(source.subject_in(context)):
+                logger.warning("Listing tools failed. %s", error, extra={"is_reported": True})
         else:
             if self._runtime is not None:
                 self._runtime.ensure_open()
@@ -331,7 +338,8 @@ class ToolIndex:
 
     def _apply_rules(self, source: ToolSource, listing: Listing) -> ExposedTools:
         try:
-            return expose(source, listing, self._rules)
+            with about(source.subject_in({})):
+                return expose(source, listing, self._rules)
         except Exception as error:
             if not source.belongs_to_tenant:
                 raise

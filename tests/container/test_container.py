@@ -81,7 +81,7 @@ def test_resolving_every_provider_starts_nothing(make, tmp_path):
         ),
         *("tool_filter", "name_prefix_generator", "meta_converter", "interceptors", "local_tools", "managed"),
         *("http_client_factory", "handlers", "caller_filter", "tenant_clients", "embedder"),
-        *("logins", "sync_logins"),
+        *("approval_policy", "logins", "sync_logins", "connections", "sync_connections"),
     }
     assert set(threading.enumerate()) <= threads
     assert journal(tmp_path / "log") == []
@@ -284,7 +284,7 @@ def test_a_stdio_service_imports_no_front_and_no_http():
     import sys, di_mcp
     assert di_mcp.MCPContainer().sync_tools().call("srv_count").text == "1"
     unwanted = "di_mcp.cli di_mcp.integrations di_mcp.testing "
-    unwanted += "httpx aiohttp typer rich jsonschema joserfc redis mcp"
+    unwanted += "httpx httptools typer rich jsonschema joserfc redis mcp"
     print([name for name in unwanted.split() if name in sys.modules])
     """
     assert run_python(code).stdout == "[]\n"

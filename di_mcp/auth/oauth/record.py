@@ -11,12 +11,18 @@ from di_mcp.auth.oauth.jose import check_dpop_key
 LOGIN_LIFETIME = 600.0
 OFFLINE_ACCESS = "offline_access"
 _RENEW_AHEAD = 60.0
+_LAST_SECONDS = 5.0
 # When the MCP server has refused this many new tokens in a row, only a new login can help.
 _MAX_REFUSALS = 2
 
 # A server's odd value for something that we can do without must not cost the login.
 _Text = Annotated[str | None, BeforeValidator(lambda value: value if isinstance(value, str) else None)]
 _Time = Annotated[float | None, BeforeValidator(lambda value: value if type(value) in (int, float) else None)]
+
+
+def _only_offline_access(scopes: tuple[str, ...]) -> tuple[str, ...]:
+    """Drop the scopes that nothing reads. A provider may list hundreds, and each login has a copy."""
+    return (OFFLINE_ACCESS,) if OFFLINE_ACCESS in scopes else ()
 
 
 class _Stored(BaseModel):
@@ -37,7 +43,8 @@ class Authority(_Stored):
     authorization_endpoint: str | None = None
     registration_endpoint: str | None = None
     revocation_endpoint: _Text = None
-    scopes_supported: tuple[str, ...] = ()
+    cloud_instance_name: _Text = None  # Only Entra ID has this.
+    scopes_supported: Annotated[tuple[str, ...], AfterValidator(_only_offline_access)] = ()
     token_endpoint_auth_methods_supported: tuple[str, ...] = ()
     code_challenge_methods_supported: tuple[str, ...] = ()
     client_id_metadata_document_supported: bool = False
@@ -122,6 +129,11 @@ class TokenRecord(_Stored):
             return False
         lifetime = max(0.0, self.expires_at - self.obtained_at)
         return self.seconds_left <= min(_RENEW_AHEAD, lifetime / 2)
+
+    @property
+    def is_running_out(self) -> bool:
+        """Whether a request should wait for a new token, and not race this one's end."""
+        return self.is_due and self.seconds_left < _LAST_SECONDS
 
     @property
     def is_ended(self) -> bool:

@@ -22,15 +22,6 @@ from di_mcp.config import OAuthSettings
 from di_mcp.redaction import excerpt
 
 _CLIENT_ASSERTION = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
-_SECRET_FIELDS = (
-    "code",
-    "code_verifier",
-    "token",
-    "refresh_token",
-    "assertion",
-    "subject_token",
-    "client_assertion",
-)
 IN_HEADER, IN_FORM = "client_secret_basic", "client_secret_post"
 # The form fields and the headers that say who the client is.
 _Proof = tuple[Form, dict[str, str]]
@@ -75,11 +66,13 @@ class TokenEndpoint:
         token = self.access_token_from(reply, address, grant["grant_type"])
         kind = str(reply.document.get("token_type")).lower()
         refresh_token = reply.document.get("refresh_token")
+        if not (isinstance(refresh_token, str) and refresh_token.isprintable()):
+            refresh_token = None
         lifetime = _seconds(reply.document.get("expires_in"))
         tokens = {
             "access_token": token,
             "token_type": "DPoP" if kind == "dpop" and record.dpop_key else "Bearer",
-            "refresh_token": (isinstance(refresh_token, str) and refresh_token) or record.refresh_token,
+            "refresh_token": refresh_token or record.refresh_token,
             "obtained_at": obtained_at,
             "expires_at": lifetime and asked_at + lifetime,
             "auth_method": record.auth_method if method == _secret_method(record) else method,
@@ -100,24 +93,18 @@ class TokenEndpoint:
         if refusals:
             raise self._web.error(f"{bare_url(address)} answered {refusals[0]}")
 
-    async def post(self, address: str, form: Form, headers: dict[str, str]) -> Reply:
-        self._web.hide(headers.get("authorization"), *map(form.get, _SECRET_FIELDS))
-        reply = await self._web.post(address, headers, data=form)
-        self._web.hide(*map(reply.document.get, ("access_token", "refresh_token", "id_token")))
-        return reply
-
     def access_token_from(self, reply: Reply, address: str, grant_type: str) -> str:
         if not reply.is_success or "error" in reply.document:
             reason = f"{bare_url(address)} refused the {grant_type.rpartition(':')[2]} grant: {reply.summary}"
             raise grant_refusal(self._web.client, reason, reply)
         token = reply.document.get("access_token")
         if not (isinstance(token, str) and HEADER_SAFE.fullmatch(token)):
-            raise self._web.error(f"the reply of {bare_url(address)} holds no usable access token.")
+            raise self._web.outage(f"the reply of {bare_url(address)} holds no usable access token.")
         return token
 
     async def _post_as_client(self, record: TokenRecord, address: str, fields: Form, method: str) -> Reply:
         form, headers = await self._client_proof(record, address, method)
-        return await self.post(address, fields | form, headers)
+        return await self._web.post(address, headers, data=fields | form)
 
     async def _request_tokens(self, record: TokenRecord, grant: Form, method: str) -> Reply:
         reply = await self._request_tokens_once(record, grant, method)
@@ -133,7 +120,7 @@ class TokenEndpoint:
         if record.dpop_key:
             headers["dpop"] = jose.DPoPKey(record.dpop_key).proof("POST", address, self._nonces.get(address))
         extra = extra_parameters(self._oauth.token_parameters, self._oauth, record.authority)
-        reply = await self.post(address, extra | grant | form, headers)
+        reply = await self._web.post(address, headers, data=extra | grant | form)
         if nonce := reply.headers.get("dpop-nonce"):
             self._nonces = {address: nonce}
         return reply
@@ -141,10 +128,8 @@ class TokenEndpoint:
     async def _client_proof(self, record: TokenRecord, address: str, method: str) -> _Proof:
         self.check_recipient(record.authority, address)
         client_id = self.client_id(record)
-        if client_id is not None and record.registration is None and (pem := await self._private_key()):
-            signed = await asyncio.to_thread(
-                jose.client_assertion, self._web.client, self._oauth, pem, client_id, record.authority.issuer
-            )
+        if client_id is not None and record.registration is None and self._oauth.proves_by_jwt:
+            signed = await self._client_assertion(client_id, record.authority.issuer)
             fields = {"client_assertion_type": _CLIENT_ASSERTION, "client_assertion": signed}
             return {"client_id": client_id, **fields}, {}
         return secret_proof(client_id, self._secret(record), method)
@@ -154,17 +139,23 @@ class TokenEndpoint:
             return record.registration.client_secret
         return self._oauth.client_secret.get_secret_value() if self._oauth.client_secret else None
 
-    async def _private_key(self) -> str | None:
-        if path := self._oauth.private_key_file:
-            pem = await read_credential(path, key="auth.oauth.private_key_file", client=self._web.client)
-            self._web.hide(pem)
-            return pem or "empty"  # To be refused as a key, and not taken for a client that has none.
-        return self._oauth.private_key.get_secret_value() if self._oauth.private_key else None
+    async def _client_assertion(self, client_id: str, audience: str) -> str:
+        oauth, client = self._oauth, self._web.client
+        if path := oauth.client_assertion_file:
+            return await read_credential(path, key="auth.oauth.client_assertion_file", client=client)
+        pem = oauth.private_key.get_secret_value() if oauth.private_key else ""
+        if path := oauth.private_key_file:
+            self._web.hide(
+                pem := await read_credential(path, key="auth.oauth.private_key_file", client=client)
+            )
+        return await asyncio.to_thread(jose.client_assertion, client, oauth, pem, client_id, audience)
 
 
 def extra_parameters(configured: Mapping[str, SecretStr], oauth: OAuthSettings, authority: Authority) -> Form:
     """Return the configured parameters of a login or a token request, and `resource` (RFC 8707)."""
-    resource = {} if oauth.resource is False else {"resource": oauth.resource or authority.resource}
+    # Entra ID takes the API from the scopes, and refuses a `resource`.
+    is_left_out = oauth.resource is False or (oauth.resource is None and oauth.grant == "on_behalf_of")
+    resource = {} if is_left_out else {"resource": oauth.resource or authority.resource}
     return {name: value.get_secret_value() for name, value in configured.items()} | resource
 
 

@@ -9,6 +9,7 @@ from di_mcp.auth.access import TokenOwner, digests_of
 from di_mcp.client.caller import Caller, CallerKey, Callers, Selection
 from di_mcp.client.connection.connection import Connection, PoolParts
 from di_mcp.client.connection.limits import ClientLimits
+from di_mcp.client.connection.tool_cache import ListingTimes
 from di_mcp.client.protocol.owner import SessionOwner
 from di_mcp.client.sessions.capacity import Capacity
 from di_mcp.client.sessions.factory import SessionFactory
@@ -54,6 +55,7 @@ class ConnectionPool:
         self.secrets = SecretScope(None if spec.tenant else runtime.secrets)
         self.secrets.add(spec.settings.__secrets__())
         self._capacities = [limits.callers, *of_tenants]
+        self._listing_times = ListingTimes()
         self._runtime = runtime
         self._events = events
         self._reset()
@@ -85,11 +87,11 @@ class ConnectionPool:
     def add(self, context: CallContext) -> Connection:
         """Make the connection of a caller that has none."""
         caller = Caller(self.callers, context, self.secrets, self._on_login_ended)
-        changes = self._events.tools_changed.for_connection(self.spec.name)
+        changes = self._events.tools_changed.for_connection(self.spec.name, caller.subject.tenant)
         factory = self._factory = self._factory or SessionFactory(self.spec)
         capacities = [each.get() for each in self._capacities]
-        parts = PoolParts(factory, self.callers, self.limits.slots.get(), capacities)
-        owner = SessionOwner(self.spec, self._events, changes, caller.values)
+        parts = PoolParts(factory, self.callers, self.limits.slots.get(), capacities, self._listing_times)
+        owner = SessionOwner(self.spec, self._events, changes, caller.values, caller.subject.tenant)
         evict = partial(self._retire, caller.key)
         connection = self._by_caller[caller.key] = Connection(owner, caller, parts, evict)
         self._runtime.register(self._shut_down)
@@ -121,6 +123,10 @@ class ConnectionPool:
         if selection.digests.keys() <= self._tenant_digests.keys():
             # All are released, as by a logout, which no token that they shared may outlive.
             self._factory = None
+
+    def end_change_streams(self) -> None:
+        for connection in self.connections:
+            connection.reconnector.end_change_stream()
 
     def close_now(self) -> None:
         """Close the connections, whatever they are doing. The next caller gets a new one."""

@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 
+from di_mcp.auth.access import SignedRequest, signed_requests
 from di_mcp.client.operations.paused import PausedCall
 from di_mcp.client.protocol.session import Deliver, Session
 from di_mcp.client.sessions.reconnector import Reconnector
@@ -15,10 +16,15 @@ from di_mcp.errors import (
     HTTPStatusError,
     MCPError,
     OutcomeUnknownError,
+    RateLimitedError,
+    RequestTimeoutError,
     UnreachableError,
     after_sending,
     before_sending,
 )
+from di_mcp.redaction import excerpt
+from di_mcp.runtime import current_deadline
+from di_mcp.runtime.tasks import RateLimitWait
 from di_mcp.transports.base import Headers
 from di_mcp.transports.wire import Message
 
@@ -38,6 +44,8 @@ class OutgoingCall:
         answers: The person's, until they are sent.
         may_have_run: Some request of it has reached the server, or may have.
         first_failure: That of the first attempt which may have run.
+        task_id: The server's id for it, if it runs as a task.
+        was_challenged: A result has asked for a login, which is answered only once.
     """
 
     params: Message
@@ -49,6 +57,24 @@ class OutgoingCall:
     answers: Message | None = None
     may_have_run: bool = False
     first_failure: BaseException | None = None
+    task_id: object = None
+    was_challenged: bool = False
+
+    async def accepts(self, result: Message, signed: list[SignedRequest]) -> bool:
+        """Note a result. Return False if it asked for a login, got one, and the call is to be sent again.
+
+        To a call with no token, that is a refusal like a 401. With one, the tool may have done some work.
+        """
+        match result:
+            case {"isError": True, "_meta": {"mcp/www_authenticate": str(asked) | [str(asked), *_]}} if (
+                signed and not self.was_challenged
+            ):
+                self.was_challenged = True
+                self.may_have_run |= signed[0].had_token
+                if await signed[0].renew(asked) and (self.is_repeatable or not self.may_have_run):
+                    return False
+        self.may_have_run, self.first_failure = True, None
+        return True
 
     def note_failure(self, error: BaseException) -> None:
         if getattr(error, "may_have_run", True):
@@ -58,6 +84,9 @@ class OutgoingCall:
         """Return the error that the call ends with, which says truly whether the tool may have run."""
         if not self.may_have_run:
             return before_sending(error)
+        if self.task_id is not None and isinstance(error, RequestTimeoutError):
+            reason = f"{error.reason} The server's task has the id {excerpt(self.task_id, 200)}."
+            error = RequestTimeoutError(reason, client=error.client, fix=error.fix)
         if isinstance(first := self.first_failure, MCPError) and not error.may_have_run:
             reason = f"the first attempt may have run: {first.reason}\nIts repeat failed too: {error.reason}"
             return OutcomeUnknownError(reason, client=error.client, fix=error.fix)
@@ -73,9 +102,12 @@ async def request(
 ) -> Message:
     """Send a request, and again if it provably did not run. Any but a tool's `call` is safe to repeat."""
     state, on_progress = (call.state, call.on_progress) if call else (None, None)
-    pauses, was_resent = iter(_RETRY_PAUSES if call is None or call.is_repeatable else ()), False
+    is_repeatable, was_resent, limited = call is None or call.is_repeatable, False, None
+    pauses = iter(_RETRY_PAUSES if is_repeatable else ())
     while True:
         session = await _usable_session(reconnector, state)
+        signed: list[SignedRequest] = []
+        signed_requests.set(signed)
         holder = state.enter(session) if state else None
         try:
             result = await session.request(method, params, headers, on_progress)
@@ -86,6 +118,10 @@ async def request(
             if was_resent:
                 raise
             was_resent = True
+        except RateLimitedError as error:
+            if not is_repeatable or (deadline := current_deadline.get()) is None:
+                raise
+            await (limited := limited or RateLimitWait()).wait(error, deadline.due)
         except BaseException as error:
             if call is not None:
                 call.note_failure(error)
@@ -97,9 +133,8 @@ async def request(
             await asyncio.sleep(pause)
         else:
             reconnector.early_deaths, session.was_refused = 0, False
-            if call is not None:
-                call.may_have_run, call.first_failure = True, None
-            return result
+            if call is None or await call.accepts(result, signed):
+                return result
 
 
 async def _usable_session(reconnector: Reconnector, state: CallerState | None) -> Session:

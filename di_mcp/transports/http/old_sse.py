@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+from contextlib import nullcontext
+from functools import partial
 
 import httpx
 
@@ -16,7 +18,6 @@ from di_mcp.errors import (
     ProtocolError,
     UnreachableError,
 )
-from di_mcp.redaction import excerpt
 from di_mcp.transports import wire
 from di_mcp.transports.base import RETRY_ADVICE, Headers, Refusal
 from di_mcp.transports.http.base import EVENT_STREAM, HTTPTransport, is_event_stream
@@ -25,6 +26,9 @@ from di_mcp.transports.http.sse import Event, SSEParser
 from di_mcp.transports.wire import EDGE, Message
 
 logger = logging.getLogger("di_mcp.transports")
+
+# How a Streamable HTTP server refuses a GET that has no session.
+_MAY_BE_STREAMABLE = (400, 404, 405, 406)
 
 
 class OldSSETransport(HTTPTransport):
@@ -36,10 +40,16 @@ class OldSSETransport(HTTPTransport):
         response = await self._endpoint.send("GET", {"accept": EVENT_STREAM})
         if not is_event_stream(response):
             try:
-                refusal = await self._read_refusal(response)
+                raise (await self._read_refusal(response)).http_error
+            except HTTPStatusError as error:
+                if error.status not in _MAY_BE_STREAMABLE:
+                    raise
+                fix = "If the server speaks Streamable HTTP, remove `transport: sse`. Otherwise check `url`."
+                raise HTTPStatusError(
+                    error.reason, status=error.status, client=self.client, fix=fix
+                ) from None
             finally:
                 await close(response)
-            raise self._endpoint.response_error(response, wire.encode(refusal["error"]))
         self._tasks.spawn(self._listen(response))
         await self._post_url
 
@@ -47,7 +57,8 @@ class OldSSETransport(HTTPTransport):
         body = self._encode(message)
         reply = self._expect(message)
         try:
-            refusal = await self._post(body, headers)
+            async with self._budget.requests or nullcontext():
+                refusal = await self._post(body, headers)
             return refusal if refusal and not _has_arrived(reply) else await reply
         except MCPError as error:
             # A reply says more than its POST. The end of the stream says more only than a POST that broke.
@@ -60,11 +71,7 @@ class OldSSETransport(HTTPTransport):
 
     async def notify(self, message: Message, headers: Headers = None) -> None:
         if refusal := await self._post(self._encode(message), headers):
-            raise HTTPStatusError(
-                f"the server answered HTTP {refusal.status}: {excerpt(str(refusal['error']))}",
-                status=refusal.status,
-                client=self.client,
-            )
+            raise refusal.http_error
 
     async def _release(self) -> None:
         """There is nothing to send: the session ends when the task that reads its stream is cancelled."""
@@ -83,8 +90,8 @@ class OldSSETransport(HTTPTransport):
                     f"{masked_url(response.url)}, where the server directs messages, answered HTTP "
                     f"{response.status_code}: it does not know the session, or that address leads elsewhere.",
                     client=self.client,
-                    fix="Behind a path prefix, the server must be told the prefix, or the proxy must route "
-                    "that address too.",
+                    fix="If the server has several replicas, route each session to one of them. Behind a "
+                    "path prefix, it must be told the prefix, or the proxy must route that address too.",
                 )
             if not response.is_success:
                 return await self._read_refusal(response)
@@ -97,7 +104,10 @@ class OldSSETransport(HTTPTransport):
         failure: MCPError = ProtocolError("the server ended the event stream.", client=self.client)
         try:
             await self._read_events(
-                response, SSEParser(self.max_message_size), lambda event: self._take(event, response.url)
+                response,
+                SSEParser(self.max_message_size),
+                partial(self._messages_in, response.url),
+                self._deliver,
             )
         except MCPError as error:
             failure = error
@@ -113,20 +123,18 @@ class OldSSETransport(HTTPTransport):
         self._fail_pending(failure if isinstance(failure, LimitError) else unknown)
         self.on_lost(ConnectError(self._gone, client=self.client))
 
-    def _take(self, event: Event, base: httpx.URL) -> None:
+    def _messages_in(self, base: httpx.URL, event: Event) -> list[Message]:
         if event.name == "endpoint" and not self._post_url.done():
-            reference = event.data.decode(errors="replace").strip()
+            reference = event.data[:65_536].decode(errors="replace").strip()
             self._post_url.set_result(self._endpoint.resolve_same_origin(base, reference, "directs messages"))
         elif event.name == "message":
             try:
-                messages = wire.decode(event.data)
+                return wire.decode(event.data)
             except ValueError as cause:
                 error = self._unreadable(event.data, cause)
                 if not self._reject(event.data[:EDGE], event.data[-EDGE:], error):
                     logger.debug("Skipped an event. %s", error)
-                return
-            for message in messages:
-                self._deliver(message)
+        return []
 
 
 def _has_arrived(reply: asyncio.Future[Message]) -> bool:
