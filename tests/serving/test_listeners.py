@@ -210,6 +210,7 @@ uvicorn.Server(uvicorn.Config(app, ws="none", access_log=False)).run([listener])
 """
 
 
+@pytest.mark.posix
 def test_uvicorn_stops_although_a_host_and_the_application_itself_are_listening():
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with subprocess.Popen([sys.executable, "-c", APPLICATION], **pipes) as process:
