@@ -76,7 +76,7 @@ def test_a_time_or_a_size_stands_only_on_the_pages_for_them():
 @pytest.mark.filterwarnings("ignore::DeprecationWarning:typer")  # An old one, beside a new click.
 def test_every_error_that_can_be_raised_can_be_imported():
     for module in pkgutil.walk_packages(di_mcp.__path__, "di_mcp."):
-        if not module.name.endswith((".windows", ".__main__")):
+        if not module.name.endswith((".windows", ".posix", ".__main__")):
             importlib.import_module(module.name)
 
     def below(kind):

@@ -28,7 +28,7 @@ from di_mcp.cli.options import (
 from di_mcp.client.handle import ProgressCallback
 from di_mcp.client.results import wire_form
 from di_mcp.context import current_context
-from di_mcp.errors import ApprovalRequiredError, ToolError
+from di_mcp.errors import ApprovalRequiredError, ToolError, UsageError
 from di_mcp.redaction import Secrets, redact_data
 from di_mcp.runtime import Deadline, run_blocking
 from di_mcp.tool_result import ToolResult
@@ -85,7 +85,10 @@ def _secrets_of(tool: ToolDefinition) -> Iterable[Secrets]:
 
 def _read_arguments(words: list[str], handle: ProviderHandle, name: str) -> str | dict[str, Any]:
     if words == ["-"]:
-        return sys.stdin.read()
+        try:
+            return sys.stdin.read()
+        except UnicodeDecodeError:
+            raise UsageError("The arguments on stdin are not UTF-8.", fix="Send them as UTF-8.") from None
     if len(words) == 1 and ("=" not in words[0] or words[0].lstrip().startswith(("{", "["))):
         return words[0]
     if not words:

@@ -88,7 +88,7 @@ def _files_to_import(*, imports: bool | None) -> list[Path]:
     found = other_hosts_files(Path.cwd())
     if imports is not None:
         return list(found) if imports else []
-    if sys.stdin.isatty():
+    if sys.stdin.isatty() and sys.stdout.isatty():  # Windows takes NUL for a terminal.
         return [
             file
             for file in found

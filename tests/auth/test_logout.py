@@ -141,7 +141,7 @@ def test_a_login_that_was_stored_without_the_endpoint_is_revoked(connect, site, 
 def test_the_commands_take_a_context(make, site, monkeypatch, client):
     site.offer_revocation()
     Path("browser.py").write_text("import sys, urllib.request; urllib.request.urlopen(sys.argv[1]).close()")
-    monkeypatch.setenv("BROWSER", f"{sys.executable} browser.py %s")
+    monkeypatch.setenv("BROWSER", f"{Path(sys.executable).as_posix()} browser.py %s")
     theirs = {"theirs": site.client()}
     Path("servers.py").write_text(f"def of_tenant(tenant): return {theirs!r}")
     per_user = {"per": "user_id", "redirect_uri": CALLBACK}

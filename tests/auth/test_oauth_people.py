@@ -130,7 +130,11 @@ def test_login_opens_the_browser_and_logout_forgets(connect, site, token_path):
     visit = "import sys, urllib.request; urllib.request.urlopen(sys.argv[1]).close()"
     Path("browser.py").write_text(visit)
     done = cli(
-        "login", "srv", "--scope", "write", env=os.environ | {"BROWSER": f"{sys.executable} browser.py %s"}
+        "login",
+        "srv",
+        "--scope",
+        "write",
+        env=os.environ | {"BROWSER": f"{Path(sys.executable).as_posix()} browser.py %s"},
     )
     assert (done.returncode, done.stdout) == (0, "Logged in to srv.\n"), done.stderr
     assert site.logins[0]["scope"] == "read write"

@@ -76,7 +76,9 @@ def test_the_login_command_opens_the_browser_again(site):
     refuse_offline_access(site)
     write_config(clients={"srv": site.client(scopes=["notes"])})
     Path("browser.py").write_text("import sys, urllib.request; urllib.request.urlopen(sys.argv[1]).close()")
-    done = cli("login", "srv", env=os.environ | {"BROWSER": f"{sys.executable} browser.py %s"})
+    done = cli(
+        "login", "srv", env=os.environ | {"BROWSER": f"{Path(sys.executable).as_posix()} browser.py %s"}
+    )
     assert (done.returncode, asked(site)) == (0, ["notes offline_access", "notes"]), done.stderr
 
 

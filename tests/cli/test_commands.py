@@ -2,7 +2,6 @@
 
 import json
 import os
-import pty
 import subprocess
 import sys
 from contextlib import suppress
@@ -291,7 +290,7 @@ def test_resources_and_prompts():
 def test_a_terminal_gets_tables_and_live_status(args, words):
     tools = ["report", tool("typed", description="[red]A\x1b[2J")]
     write_config(clients={"s": stdio(tools=tools, wait_for_file="go")})
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "120"}
     with subprocess.Popen(
         [sys.executable, "-m", "di_mcp", *args], stdin=theirs, stdout=theirs, stderr=theirs, env=environment

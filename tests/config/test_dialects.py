@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -34,7 +35,7 @@ CASES = {
     "cursor": (
         ".cursor/mcp.json",
         servers({"command": "run ${env:TOKEN} ${LEFT} a${/}b"}),
-        {**RUN, "args": ["t0ken", "${LEFT}", "a/b"]},
+        {**RUN, "args": ["t0ken", "${LEFT}", str(Path("a/b"))]},
     ),
     "vs code": (
         ".vscode/mcp.json",

@@ -1,6 +1,7 @@
 import json
 import random
 import string
+import sys
 from functools import reduce
 
 import pytest
@@ -61,7 +62,7 @@ def test_a_client_can_be_declared_by_the_environment_alone(setenv):
         "new_one": ClientSettings(
             command="run",
             args=["a,b", "1.10"],
-            env={"my__Var": "${kept}"},
+            env={"MY__VAR" if sys.platform == "win32" else "my__Var": "${kept}"},
             tools={"include": ["get_*", "list_*"]},
         ),
     }

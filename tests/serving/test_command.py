@@ -256,7 +256,8 @@ def test_what_cannot_be_served_ends_the_command():
         done = run_python(IN_TURN, f"--port {port}", "--toolset none --port 0", "", stdin=subprocess.DEVNULL)
     said, codes = zip(*re.findall(r"(?s)(.*?)<exit (\d)>", done.stderr), strict=True)
     assert (codes, done.stdout) == (("2", "2", "1"), "")
-    assert f"Cannot listen on port {port}: Address already in use." in said[0]
+    in_use = "" if sys.platform == "win32" else "Address already in use."  # Windows has its own words.
+    assert f"Cannot listen on port {port}: {in_use}" in said[0]
     assert "'none'" in said[1]
     assert "Error: Client 'down'" in said[2]
 
@@ -267,13 +268,14 @@ def assert_refused(code, log):
     assert "clients.again.enabled: false" in log
 
 
-# It passes no variable on. It also counts its starts, and stops a chain that nothing else has.
+# It passes on only what Windows needs. It also counts its starts, and stops a chain that nothing else has.
 WRAPPER = f"""
-import pathlib, subprocess, sys
+import os, pathlib, subprocess, sys
+env = {{name: os.environ[name] for name in ("SYSTEMROOT", "USERPROFILE") if name in os.environ}}
 with open("starts", "a") as starts:
     starts.write("x")
 if len(pathlib.Path("starts").read_text()) < 4:
-    subprocess.run([sys.executable, *{SERVE}, *sys.argv[1:]], env={{}})
+    subprocess.run([sys.executable, *{SERVE}, *sys.argv[1:]], env=env)
 """
 
 
@@ -332,5 +334,5 @@ def test_it_may_serve_the_serving_of_another_config_once_its_own_entry_is_switch
 
 
 def test_only_serving_needs_the_sdk():
-    done = run_python('import sys; sys.modules["mcp"] = None' + IN_TURN, "--help", "")
+    done = run_python('import sys; sys.modules["mcp"] = None' + IN_TURN, "--help", "", encoding="utf-8")
     assert re.fullmatch(r"(?s)<exit 0>.*Serving needs the 'serve' extra.*<exit 2>\n", done.stderr)

@@ -1,10 +1,13 @@
 """Small tools that many tests share."""
 
+import atexit
 import json
+import os
 import queue
 import socket
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
 from pathlib import Path
@@ -18,6 +21,14 @@ PATIENCE = 30
 
 def stdio(era="modern", **options):
     """Return a client's settings for the scriptable server. `serve_stdio` and `Server` have the options."""
+    if (
+        len(tools := json.dumps(options.get("tools"), default=str)) > 10_000
+    ):  # Windows' command line is short.
+        handle, options["tools_file"] = tempfile.mkstemp(".json")
+        atexit.register(os.remove, options["tools_file"])
+        with os.fdopen(handle, "w") as file:
+            file.write(tools)
+        del options["tools"]
     return {
         "command": sys.executable,
         "args": ["-S", str(SERVER), json.dumps({"era": era, **options}, default=str)],
@@ -95,7 +106,7 @@ def cli(*args, **options):
     return subprocess.run(
         [sys.executable, "-m", "di_mcp", *map(str, args)],
         capture_output=True,
-        text=True,
+        encoding="utf-8",
         timeout=100,
         **({} if "input" in options else {"stdin": subprocess.DEVNULL}) | options,
     )

@@ -49,7 +49,7 @@ class Stdio:
                 async with stdio_server(_Pipe(self._input), _Pipe(self._output)) as (read, write):
                     await server.run(read, write, server.create_initialization_options())
                     self.stop()  # The host may never read what is left.
-        except* (BrokenPipeError, anyio.BrokenResourceError):
+        except* (OSError, anyio.BrokenResourceError):  # On Windows, a broken pipe is EINVAL.
             pass
 
     def stop(self) -> None:
@@ -66,7 +66,7 @@ class Loopback:
             self._socket = socket.create_server((_LOOPBACK, port))
         except OSError as error:
             raise UsageError(
-                f"Cannot listen on port {port}: {os.strerror(error.errno or 0)}.",
+                f"Cannot listen on port {port}: {str(error.strerror).partition(' (while')[0]}.",
                 fix="End the program that uses it, or choose another with --port.",
             ) from None
         # asyncio sets this only on the sockets that it makes.

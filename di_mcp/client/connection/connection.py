@@ -64,7 +64,9 @@ class Connection:
         self.tools = ToolCache(
             owner, self.reconnector, parts.callers.token_keys, self._list_tools, parts.listing_times
         )
-        self.last_used = self._last_called = time.monotonic()
+        # It orders evictions, for which Windows' `monotonic` is too coarse.
+        self.last_used = time.perf_counter()
+        self._last_called = time.monotonic()
         self._options = owner.spec.options
         self._slots = parts.slots
         self._capacities = parts.capacities
@@ -255,9 +257,9 @@ class Connection:
 
     def _after_use(self, *, is_lookup: bool = False) -> None:
         """A lookup counts against eviction, but does not put off `idle_timeout`."""
-        self.last_used = time.monotonic()
+        self.last_used = time.perf_counter()
         if not is_lookup:
-            self._last_called = self.last_used
+            self._last_called = time.monotonic()
         if self._users:
             return
         for capacity in () if self._listeners else self._capacities:

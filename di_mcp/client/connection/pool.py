@@ -81,7 +81,7 @@ class ConnectionPool:
     def find(self, context: CallContext) -> Connection | None:
         """Like `peek`, and it counts as a use."""
         if connection := self._by_caller.get(self.callers.key_of(context)):
-            connection.last_used = time.monotonic()
+            connection.last_used = time.perf_counter()
         return connection
 
     def add(self, context: CallContext) -> Connection:

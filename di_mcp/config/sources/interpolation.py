@@ -1,6 +1,7 @@
 """Expands `${...}` in the text of config files, once."""
 
 import re
+import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -136,6 +137,8 @@ class Variables:
         return variable, self._lookup(variable) or self._lookup(DEFAULT_PREFIX + suffix)
 
     def _variable(self, name: str, source: Source) -> tuple[str, str | None]:
+        if sys.platform == "win32" and name not in self._values and name.upper() in self._values:
+            name = name.upper()  # Python has `Path` and `ProgramFiles` in capitals.
         value = self._lookup(name)
         if value is None and source.properties:  # Spring finds my.api-key in MY_APIKEY and MY_API_KEY
             for dash in ("", "_"):
