@@ -17,7 +17,7 @@ plugins:
             inherited_members: [name, settings, events, state, is_alive, info, start, close,
                                 client_name, original_name, description, input_schema, tool]
 nav:
-  - Quickstart: index.md
+  - Tutorial: index.md
   - Configure:
       - configuration.md
       - settings.md
@@ -52,6 +52,7 @@ nav:
       - integrations/flask.md
       - integrations/django.md
       - integrations/celery.md
+      - integrations/notebooks.md
       - integrations/pydantic-ai.md
       - integrations/openai-agents.md
       - integrations/langchain.md
@@ -60,7 +61,9 @@ nav:
       - integrations/repairs.md
       - serving.md
   - Operate:
+      - timeouts.md
       - limits.md
+      - reverse-proxy.md
       - lock.md
       - reload.md
       - workers.md
@@ -74,3 +77,4 @@ nav:
       - performance.md
       - conformance.md
       - architecture.md
+      - contributing.md

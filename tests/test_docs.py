@@ -68,7 +68,7 @@ def test_every_error_signal_and_command_is_in_the_manual():
 
 def test_a_time_or_a_size_stands_only_on_the_pages_for_them():
     measure = re.compile(r"\d (?:m?s|seconds?|min|minutes?|hours?|[KMG]iB)\b")
-    allowed = {"README.md", "settings.md", "limits.md", "performance.md"}
+    allowed = {"README.md", "settings.md", "limits.md", "timeouts.md", "performance.md"}
     lines = [line for page in PAGES if page.name not in allowed for line in page.read_text().splitlines()]
     assert list(filter(measure.search, lines)) == []
 

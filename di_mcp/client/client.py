@@ -31,6 +31,7 @@ from di_mcp.context import AmbientContext, CallContext, current_context
 from di_mcp.errors import ClientClosedError, ConfigError, ContextError, UsageError
 from di_mcp.events import MCPEvents
 from di_mcp.runtime import Deadline, Runtime
+from di_mcp.runtime.io import Lease
 from di_mcp.tool_result import ToolResult
 from di_mcp.transports.wire import Message
 
@@ -81,7 +82,7 @@ class MCPClient:
                 http_client_factory=http_client_factory or default_http_client,
             )
             entry = factory.build(name or settings.preset or "mcp", settings)
-            _handle = ClientHandle(entry, factory.runtime, factory.events, None)
+            _handle = ClientHandle(entry, factory.runtime, factory.events, None, Lease(runtime))
         self.handle = _handle
         self._entered = 0
         self._lock = threading.RLock()

@@ -17,7 +17,7 @@ from di_mcp.events import MCPEvents
 from di_mcp.globs import matcher
 from di_mcp.logs import about
 from di_mcp.runtime import Channel, Deadline, Runtime, call_user
-from di_mcp.runtime.io import shut_down_error
+from di_mcp.runtime.io import Lease, shut_down_error
 from di_mcp.tool_result import ToolResult
 from di_mcp.transports.wire import Message
 
@@ -36,15 +36,22 @@ class ClientHandle:
 
     Args:
         owner: Has the clients in force. With none, the entry is fixed and the runtime is its own.
+        lease: Given if the application holds this handle.
     """
 
     def __init__(
-        self, entry: ClientEntry, runtime: Runtime, events: MCPEvents, owner: Reloadable | None
+        self,
+        entry: ClientEntry,
+        runtime: Runtime,
+        events: MCPEvents,
+        owner: Reloadable | None,
+        lease: Lease | None = None,
     ) -> None:
         self.name = entry.name
         self.runtime = runtime
         self.events = events
         self.owner = owner
+        self._lease = lease
         self._last_entry = entry
         self._lock = threading.RLock()
 

@@ -19,6 +19,7 @@ from di_mcp.container.settings_provider import SettingsProvider
 from di_mcp.errors import UsageError
 from di_mcp.events import MCPEvents
 from di_mcp.logins import Logins, SyncLogins
+from di_mcp.runtime.io import Lease
 from di_mcp.tools.provider import SyncToolCallbackProvider, ToolCallbackProvider
 
 Singleton = providers.ThreadSafeSingleton
@@ -82,7 +83,9 @@ class MCPContainer(containers.DeclarativeContainer):
     _parts = Singleton(with_services, _reloader, _runtime, events)
     events.add_args(_parts.provider)
 
-    clients: Singleton[Mapping[str, MCPClient]] = Singleton(handles.clients, _parts)
+    clients: Singleton[Mapping[str, MCPClient]] = Singleton(
+        handles.clients, _parts, Singleton(Lease, _runtime)
+    )
     sync_clients: Singleton[Mapping[str, SyncMCPClient]] = Singleton(handles.sync_clients, clients, _parts)
     tools: Singleton[ToolCallbackProvider] = Singleton(handles.tools, clients, _parts)
     sync_tools: Singleton[SyncToolCallbackProvider] = Singleton(SyncToolCallbackProvider, tools)

@@ -8,16 +8,19 @@ from di_mcp.connections import Connections
 from di_mcp.container.registry import Registry
 from di_mcp.container.services import ContainerParts
 from di_mcp.logins import Logins
+from di_mcp.runtime.io import Lease
 from di_mcp.tools.handle import ProviderHandle, ToolPolicies
 from di_mcp.tools.provider import SyncToolCallbackProvider, ToolCallbackProvider
 
 
-def clients(parts: ContainerParts) -> Mapping[str, MCPClient]:
+def clients(parts: ContainerParts, lease: Lease) -> Mapping[str, MCPClient]:
     reloader = parts.reloader
     return Registry(
         "client",
         lambda: reloader.current.entries,
-        lambda name, entry: MCPClient(_handle=ClientHandle(entry, parts.runtime, parts.events, reloader)),
+        lambda name, entry: MCPClient(
+            _handle=ClientHandle(entry, parts.runtime, parts.events, reloader, lease)
+        ),
         lambda: reloader.current.settings.clients,
     )
 

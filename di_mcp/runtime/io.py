@@ -4,6 +4,7 @@ import asyncio
 import atexit
 import logging
 import threading
+import weakref
 from collections.abc import Awaitable, Callable
 from contextvars import Context
 from typing import Any, TypeVar, TypeVarTuple
@@ -40,7 +41,7 @@ class Runtime:
     _closers: set[Work]
 
     def __init__(self) -> None:
-        self.closed = False
+        self.closed = self._is_abandoned = False
         self.generation = 1
         self.secrets = SecretScope()
         self._services: list[Work] = []
@@ -113,6 +114,11 @@ class Runtime:
                 self._closing, self._thread = self._thread, None
                 self._closing.stop_after(self._run_closers)
 
+    def abandon(self) -> None:
+        """Close, with nobody to wait for that."""
+        self._is_abandoned = True
+        self.begin_closing()
+
     async def wait_until_closed(self) -> None:
         """Return when no closing is under way. It goes on if this wait is cancelled."""
         if (thread := self._closing) is None:
@@ -147,12 +153,24 @@ class Runtime:
         for outcome in outcomes:
             if isinstance(outcome, Exception):
                 logger.error("Closing a client failed", exc_info=outcome)
+        if self._is_abandoned:
+            _running.discard(self)
 
     def _reset(self) -> None:
         self._lock = threading.RLock()
         self._thread = self._closing = None
         self._closers = set()
         _running.discard(self)
+
+
+class Lease:
+    """Keeps a runtime open. All that the application can call holds it, and nothing on the I/O loop does.
+
+    So a container that a notebook or a script's rerun has dropped does not leave its servers running.
+    """
+
+    def __init__(self, runtime: Runtime) -> None:
+        weakref.finalize(self, runtime.abandon).atexit = False
 
 
 def shut_down_error(client: str | None = None) -> ClientClosedError:

@@ -1,13 +1,15 @@
 """`shutdown_grace`, and the calls that a shutdown cuts off."""
 
+import gc
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
 import di_mcp
 from di_mcp.integrations.model_apis import SyncModelTools
-from tests.support.helpers import Heard, eventually, stdio
+from tests.support.helpers import Heard, eventually, is_running, stdio
 
 
 def test_calls_under_way_finish_while_new_ones_are_refused(make, web):
@@ -82,3 +84,25 @@ def test_a_model_is_told_of_lost_state_and_the_application_of_a_shutdown(make):
         begun.next()
         container.shutdown_resources()
     assert isinstance(call.exception(), di_mcp.CallInterruptedError)
+
+
+@pytest.mark.parametrize("kept", ["container", "provider", "callback", "client", "own client"])
+def test_what_the_application_has_dropped_ends_its_processes(kept):
+    def build():
+        if kept == "own client":
+            client = di_mcp.SyncMCPClient(**stdio())
+            return lambda: client.call_tool("process")
+        container = di_mcp.MCPContainer(settings=di_mcp.MCPSettings(clients={"srv": stdio()}))
+        return {
+            "container": lambda: container.sync_tools().call("srv_process"),
+            "provider": partial(container.sync_tools().call, "srv_process"),
+            "callback": container.sync_tools().get_tool_callback("srv", "process").call,
+            "client": partial(container.sync_clients()["srv"].call_tool, "process"),
+        }[kept]
+
+    call = build()
+    pid = call().data["pid"]
+    gc.collect()
+    assert call().data["pid"] == pid
+    del call
+    eventually(lambda: gc.collect() is not None and not is_running(pid))
