@@ -28,7 +28,7 @@ def report(calls, started):
     print(calls / (time.perf_counter() - started), flush=True)
 
 
-async def calls_per_second(contender, target, callers):
+async def calls_per_second(contender, target, callers, **options):
     async def caller(until):
         count = 0
         while time.perf_counter() < until:
@@ -37,7 +37,7 @@ async def calls_per_second(contender, target, callers):
             count += 1
         return count
 
-    async with getattr(contenders, contender)(target) as call:
+    async with getattr(contenders, contender)(target, **options) as call:
         for started in turns():
             report(sum(await asyncio.gather(*(caller(started + TURN) for _ in range(callers)))), started)
 
@@ -203,6 +203,7 @@ async def beside_a_flood(kind):
 
 async def beside_a_tenant(target, only=None):
     """Return the MiB and the descriptors that the worst tenant keeps, and a neighbour's times meanwhile."""
+    import ctypes
     import gc
 
     from di_mcp import MCPError, tool_context
@@ -242,6 +243,7 @@ async def beside_a_tenant(target, only=None):
             assert not calling.done()
             calling.cancel()
             gc.collect()
+            ctypes.CDLL(None).malloc_trim(0)  # Or what was only passing through would count as kept.
             kept, seconds = (status("VmRSS") - memory) / 1024, sorted(seconds)
             return kept, count_descriptors() - descriptors, seconds[len(seconds) * 99 // 100], seconds[-1]
 

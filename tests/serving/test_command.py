@@ -95,6 +95,7 @@ def test_its_port_demands_the_token_that_it_prints(shared_url):
     assert [status_of(url, token), status_of(shared_url)] == [200] * 2
 
 
+@pytest.mark.posix
 def test_a_token_from_the_environment_is_demanded_and_not_printed(command, monkeypatch):
     write_config(clients={})
     monkeypatch.setenv("DI_MCP_SERVE_TOKEN", "PLANTED-token")
@@ -144,7 +145,7 @@ def noisy() -> str:
 """
 
 
-@pytest.mark.parametrize("ending", ["stdin", "stdout", "SIGINT"])
+@pytest.mark.parametrize("ending", ["stdin", "stdout", pytest.param("SIGINT", marks=pytest.mark.posix)])
 def test_only_the_protocol_is_on_stdout_and_the_servers_end_with_it(command, ending):
     Path("noise.py").write_text(NOISY)
     write_config(
@@ -182,6 +183,7 @@ def slow() -> str:
 """
 
 
+@pytest.mark.posix
 def test_sigterm_lets_a_call_finish_within_the_grace(command):
     Path("slow.py").write_text(SLOW)
     write_config(local_tools=["slow:slow"], shutdown_grace="1m")  # No server's end delays the exit.
@@ -195,7 +197,7 @@ def test_sigterm_lets_a_call_finish_within_the_grace(command):
     assert served.end()[0] == 0
 
 
-@pytest.mark.parametrize("ending", ["stdin", "SIGTERM"])
+@pytest.mark.parametrize("ending", ["stdin", pytest.param("SIGTERM", marks=pytest.mark.posix)])
 def test_a_host_that_has_stopped_reading_does_not_hold_up_the_end(command, ending):
     write_config(clients={"s": stdio()})
     served = command()
@@ -210,6 +212,7 @@ def test_a_host_that_has_stopped_reading_does_not_hold_up_the_end(command, endin
     assert (code, is_running(pid), log) == (0, False, "")
 
 
+@pytest.mark.posix
 def test_http_is_for_loopback_alone_and_ends_quietly(command, shared_url):
     write_config(clients={"s": stdio()})
     served = command("--port", 0)
@@ -253,7 +256,8 @@ def test_what_cannot_be_served_ends_the_command():
         done = run_python(IN_TURN, f"--port {port}", "--toolset none --port 0", "", stdin=subprocess.DEVNULL)
     said, codes = zip(*re.findall(r"(?s)(.*?)<exit (\d)>", done.stderr), strict=True)
     assert (codes, done.stdout) == (("2", "2", "1"), "")
-    assert f"Cannot listen on port {port}: Address already in use." in said[0]
+    in_use = "" if sys.platform == "win32" else "Address already in use."  # Windows has its own words.
+    assert f"Cannot listen on port {port}: {in_use}" in said[0]
     assert "'none'" in said[1]
     assert "Error: Client 'down'" in said[2]
 
@@ -264,13 +268,14 @@ def assert_refused(code, log):
     assert "clients.again.enabled: false" in log
 
 
-# It passes no variable on. It also counts its starts, and stops a chain that nothing else has.
+# It passes on only what Windows needs. It also counts its starts, and stops a chain that nothing else has.
 WRAPPER = f"""
-import pathlib, subprocess, sys
+import os, pathlib, subprocess, sys
+env = {{name: os.environ[name] for name in ("SYSTEMROOT", "USERPROFILE") if name in os.environ}}
 with open("starts", "a") as starts:
     starts.write("x")
 if len(pathlib.Path("starts").read_text()) < 4:
-    subprocess.run([sys.executable, *{SERVE}, *sys.argv[1:]], env={{}})
+    subprocess.run([sys.executable, *{SERVE}, *sys.argv[1:]], env=env)
 """
 
 
@@ -329,5 +334,5 @@ def test_it_may_serve_the_serving_of_another_config_once_its_own_entry_is_switch
 
 
 def test_only_serving_needs_the_sdk():
-    done = run_python('import sys; sys.modules["mcp"] = None' + IN_TURN, "--help", "")
+    done = run_python('import sys; sys.modules["mcp"] = None' + IN_TURN, "--help", "", encoding="utf-8")
     assert re.fullmatch(r"(?s)<exit 0>.*Serving needs the 'serve' extra.*<exit 2>\n", done.stderr)
