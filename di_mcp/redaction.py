@@ -5,6 +5,7 @@ So nobody's secret changes another's text. Outside any scope, the secrets of all
 """
 
 import json
+import operator
 import re
 import reprlib
 import weakref
@@ -48,7 +49,7 @@ class Secrets:
         if any(isinstance(value, Suspect) for value in given):
             self.credentials = _spellings_of(value for value in given if not isinstance(value, Suspect))
         scope = _scope.get()
-        for each in (EVERY_SECRET, *([*scope.lineage(), EVERY_SETTING] if shared else [scope])):
+        for each in (EVERY_SECRET, *([scope, *scope.ancestors, EVERY_SETTING] if shared else [scope])):
             each.add([self])
 
     def __repr__(self) -> str:
@@ -59,19 +60,16 @@ class Secrets:
 
 
 class SecretScope:
-    """It holds its secrets weakly, and also masks those of its parent."""
+    """One owner's secrets, which it holds weakly. Its ancestors' secrets are masked in it too."""
 
-    __slots__ = ("_known", "_parent")
+    __slots__ = ("ancestors", "known")
 
     def __init__(self, parent: "SecretScope | None" = None) -> None:
-        self._parent = parent
-        self._known: set[weakref.ref[Secrets]] = set()
+        self.ancestors: list[SecretScope] = [*parent.ancestors, parent] if parent else []
+        self.known: set[weakref.ref[Secrets]] = set()
 
     def add(self, secrets: Iterable[Secrets]) -> None:
-        self._known.update([weakref.ref(each, self._known.discard) for each in secrets if each.spellings])
-
-    def lineage(self) -> list["SecretScope"]:
-        return [self, *(self._parent.lineage() if self._parent else ())]
+        self.known.update([weakref.ref(each, self.known.discard) for each in secrets if each.spellings])
 
     def enter(self) -> None:
         """Apply to the rest of this task, and to the work that it starts."""
@@ -86,8 +84,8 @@ class SecretScope:
             _scope.reset(token)
 
     def __iter__(self) -> Iterator[Secrets]:
-        yield from filter(None, (reference() for reference in self._known.copy()))
-        yield from self._parent or ()
+        references = [reference for scope in (self, *self.ancestors) for reference in scope.known.copy()]
+        return filter(None, map(operator.call, references))
 
 
 # For the command line, whose process has one owner.

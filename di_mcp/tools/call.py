@@ -194,9 +194,7 @@ class Call:
         """Send what the interceptors passed on, under the current rules and with its own deadline."""
         pipeline, deadline = self._provider.pipeline, self._deadline
         with AmbientContext(call.context):
-            if (
-                pipeline.interceptors
-            ):  # They may have changed it, taken long, or be sending it more than once.
+            if pipeline.interceptors:  # They may have changed it, taken long, or be sending it twice.
                 deadline = Deadline(call.timeout, deadline.spent if call.timeout == deadline.seconds else 0.0)
                 if tool.source.is_outdated:
                     tool = await self._look_up(_original(tool), call.context, deadline)
