@@ -25,27 +25,32 @@ RUNNERS = {"python": [sys.executable, "example_script"], "sh": ["bash", "-euo", 
 
 
 def blocks_of(page):
-    found = BLOCK.findall(page.read_text())
+    found = BLOCK.findall(page.read_text("utf-8"))
     return [block[1:] for block in found if not block[0] and (block[2] or block[1] in {*RUNNERS, "yaml"})]
 
 
+def case_of(page):
+    marks = [pytest.mark.posix] if any(block[0] == "sh" for block in blocks_of(page)) else []
+    return pytest.param(page, id=page.relative_to(ROOT).as_posix(), marks=marks)
+
+
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize("page", list(filter(blocks_of, PAGES)), ids=lambda page: str(page.relative_to(ROOT)))
+@pytest.mark.parametrize("page", [case_of(page) for page in PAGES if blocks_of(page)])
 def test_the_examples_run(page, monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     for language, title, code in blocks_of(page):
         if title:
             Path(title).parent.mkdir(parents=True, exist_ok=True)
-            Path(title).write_text(code)
+            Path(title).write_text(code, "utf-8")
         elif language == "yaml":
-            Path("example_config.yaml").write_text(code)
+            Path("example_config.yaml").write_text(code, "utf-8")
             with monkeypatch.context() as variables:
                 for name in re.findall(r"\$\{([A-Z_]+)\}", code):
                     variables.setenv(name, "example-value")
                 di_mcp.MCPSettings.load("example_config.yaml")
         else:
-            Path("example_script").write_text(code)
+            Path("example_script").write_text(code, "utf-8")
             done = subprocess.run(
                 RUNNERS[language], capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=200
             )
@@ -53,8 +58,8 @@ def test_the_examples_run(page, monkeypatch, tmp_path):
 
 
 def test_ci_runs_the_readmes_test_command():
-    (command,) = re.findall(r"^python3 .*/tox$", (ROOT / "README.md").read_text(), re.MULTILINE)
-    assert f"\n{command}\n" in (ROOT / ".ci/run").read_text()
+    (command,) = re.findall(r"^python3 .*/tox$", (ROOT / "README.md").read_text("utf-8"), re.MULTILINE)
+    assert f"\n{command}\n" in (ROOT / ".ci/run").read_text("utf-8")
 
 
 def test_every_error_signal_and_command_is_in_the_manual():
@@ -62,14 +67,16 @@ def test_every_error_signal_and_command_is_in_the_manual():
     commands = re.findall(r"^│ ([a-z]+) ", cli("--help").stdout, re.MULTILINE)
     assert "check" in commands
     for page, names in {"errors": errors, "signals": vars(di_mcp.MCPEvents()), "cli": commands}.items():
-        manual = (ROOT / f"docs/{page}.md").read_text()
+        manual = (ROOT / f"docs/{page}.md").read_text("utf-8")
         assert [name for name in names if f"| `{name}" not in manual] == []
 
 
 def test_a_time_or_a_size_stands_only_on_the_pages_for_them():
     measure = re.compile(r"\d (?:m?s|seconds?|min|minutes?|hours?|[KMG]iB)\b")
     allowed = {"README.md", "settings.md", "limits.md", "timeouts.md", "performance.md"}
-    lines = [line for page in PAGES if page.name not in allowed for line in page.read_text().splitlines()]
+    lines = [
+        line for page in PAGES if page.name not in allowed for line in page.read_text("utf-8").splitlines()
+    ]
     assert list(filter(measure.search, lines)) == []
 
 

@@ -1,6 +1,7 @@
 """Fetches a server's lists, page by page, and notes what each tool's definition demands of a call."""
 
 import hashlib
+import json
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -151,7 +152,7 @@ async def list_tools(reconnector: Reconnector) -> Listing:
     digest, steps = hashlib.sha256(repr((session.client, pages.ttl, pages.is_private)).encode()), Steps()
     for item in pages.items:
         await steps.next()
-        digest.update(to_json(item))
+        digest.update(json.dumps(item).encode())  # On Windows, `to_json` stops short of our deepest message.
     known: Listing | None = budget.listings.get(digest.digest())
     if known is None or known.info != session.info:
         weight = pages.weight + len(pages.items) * _TOOL_OVERHEAD + session.kept.size
