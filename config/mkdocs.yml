@@ -31,7 +31,6 @@ nav:
       - oauth-tokens.md
       - token-stores.md
       - identity-providers.md
-      - provider-faults.md
       - tls.md
   - Use:
       - injection.md
@@ -49,9 +48,7 @@ nav:
   - Integrate:
       - integrations/index.md
       - integrations/fastapi.md
-      - integrations/flask.md
-      - integrations/django.md
-      - integrations/celery.md
+      - integrations/flask-django-celery.md
       - integrations/notebooks.md
       - integrations/pydantic-ai.md
       - integrations/openai-agents.md

@@ -1,4 +1,4 @@
-"""The exception tree. docs/errors.md lists it, and gives each error's fix."""
+"""The exception tree. docs/errors.md lists it."""
 
 import difflib
 import itertools

@@ -320,7 +320,10 @@ class MCPClient:
         context: CallContext | None = None,
         timeout: float | None = None,
     ) -> dict[str, Any] | None:
-        """Send a JSON-RPC message. Return the reply as it came, errors too; None for a notification."""
+        """Send a JSON-RPC message. Return the reply as it came, errors too; None for a notification.
+
+        A notification that the server rejects is logged.
+        """
         message = self._envelope(request)
         return await self._run(
             str(message.get("method")),
@@ -336,7 +339,12 @@ class MCPClient:
         *,
         context: CallContext | None = None,
     ) -> EventStream:
-        """Stream the server's messages: those that answer `request`, or with none, the body-less stream."""
+        """Stream the server's messages: those that answer `request`, or with none, the body-less stream.
+
+        Over stdio, a request's stream also has the log messages and list changes that arrive meanwhile.
+        Opening it raises `ServerError` for a JSON-RPC error, whatever the HTTP status, and a `TransportError`
+        for any other answer that is not an event stream.
+        """
         message = None if request is None else self._envelope(request)
 
         async def stream(deliver: Deliver, on_open: Callable[[], object]) -> None:

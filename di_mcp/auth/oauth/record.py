@@ -101,6 +101,7 @@ class TokenRecord(_Stored):
     Attributes:
         scopes: The scopes that were asked for.
         dpop_key: The private JWK that the tokens are bound to.
+        expires_at: Without it, the token is used until it is refused.
         dropped_client_id: A client of ours that the token endpoint no longer knew.
         auth_method: How the token endpoint took the client's secret, after it refused the usual way.
     """
