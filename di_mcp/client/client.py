@@ -31,6 +31,7 @@ from di_mcp.context import AmbientContext, CallContext, current_context
 from di_mcp.errors import ClientClosedError, ConfigError, ContextError, UsageError
 from di_mcp.events import MCPEvents
 from di_mcp.runtime import Deadline, Runtime
+from di_mcp.runtime.io import Lease
 from di_mcp.tool_result import ToolResult
 from di_mcp.transports.wire import Message
 
@@ -81,7 +82,7 @@ class MCPClient:
                 http_client_factory=http_client_factory or default_http_client,
             )
             entry = factory.build(name or settings.preset or "mcp", settings)
-            _handle = ClientHandle(entry, factory.runtime, factory.events, None)
+            _handle = ClientHandle(entry, factory.runtime, factory.events, None, Lease(runtime))
         self.handle = _handle
         self._entered = 0
         self._lock = threading.RLock()
@@ -319,7 +320,10 @@ class MCPClient:
         context: CallContext | None = None,
         timeout: float | None = None,
     ) -> dict[str, Any] | None:
-        """Send a JSON-RPC message. Return the reply as it came, errors too; None for a notification."""
+        """Send a JSON-RPC message. Return the reply as it came, errors too; None for a notification.
+
+        A notification that the server rejects is logged.
+        """
         message = self._envelope(request)
         return await self._run(
             str(message.get("method")),
@@ -335,7 +339,12 @@ class MCPClient:
         *,
         context: CallContext | None = None,
     ) -> EventStream:
-        """Stream the server's messages: those that answer `request`, or with none, the body-less stream."""
+        """Stream the server's messages: those that answer `request`, or with none, the body-less stream.
+
+        Over stdio, a request's stream also has the log messages and list changes that arrive meanwhile.
+        Opening it raises `ServerError` for a JSON-RPC error, whatever the HTTP status, and a `TransportError`
+        for any other answer that is not an event stream.
+        """
         message = None if request is None else self._envelope(request)
 
         async def stream(deliver: Deliver, on_open: Callable[[], object]) -> None:
