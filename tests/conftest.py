@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import signal
@@ -8,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 from di_mcp import MCPContainer, MCPSettings
-from tests.support.helpers import accepts, eventually, free_port, stdio
+from tests.support.helpers import accepts, eventually, held_port, stdio
 from tests.support.web import WebServer
 
 WAYS = ["stdio-modern", "stdio-legacy", "http-modern", "http-legacy", "sse-legacy"]
@@ -17,6 +18,24 @@ WAYS = ["stdio-modern", "stdio-legacy", "http-modern", "http-legacy", "sse-legac
 def pytest_runtest_setup(item):
     if sys.platform == "win32" and item.get_closest_marker("posix"):
         pytest.skip("It needs POSIX.")
+
+
+@pytest.hookimpl(wrapper=True, optionalhook=True)
+def pytest_xdist_auto_num_workers(config):
+    """Many tests wait for a timeout, so it takes more workers than cores to keep the cores busy."""
+    return (yield) + (0 if config.getoption("markexpr") == "interop" else 2)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Collecting imports every framework. The garbage collector would go through them all again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.collect()
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(autouse=True)
@@ -44,7 +63,7 @@ def web():
 
     yield start
     for server in started:
-        server.stop()
+        server.close()
 
 
 @pytest.fixture
@@ -79,7 +98,7 @@ def way(request, web):
 
 class RedisServer:
     def __init__(self, folder):
-        self.port, self.folder = free_port(), folder
+        self.port, self.folder = held_port(), folder
         self.url = f"redis://127.0.0.1:{self.port}/0"
 
     def start(self):

@@ -4,7 +4,7 @@ import pytest
 
 import di_mcp
 from tests.auth.mocks import Site
-from tests.support.helpers import free_port
+from tests.support.helpers import held_port
 
 ROOT = "/.well-known/oauth-authorization-server"
 OPENID = "/.well-known/openid-configuration"
@@ -135,7 +135,7 @@ def test_the_issuer_does_not_admit_metadata_that_rules_s256_out(connect, site):
 @pytest.mark.parametrize("has_well_known", [True, False])
 @pytest.mark.parametrize("address", ["{mcp}/404", "{mcp}/502", "{closed}/metadata", "/metadata", "http://[x"])
 def test_the_issuer_admits_a_broken_metadata_address(connect, site, address, has_well_known):
-    address = address.format(mcp=site.mcp.origin, closed=f"http://127.0.0.1:{free_port()}")
+    address = address.format(mcp=site.mcp.origin, closed=f"http://127.0.0.1:{held_port()}")
     site.resource["resource"] = site.mcp.origin
 
     def protect(exchange):

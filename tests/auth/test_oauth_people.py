@@ -12,7 +12,8 @@ import pytest
 
 import di_mcp
 from tests.auth.mocks import Site, approve
-from tests.support.helpers import cli, eventually, free_port, write_config
+from tests.support import warm
+from tests.support.helpers import cli, eventually, held_port, write_config
 
 
 def test_a_person_authorizes_once_and_the_service_uses_it(connect, site):
@@ -146,9 +147,9 @@ def test_login_opens_the_browser_and_logout_forgets(connect, site, token_path):
 
 
 def test_login_prints_the_address_and_ignores_stray_requests(site):
-    redirect_uri = f"http://127.0.0.1:{free_port()}/back"
+    redirect_uri = f"http://127.0.0.1:{held_port()}/back"
     write_config(clients={"srv": site.client(client_id="ours", redirect_uri=redirect_uri)})
-    command = [sys.executable, "-m", "di_mcp", "login", "srv", "--no-browser"]
+    command = [*warm.python(), "-m", "di_mcp", "login", "srv", "--no-browser"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as login:
         try:
             landing = approve(next(line for line in login.stderr if line.startswith("http")).strip())

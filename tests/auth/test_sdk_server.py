@@ -1,18 +1,17 @@
 """Logins at the official SDK's authorization server, which has no default scopes here."""
 
-import sys
-
 import pytest
 
 from tests.auth.mocks import approve
 from tests.auth.users import ANN, BOB, CALLBACK, Worker
-from tests.support.helpers import ROOT, free_port
+from tests.support import warm
+from tests.support.helpers import ROOT, held_port
 
 
 @pytest.fixture
 def wiki(listening):
-    port = free_port()
-    listening([sys.executable, ROOT / "tests/support/sdk_oauth_server.py", str(port)], port)
+    port = held_port()
+    listening([*warm.python(warm.SERVERS), ROOT / "tests/support/sdk_oauth_server.py", str(port)], port)
     return f"http://127.0.0.1:{port}"
 
 

@@ -9,7 +9,7 @@ from joserfc.jwk import ECKey
 
 import di_mcp
 from tests.auth.mocks import Site, approve, token_of
-from tests.support.helpers import cli, free_port, write_config
+from tests.support.helpers import cli, held_port, write_config
 
 KEY = ECKey.generate_key("P-256").as_pem(private=True).decode()
 
@@ -115,7 +115,7 @@ def test_no_error_log_or_repr_holds_a_secret(make, site, caplog, capfd, fault):
 def test_no_command_prints_a_secret(web):
     site = Site(web)
     refuse_at_the_server(site, 401)
-    redis_url = f"redis://:PLANTED-redis@127.0.0.1:{free_port()}/0"
+    redis_url = f"redis://:PLANTED-redis@127.0.0.1:{held_port()}/0"
     write_config(clients=clients_with_secrets(site, site.mcp.url), redis_url=redis_url)
     check = cli("check", "--verbose", "--context", "token=PLANTED-context")
     config = cli("config", "--explain")

@@ -2,8 +2,10 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from tests.auth.mocks import token_of
+from tests.support import warm
 from tests.support.helpers import run_python, write_config
 
 WORKER = "import di_mcp; print(di_mcp.MCPContainer().sync_clients()['srv'].call_tool('count').text)"
@@ -25,5 +27,6 @@ def race_workers(site, count, **settings):
     site.mcp.intercept, site.after_token = refuse_together, wait_for_the_others
     write_config(**settings)
     with ThreadPoolExecutor(count) as pool:
-        outputs = [int(done.stdout) for done in pool.map(run_python, [WORKER] * count)]
+        runs = pool.map(partial(run_python, imported=warm.COMMAND), [WORKER] * count)
+        outputs = [int(done.stdout) for done in runs]
     assert sorted(outputs) == list(range(1, count + 1))

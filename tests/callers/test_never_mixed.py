@@ -143,7 +143,7 @@ def start_server():
 
     yield start
     for server in started:
-        server.stop()
+        server.close()
 
 
 @pytest.mark.anyio

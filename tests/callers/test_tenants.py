@@ -13,7 +13,7 @@ import pytest
 import di_mcp
 from di_mcp import MCPSettings, TenantClientSettings, tool_context
 from di_mcp.testing import FakeServer
-from tests.support.helpers import Heard, cli, eventually, free_port, names, stdio, write_config
+from tests.support.helpers import Heard, cli, eventually, held_port, names, stdio, write_config
 from tests.support.server import tool
 
 ACME, GLOBEX = {"tenant_id": "acme"}, {"tenant_id": "globex"}
@@ -180,7 +180,7 @@ def test_whatever_is_wrong_with_a_client_costs_only_that_one_and_shows_only_to_i
 ):
     good = {"url": web(tools=["a"]).url}
     database["acme"] = {
-        "down": {"url": f"http://127.0.0.1:{free_port()}/"},
+        "down": {"url": f"http://127.0.0.1:{held_port()}/"},
         "invalid": {"url": "nowhere"},
         "not a mapping": 7,
         "own": good,
@@ -231,7 +231,7 @@ def test_a_tenant_cannot_take_an_operators_tool_name_even_a_hidden_one(saas, dat
 def test_nor_while_the_operators_server_is_down(saas, database, web):
     theirs = web(tools=["hub_pay", "free"])
     database["acme"] = {"git": {"url": theirs.url}}
-    tools = saas({"git_hub": {"url": f"http://127.0.0.1:{free_port()}/"}}).sync_tools()
+    tools = saas({"git_hub": {"url": f"http://127.0.0.1:{held_port()}/"}}).sync_tools()
     assert names(tools, context=ACME) == ["git_free"]
     with pytest.raises(di_mcp.MCPError):
         tools.call("git_hub_pay", context=ACME)
@@ -306,7 +306,7 @@ def test_a_fake_stands_in_for_one_tenants_client(saas, database):
         return "fake"
 
     database.update(
-        {name: {"crm": {"url": f"http://127.0.0.1:{free_port()}/"}} for name in ("acme", "globex")}
+        {name: {"crm": {"url": f"http://127.0.0.1:{held_port()}/"}} for name in ("acme", "globex")}
     )
     container = saas()
     fake = FakeServer(find_deal).install(container, "crm", tenant="acme")

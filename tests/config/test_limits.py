@@ -1,14 +1,11 @@
 """Each limit of loading refuses before the memory or the time is spent."""
 
 import json
-import os
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 from di_mcp.config import MCPSettings
+from tests.support.capped import run_capped
 
 SPRING = "spring.ai.mcp.client.stdio.connections.a"
 LONG = "x" * 100_000
@@ -149,29 +146,23 @@ CASES = {
 }
 
 
-@pytest.fixture(scope="module")
-def loader():
-    variables = {name: value for name, value in os.environ.items() if not name.startswith("DI_MCP_")}
-    with subprocess.Popen(
-        [sys.executable, "-P", Path(__file__).with_name("capped_loader.py")],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        text=True,
-        env=variables | {"LONG": LONG[:30_000]},
-    ) as process:
-        yield process
+LOAD = """
+    import sys
+    from di_mcp import ConfigError, MCPSettings
+
+    try:
+        clients = MCPSettings.load(*sys.argv[1:]).clients.values()
+        print(f"arguments of {[len(each) for client in clients for each in client.args]} characters", end="")
+    except ConfigError as error:
+        print(error)
+"""
 
 
 @pytest.fixture
-def load_capped(loader, project):
+def load_capped(setenv):
     """Loads files in the project, and returns the refusal."""
-
-    def load(*names):
-        print(json.dumps([str(project), *names]), file=loader.stdin, flush=True)
-        assert loader.stdout.readline() == "0\n", "the load crashed, or passed a cap"
-        return (project / "outcome.txt").read_text(encoding="utf-8")
-
-    return load
+    setenv(LONG=LONG[:30_000])
+    return lambda *names: run_capped(LOAD, *names)
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import di_mcp
-from tests.support.helpers import Heard, eventually, free_port, names
+from tests.support.helpers import Heard, eventually, held_port, names
 from tests.support.server import text, tool
 
 ERAS = pytest.mark.parametrize("era", ["modern", "legacy"])
@@ -69,7 +69,7 @@ def test_a_closed_port_and_a_wrong_path_are_explained(connect, web):
     with pytest.raises(
         di_mcp.ConnectError, match=r"'srv': cannot connect to http://127.*key=\*\*\*"
     ) as caught:
-        connect({"url": f"http://127.0.0.1:{free_port()}/mcp?key=abc"}).start()
+        connect({"url": f"http://127.0.0.1:{held_port()}/mcp?key=abc"}).start()
     assert caught.value.__context__ is None
     with pytest.raises(di_mcp.HTTPStatusError, match=r"/wrong answered HTTP 404 with text/html.*\n.*`url`"):
         connect({"url": web().origin + "/wrong"}).start()

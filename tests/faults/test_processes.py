@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 import di_mcp
+from tests.support import warm
 from tests.support.helpers import Heard, eventually, is_running, journal, run_python, stdio
 
 ERAS = pytest.mark.parametrize("era", ["modern", "legacy"])
@@ -349,7 +350,7 @@ def test_a_forked_child_reconnects_and_leaves_its_parents_connection_alone(way, 
     assert os.wait()[1] == 0
     print("parent", callback.call({{"text": "ok"}}).text, len(connections))
     """
-    done = run_python(code, json.dumps(way))
+    done = run_python(code, json.dumps(way), imported=warm.COMMAND)
     assert (done.stdout, done.stderr) == ("child ok 2\nparent ok 1\n", "")
 
 
@@ -380,7 +381,7 @@ def test_a_thread_that_outlives_the_main_one_can_use_local_tools():
     tools.call("f")
     threading.Thread(target=lambda: (threading.main_thread().join(), print(tools.call("f").text))).start()
     """
-    assert run_python(code).stdout == "late\n"
+    assert run_python(code, imported=warm.LIBRARY).stdout == "late\n"
 
 
 @pytest.mark.posix
@@ -392,4 +393,4 @@ def test_a_stream_of_the_parent_raises_in_a_forked_child():
         "    try: next(stream)\n"
         "    except Exception as error: print(type(error).__name__)"
     )
-    assert run_python(code, json.dumps(stdio())).stdout == "UsageError\n"
+    assert run_python(code, json.dumps(stdio()), imported=warm.LIBRARY).stdout == "UsageError\n"

@@ -7,7 +7,7 @@ import pytest
 
 import di_mcp
 from di_mcp import Handlers
-from tests.support.helpers import Heard, free_port, names
+from tests.support.helpers import Heard, held_port, names
 
 pytestmark = pytest.mark.interop
 HERE = Path(__file__).parent
@@ -26,7 +26,7 @@ def test_the_filesystem_preset(make, npm_bin, tmp_path):
 
 @pytest.fixture
 def serve(npm_bin, listening):
-    port = free_port()
+    port = held_port()
     command = ["node", "--require", HERE.parent / "support/loopback.cjs", npm_bin / "mcp-server-everything"]
     return port, lambda kind: listening([*command, kind], port, env=os.environ | {"PORT": str(port)})
 

@@ -17,7 +17,7 @@ from selenium.webdriver.support.expected_conditions import staleness_of
 from selenium.webdriver.support.wait import WebDriverWait
 
 from tests.interop.programs import EXAMPLES, running
-from tests.support.helpers import PATIENCE, ROOT, accepts, eventually, free_port
+from tests.support.helpers import PATIENCE, ROOT, accepts, eventually, held_port
 from tests.support.server import tool
 
 pytestmark = pytest.mark.interop
@@ -68,14 +68,14 @@ class Worker:
 
 @pytest.fixture
 def wiki(listening):
-    port = free_port()
+    port = held_port()
     listening([sys.executable, ROOT / "tests/support/sdk_oauth_server.py", str(port)], port)
     return f"http://127.0.0.1:{port}"
 
 
 @pytest.fixture
 def workers(redis_server, wiki, monkeypatch):
-    port = free_port()
+    port = held_port()
     origin = f"http://127.0.0.1:{port}"
     shutil.copy(EXAMPLES / "saas_service/mcp.yaml", ".")
     Path("telling.py").write_text(TELLS_ITS_WORKER)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.helpers import free_port, stdio, write_config
+from tests.support.helpers import held_port, stdio, write_config
 
 pytestmark = pytest.mark.interop
 TOOLS = ["raw", "fail", "ask", "wait", "release", "add_tool"]
@@ -19,7 +19,7 @@ def test_the_typescript_client_uses_it(npm_bin, listening, monkeypatch, transpor
     write_config(clients={"s": stdio(tools=TOOLS) | {"tools": {"approval": ["ask"]}}})
     target = [sys.executable, "-m", "di_mcp", "serve"]
     if transport == "http":
-        port = free_port()
+        port = held_port()
         monkeypatch.setenv("DI_MCP_SERVE_TOKEN", "made-up-token")
         listening([*target, "--port", str(port)], port)
         target = [f"http://127.0.0.1:{port}/mcp?token=made-up-token"]

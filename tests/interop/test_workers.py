@@ -1,5 +1,6 @@
 """The Flask and Celery examples under the real programs, which fork."""
 
+import gc
 import shutil
 from contextlib import suppress
 
@@ -11,7 +12,7 @@ from tests.interop.programs import EXAMPLES, running
 from tests.support.helpers import (
     PATIENCE,
     eventually,
-    free_port,
+    held_port,
     is_running,
     journal,
     stdio,
@@ -57,6 +58,7 @@ def send_tasks(redis_server):
             return [result.get(timeout=PATIENCE) for result in sent]
 
         yield send
+        gc.collect()  # A result that is collected later would look for a Redis that has gone.
         app.backend.result_consumer.stop()
         app.backend.client.connection_pool.disconnect()
 
@@ -66,7 +68,7 @@ def owners(servers):
 
 
 def test_each_gunicorn_worker_has_its_own_server_and_leaves_the_masters_alone(servers_called):
-    port = free_port()
+    port = held_port()
     with gunicorn(port) as master:
         eventually(lambda: greeting(port) == "greet" and len(servers_called()) == 2)
         [masters_server] = servers_called("server/discover") - servers_called()
@@ -83,7 +85,7 @@ def test_each_gunicorn_worker_has_its_own_server_and_leaves_the_masters_alone(se
 
 
 def test_a_gunicorn_worker_has_its_own_http_session(web):
-    server, port = web("legacy", tools=["greet"]), free_port()
+    server, port = web("legacy", tools=["greet"]), held_port()
     write_config(clients={"demo": {"url": server.url, "required": True}})
 
     def sessions_called():

@@ -65,8 +65,8 @@ def mount(make, mode):
 def command():
     started = []
 
-    def start(*args):
-        started.append(Command(*map(str, args)))
+    def start(*args, **options):
+        started.append(Command(*map(str, args), **options))
         return started[-1]
 
     yield start

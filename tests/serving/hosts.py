@@ -3,7 +3,6 @@
 import json
 import re
 import subprocess
-import sys
 from contextlib import asynccontextmanager
 
 import anyio
@@ -11,6 +10,7 @@ import pytest
 from mcp import MCPError
 from mcp_types import ElicitResult
 
+from tests.support import warm
 from tests.support.helpers import PATIENCE
 
 FORM = {"type": "object", "properties": {"name": {"type": "string"}}}
@@ -78,9 +78,9 @@ class Changes:
 class Command:
     """A running `di-mcp serve`, with pipes on all three streams."""
 
-    def __init__(self, *args, cwd=None):
+    def __init__(self, *args, cwd=None, python=None):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        command = [sys.executable, "-m", "di_mcp", "serve", *args]
+        command = [*(python or warm.python(warm.SERVERS)), "-m", "di_mcp", "serve", *args]
         self.process = subprocess.Popen(command, text=True, cwd=cwd, **pipes)
 
     def url(self):

@@ -18,6 +18,7 @@ import pytest
 from mcp import Client, StdioServerParameters
 
 from tests.serving.hosts import Changes, Command, Person, listed, question, text_of
+from tests.support import warm
 from tests.support.helpers import cli, eventually, is_running, run_python, stdio, write_config
 
 pytestmark = pytest.mark.anyio
@@ -25,7 +26,7 @@ SERVE = ["-m", "di_mcp", "serve"]
 
 
 def on_stdio(*args):
-    return StdioServerParameters(command=sys.executable, args=[*SERVE, *args], cwd=Path.cwd())
+    return StdioServerParameters(**warm.server(*SERVE, *args), cwd=Path.cwd())
 
 
 OPTIONS = ["--toolset", "some", "--context", "team=blue"]
@@ -215,7 +216,7 @@ def test_a_host_that_has_stopped_reading_does_not_hold_up_the_end(command, endin
 @pytest.mark.posix
 def test_http_is_for_loopback_alone_and_ends_quietly(command, shared_url):
     write_config(clients={"s": stdio()})
-    served = command("--port", 0)
+    served = command("--port", 0, python=[sys.executable])
     url, process = served.url(), psutil.Process(served.process.pid)
     assert [each.laddr.ip for each in process.net_connections() if each.status == "LISTEN"] == ["127.0.0.1"]
     assert status_of(url.partition("?")[0], shared_url.partition("?token=")[2]) == 401  # Each has its own.
@@ -253,7 +254,14 @@ def test_what_cannot_be_served_ends_the_command():
     write_config(clients={"down": {"command": "no-such-program", "required": True}})
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        done = run_python(IN_TURN, f"--port {port}", "--toolset none --port 0", "", stdin=subprocess.DEVNULL)
+        done = run_python(
+            IN_TURN,
+            f"--port {port}",
+            "--toolset none --port 0",
+            "",
+            imported=warm.SERVERS,
+            stdin=subprocess.DEVNULL,
+        )
     said, codes = zip(*re.findall(r"(?s)(.*?)<exit (\d)>", done.stderr), strict=True)
     assert (codes, done.stdout) == (("2", "2", "1"), "")
     in_use = "" if sys.platform == "win32" else "Address already in use."  # Windows has its own words.
@@ -325,7 +333,7 @@ def test_no_auth_serves_without_a_token_and_its_own_port_is_refused(command):
 def test_it_may_serve_the_serving_of_another_config_once_its_own_entry_is_switched_off(command):
     write_config("inner.yaml", clients={"s": stdio()})
     write_config("host.json", mcpServers={"again": {"command": sys.executable, "args": SERVE}})
-    inner = {"command": sys.executable, "args": [*SERVE, "-c", "inner.yaml"]}
+    inner = warm.server(*SERVE, "-c", "inner.yaml")
     write_config(**{"import": "host.json"}, clients={"inner": inner, "again": {"enabled": False}})
     served = command()
     assert served.ask("tools/call", name="inner_s_count")["result"]["content"][0]["text"] == "1"

@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 import di_mcp
-from tests.support.helpers import ROOT, eventually, free_port, stdio
+from tests.support.helpers import ROOT, eventually, held_port, stdio
 
 pytestmark = [pytest.mark.soak, pytest.mark.timeout(600)]
 
@@ -34,7 +34,7 @@ class Soak:
     """Each call carries its own number, and every server writes what it receives to one journal."""
 
     def __init__(self, make, listening, journal):
-        port = free_port()
+        port = held_port()
         self._start_web = lambda: listening(
             [sys.executable, "-c", WEB_SERVER, str(port), journal], port, cwd=ROOT
         )
