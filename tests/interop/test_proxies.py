@@ -17,7 +17,7 @@ import pytest
 import trustme
 
 import di_mcp
-from tests.support.helpers import PATIENCE, Heard, accepts, eventually, names
+from tests.support.helpers import PATIENCE, Heard, accepts, eventually, held_port, names
 
 pytestmark = pytest.mark.interop
 
@@ -151,15 +151,11 @@ def test_a_call_outlasts_a_reload_of_nginx(connect, nginx, protocol):
 
 @pytest.fixture
 def tinyproxy():
-    # It binds beside this socket, which keeps the port from everyone else.
-    with socket.socket() as holder:
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind(("127.0.0.1", 0))
-        port = holder.getsockname()[1]
-        Path("tinyproxy.conf").write_text(f"Port {port}\nListen 127.0.0.1\nBasicAuth app secret\n")
-        with started([program("tinyproxy"), "-d", "-c", "tinyproxy.conf"]):
-            eventually(lambda: accepts(port))
-            yield f"http://app:secret@127.0.0.1:{port}"
+    port = held_port()
+    Path("tinyproxy.conf").write_text(f"Port {port}\nListen 127.0.0.1\nBasicAuth app secret\n")
+    with started([program("tinyproxy"), "-d", "-c", "tinyproxy.conf"]):
+        eventually(lambda: accepts(port))
+        yield f"http://app:secret@127.0.0.1:{port}"
 
 
 @pytest.mark.parametrize("era", ["modern", "legacy"])

@@ -1,6 +1,5 @@
 """Redis as it is deployed: a cluster, Sentinel, and users with few rights."""
 
-import socket
 import subprocess
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -12,7 +11,7 @@ import di_mcp
 from tests.auth.mocks import Site
 from tests.auth.users import ANN, CALLBACK, Worker
 from tests.integrations.test_results import ACME, SMALL, Reader, log
-from tests.support.helpers import Heard, accepts, eventually
+from tests.support.helpers import Heard, accepts, eventually, held_port
 
 pytestmark = pytest.mark.interop
 
@@ -20,34 +19,25 @@ SLOTS = [(0, 5460), (5461, 10922), (10923, 16383)]
 
 
 @contextmanager
-def reserved_port():
-    """Redis cannot be given port 0. It can bind this one, which the system hands to nobody else meanwhile."""
-    with socket.socket() as holder:
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind(("127.0.0.1", 0))
-        yield holder.getsockname()[1]
-
-
-@contextmanager
 def started(folder, *options):
-    with reserved_port() as port:
-        (config := folder / f"{port}.conf").write_text(f"bind 127.0.0.1\nport {port}\n")
-        with subprocess.Popen(
-            ["redis-server", config, *options], cwd=folder, stdout=subprocess.DEVNULL
-        ) as process:
-            try:
-                eventually(lambda: accepts(port))
-                with redis.Redis("127.0.0.1", port, decode_responses=True) as node:
-                    node.port, node.url = port, f"redis://127.0.0.1:{port}/0"
-                    yield node
-            finally:
-                process.kill()
+    port = held_port()
+    (config := folder / f"{port}.conf").write_text(f"bind 127.0.0.1\nport {port}\n")
+    with subprocess.Popen(
+        ["redis-server", config, *options], cwd=folder, stdout=subprocess.DEVNULL
+    ) as process:
+        try:
+            eventually(lambda: accepts(port))
+            with redis.Redis("127.0.0.1", port, decode_responses=True) as node:
+                node.port, node.url = port, f"redis://127.0.0.1:{port}/0"
+                yield node
+        finally:
+            process.kill()
 
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     with ExitStack() as stack:
-        nodes, buses = [], [stack.enter_context(reserved_port()) for _ in SLOTS]
+        nodes, buses = [], [held_port() for _ in SLOTS]
         for bus, slots in zip(buses, SLOTS, strict=True):
             options = ["--cluster-enabled", "yes", "--cluster-port", str(bus)]
             nodes.append(node := stack.enter_context(started(tmp_path_factory.mktemp("node"), *options)))

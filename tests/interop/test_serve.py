@@ -29,7 +29,7 @@ def test_the_typescript_client_uses_it(npm_bin, listening, monkeypatch, transpor
     assert json.loads(done.stdout) == {
         "version": version,
         "instructions": "Instructions of the MCP server 's':\nBe brief.",
-        "tools": [f"s_{name}" for name in TOOLS],
+        "tools": [f"s_{name}" for name in sorted(TOOLS)],
         "image": [{"type": "image", "data": "AAAA", "mimeType": "image/png"}],
         "failed": True,
         "asked": ["Run the tool 's_ask' with these arguments?", "Who?"],
