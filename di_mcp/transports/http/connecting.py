@@ -31,6 +31,8 @@ _TCP_OPTIONS = {"TCP_NODELAY": 1, "TCP_KEEPIDLE": 60, "TCP_KEEPINTVL": 15, "TCP_
 _RESERVED_SOCKETS = 8
 _ADDRESS_LIFETIME = 10.0
 _NEXT_ADDRESS_DELAY = 0.25
+# Each address that does not answer holds a socket, and a name may have thousands.
+_ADDRESSES_OF_FAMILY = 4
 
 
 class Route:
@@ -57,18 +59,19 @@ class Route:
 
     async def connect(self, check: AddressCheck | None) -> HTTPConnection:
         """Raises OSError, or httpx.ProxyError."""
-        if self._proxy is None:
-            return await self._connect(self._url, check)
+        proxy = self._proxy
         try:  # A proxy is the operator's own, and the address behind it cannot be seen from here.
-            connection = await self._connect(self._proxy, None)
+            connection = await self._connect(proxy or self._url, None if proxy else check)
         except OSError as error:
-            if descriptors.is_shortage(error) or isinstance(error, ssl.SSLError):
+            if proxy is None or descriptors.is_shortage(error):
                 raise
             # Its text has the proxy's address, which a tenant must not learn.
             raise httpx.ProxyError(f"the proxy cannot be reached ({type(error).__name__})") from None
         try:
-            if not self.is_forwarded:
+            await self._secure(connection, proxy or self._url)
+            if proxy is not None and not self.is_forwarded:
                 await self._tunnel(connection)
+                await self._secure(connection, self._url)
         except BaseException:
             connection.drop()
             raise
@@ -81,20 +84,25 @@ class Route:
             happy_eyeballs_delay=_NEXT_ADDRESS_DELAY,
             socket_factory=functools.partial(self._sockets.open, host, check),
         )
-        tls: dict[str, Any] = {"ssl": self._tls, "server_hostname": host.rstrip(".")}
         try:
-            connecting = asyncio.get_running_loop().create_connection
-            return (await connecting(HTTPConnection, sock=opened, **tls if url.scheme == "https" else {}))[1]
+            _, connection = await asyncio.get_running_loop().create_connection(HTTPConnection, sock=opened)
         except BaseException:
             opened.close()
             raise
+        return connection
+
+    async def _secure(self, connection: HTTPConnection, url: httpx.URL) -> None:
+        if self._tls is not None and url.scheme == "https":
+            await connection.start_tls(self._tls, url.raw_host.decode())
 
     async def _addresses(self, host: str, port: int) -> list[Any]:
         """One lookup serves all who connect at about the same time."""
         if self._lookup is None or self._lookup[1] < time.monotonic():
             self._lookup = asyncio.ensure_future(resolve(host, port)), time.monotonic() + _ADDRESS_LIFETIME
             self._lookup[0].add_done_callback(self._forget_failure)
-        return await asyncio.shield(self._lookup[0])
+        found = await asyncio.shield(self._lookup[0])
+        counts = {family: itertools.count() for family, *_ in found}
+        return [each for each in found if next(counts[each[0]]) < _ADDRESSES_OF_FAMILY]
 
     def _forget_failure(self, lookup: asyncio.Future[list[Any]]) -> None:
         if lookup.cancelled() or lookup.exception():
@@ -105,21 +113,13 @@ class Route:
         place = b"%s:%d" % (b"[%s]" % host if b":" in host else host, port)
         headers = b"".join(b"%s: %s\r\n" % each for each in [(b"host", place), *self.proxy_headers])
         connection.transport.write(b"CONNECT %s HTTP/1.1\r\n%s\r\n" % (place, headers))
-        response = Response(connection, None, lambda connection: None, None)
+        response = Response(connection, None, None, None)
         try:
             await response.read_head()
         except httpx.ReadError as error:
             raise httpx.ProxyError(f"the proxy opened no tunnel: {error}") from None
-        response.end_without_body()
         if response.status != 200:
             raise httpx.ProxyError(f"the proxy answered HTTP {response.status}")
-        assert self._tls is not None
-        secured = await asyncio.get_running_loop().start_tls(
-            connection.transport, connection, self._tls, server_hostname=host.decode().rstrip(".")
-        )
-        if secured is None:
-            raise ConnectionResetError("the tunnel closed during the TLS handshake")
-        connection.transport = secured
 
 
 class Sockets:

@@ -1,6 +1,7 @@
 """One HTTP/1.1 connection: writes an httpx request as it is, and reads the response with httptools."""
 
 import asyncio
+import ssl
 from collections import deque
 from collections.abc import Callable
 from typing import Self
@@ -16,6 +17,8 @@ _READ_AHEAD = 65_536
 # Bounds all that comes between two pieces of content: headers, interim responses, trailers, chunks' frames.
 _MOST_FRAMING = 131_072
 _MOST_HEADERS = 200
+# httpx parses a redirect's address in one step, even if it is not followed.
+_LONGEST_LOCATION = 16_384
 # A smaller read is too quick to be worth timing.
 _TIMED_READ = 4096
 
@@ -43,9 +46,11 @@ class HTTPConnection(asyncio.Protocol):
     """
 
     transport: asyncio.Transport
+    # Reading is paused here, below TLS, which loses what it holds if the server closes during a pause.
+    _socket: asyncio.Transport
 
     def __init__(self) -> None:
-        self.is_idle = self.is_closed = self._is_paused = False
+        self.is_idle = self.is_closed = self._is_paused = self._is_released = False
         self._loop = asyncio.get_running_loop()
         self._unread: deque[bytes] = deque()
         self._unread_size = 0
@@ -53,7 +58,7 @@ class HTTPConnection(asyncio.Protocol):
         self._failure: Exception | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = transport  # type: ignore[assignment]
+        self.transport = self._socket = transport  # type: ignore[assignment]
 
     def data_received(self, data: bytes) -> None:
         if self.is_idle:
@@ -63,19 +68,32 @@ class HTTPConnection(asyncio.Protocol):
         self._unread_size += len(data) + 64  # Each piece costs memory, however small.
         if self._unread_size > _READ_AHEAD and not self._is_paused:
             self._is_paused = True
-            self.transport.pause_reading()
+            self._socket.pause_reading()
+        self._wake()
+
+    def eof_received(self) -> None:
+        """The loop reports the loss only later, and never if the server leaves a request half read."""
+        self.is_closed = True
         self._wake()
 
     def connection_lost(self, error: Exception | None) -> None:
-        self.is_closed, self._failure = True, self._failure or error
+        if not self.is_closed:
+            self.is_closed, self._failure = True, error
+        self._is_released = True
         self._wake()
+
+    async def start_tls(self, context: ssl.SSLContext, host: str) -> None:
+        if self._unread or self.is_closed:  # Plain bytes would be taken for the server's.
+            raise ConnectionResetError("the peer spoke or closed before the TLS handshake")
+        secured = await self._loop.start_tls(self.transport, self, context, server_hostname=host.rstrip("."))
+        if secured is None:
+            raise ConnectionResetError("the connection closed during the TLS handshake")
+        self.transport = secured
 
     @property
     def is_reusable(self) -> bool:
         """A server that answers before it has the whole request may never read the rest."""
-        return not (
-            self.is_closed or self._unread or self._is_paused or self.transport.get_write_buffer_size()
-        )
+        return not (self.is_closed or self._unread or self._is_paused or self._socket.get_write_buffer_size())
 
     async def read(self, timeout: float | None) -> bytes:
         """Return the next bytes, or none after an orderly close."""
@@ -93,18 +111,18 @@ class HTTPConnection(asyncio.Protocol):
         self._unread_size -= len(data) + 64
         if self._is_paused and not (self._unread or self.is_closed):
             self._is_paused = False
-            self.transport.resume_reading()
+            self._socket.resume_reading()
         return data
 
     def drop(self) -> None:
-        if self.is_closed:
+        if self._is_released:
             return
         self.connection_lost(ConnectionAbortedError("the connection was closed"))
         # An orderly close waits for the server, to take what is unsent or to end TLS, and outlives the loop.
-        if self.transport.get_write_buffer_size() or self.transport.get_extra_info("sslcontext"):
-            self.transport.abort()
+        if self.transport is not self._socket or self._socket.get_write_buffer_size():
+            self._socket.abort()
         else:
-            self.transport.close()
+            self._socket.close()
 
     def _wake(self) -> None:
         if self._arrival is not None and not self._arrival.done():
@@ -115,7 +133,8 @@ class Response(httpx.AsyncByteStream):
     """Parses one response, and is the stream of its body. The methods named `on_` are the parser's callbacks.
 
     Args:
-        keep: Takes the connection once the response has ended, if it is fit for another request.
+        keep: Takes the connection once the response has ended, if it is fit for another request. It is None
+            for the answer to CONNECT, which ends with its headers and leaves the connection open.
         share: Paces it together with others. With None, it is paced alone.
     """
 
@@ -123,7 +142,7 @@ class Response(httpx.AsyncByteStream):
         self,
         connection: HTTPConnection,
         timeout: float | None,
-        keep: Callable[[HTTPConnection], object],
+        keep: Callable[[HTTPConnection], object] | None,
         share: LoopShare | None,
     ) -> None:
         self.status = 0
@@ -175,10 +194,6 @@ class Response(httpx.AsyncByteStream):
         self._content.clear()
         return piece
 
-    def end_without_body(self) -> None:
-        """For the answers to HEAD and CONNECT, whose headers describe no body of their own."""
-        self._parser = None
-
     async def aclose(self) -> None:
         if self._parser is not None:
             self._end(httpx.ReadError("the response was closed"))
@@ -186,6 +201,8 @@ class Response(httpx.AsyncByteStream):
     def on_header(self, name: bytes, value: bytes) -> None:
         if self._is_complete or len(self.headers) == _MOST_HEADERS:
             raise ValueError("too many headers")
+        if len(value) > _LONGEST_LOCATION and name.lower() == b"location":
+            raise ValueError("its location is too long")
         self.headers.append((name, value.rstrip()))
 
     def on_message_begin(self) -> None:
@@ -206,7 +223,9 @@ class Response(httpx.AsyncByteStream):
         if self._parser is None:
             return
         if not data:
-            is_whole = self.status and not any(name.lower() in _FRAMING for name, _ in self.headers)
+            given = httpx.Headers(self.headers)
+            is_chunked = "chunked" in given.get("transfer-encoding", "").lower()
+            is_whole = self.status and not (is_chunked or "content-length" in given)
             self._end(
                 None if is_whole else httpx.ReadError("the server disconnected before the end of its reply")
             )
@@ -219,7 +238,9 @@ class Response(httpx.AsyncByteStream):
             self._end(None if self._is_complete else failure)
             return
         self._framing = 0 if self._content or self.status != had_head else self._framing + len(data)
-        if self._is_complete and self._keeps_alive and self._connection.is_reusable:
+        if self._keep is None and self.status:
+            self._parser = None
+        elif self._is_complete and self._keep and self._keeps_alive and self._connection.is_reusable:
             self._parser = None
             self._keep(self._connection)
         elif self._is_complete:

@@ -24,6 +24,7 @@ from di_mcp.transports.http.connection import HTTPConnection, Response, encode
 # Below the 5 s of uvicorn and Node, so that a request does not race the server's closing.
 _KEEP_ALIVE = 4.0
 _SWEEP_INTERVAL = 0.25
+_LONGEST_KEPT_URL = 1024
 # These are safe to send again when a kept connection turns out to be closed.
 _REPEATABLE = frozenset({"GET", "HEAD", "DELETE"})
 _NO_TIMEOUTS: dict[str, float] = {}
@@ -48,7 +49,8 @@ class _Origin:
             connection, since, permits = self._idle.pop()
             if permits is not None:
                 permits.release(connection)
-            if not connection.is_closed and time.monotonic() - since < _KEEP_ALIVE:
+            is_open = not (connection.is_closed or connection.transport.is_closing())
+            if is_open and time.monotonic() - since < _KEEP_ALIVE:
                 connection.is_idle = False
                 return connection
             connection.drop()
@@ -107,7 +109,9 @@ class PooledTransport(httpx.AsyncBaseTransport):
         await asyncio.sleep(0)  # The sockets close in the loop's next round, which may be its last.
 
     async def _send(self, request: httpx.Request) -> httpx.Response:
-        origin, target, headers = self._destination(str(request.url))
+        address = str(request.url)
+        find = self._destination if len(address) < _LONGEST_KEPT_URL else self._find_destination
+        origin, target, headers = find(address)
         await request.aread()
         encoded, extensions = encode(request, target, headers), request.extensions
         timeout = extensions.get("timeout", _NO_TIMEOUTS).get("read")
@@ -144,6 +148,7 @@ class PooledTransport(httpx.AsyncBaseTransport):
                 await _wait_for_descriptor(time.monotonic() - began, timeouts.get("pool"))
                 continue
             if connection.is_closed:
+                connection.drop()
                 raise httpx.ConnectError("the server closed the connection at once")
             self._connections.add(connection)
             return connection
