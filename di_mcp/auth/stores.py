@@ -26,6 +26,10 @@ _LARGEST_FILE = 16 * 2**20
 _CLOCK_STEP = 2.0
 # A lock file cannot be deleted safely. So keys share 65,536 of them, by that many digits of their digest.
 _LOCK_DIGITS = 4
+# In the file, an entry that a tenant's server has filled says whose it is under this name, and how large.
+SHARE = "share"
+# A tenant's entries may grow until they equal the room that is left. New ones stop well before that.
+_ROOM_FOR_NEW_ENTRY = 3
 
 _Records = dict[str, dict[str, Any]]
 
@@ -169,10 +173,13 @@ class FileTokenStore:
             record: A JSON object.
 
         Raises:
-            TokenStoreError: The file is full, or cannot be read, locked or written. It stays as it was.
+            TokenStoreError: The file or a tenant's share of it is full, or it cannot be read, locked or
+                written. It stays as it was.
         """
         with self._locked("lock"):
-            self._write(self._read() | {key: json.loads(json.dumps(record))})
+            records = self._read()
+            self._check_share(records, key, record)
+            self._write(records | {key: json.loads(json.dumps(record))})
 
     def delete(self, key: str) -> None:
         """Forget a key, if it is there.
@@ -215,6 +222,18 @@ class FileTokenStore:
             raise self._inaccessible("locked", error) from None
         with held:
             yield
+
+    def _check_share(self, records: _Records, key: str, record: dict[str, Any]) -> None:
+        tenant, size = _share_of(record)
+        if not records or (growth := size - _share_of(records.get(key, {}))[1]) <= 0:
+            return
+        taken = growth + sum(size for owner, size in map(_share_of, records.values()) if owner == tenant)
+        room = _LARGEST_FILE - self.path.stat().st_size - growth
+        if taken * (1 if key in records else _ROOM_FOR_NEW_ENTRY) > room:
+            raise TokenStoreError(
+                "this tenant's logins have filled their share of the token file.",
+                fix="Log some users out, or have the operator set `redis_url` or a `token_store`.",
+            )
 
     def _read(self) -> _Records:
         """Return the file's records. Others share them, so do not change them."""
@@ -291,6 +310,13 @@ class _Known:
 def _known_of(path: Path) -> _Known:
     """Return what this process knows of a file, for all the stores on it."""
     return _Known()
+
+
+def _share_of(record: dict[str, Any]) -> tuple[str | None, int]:
+    match record.get(SHARE):
+        case [str(tenant), int(size)]:
+            return tenant, size
+    return None, 0
 
 
 def _state_folder() -> Path:

@@ -127,6 +127,23 @@ def test_a_tenants_server_cannot_fill_the_store(worker, site, store, document, k
     assert max(map(len, store.texts.values()), default=0) < 2**17
 
 
+@pytest.mark.parametrize("keys", [[], ["k" * 32]], ids=["plain", "encrypted"])
+def test_a_tenant_cannot_fill_the_token_file(make, site, servers, monkeypatch, token_path, keys):
+    monkeypatch.setattr("di_mcp.auth.stores._LARGEST_FILE", 200_000)
+    site.metadata["code_challenge_methods_supported"].append("m" * 15_000)
+    tenants = {"oauth": {"per": "user_id", "redirect_uri": CALLBACK}, "allow": ["127.0.0.1"]}
+    app = Worker(make(tenant_clients=servers.get, tenants=tenants, token_keys=keys))
+    with pytest.raises(di_mcp.TokenStoreError, match="this tenant's logins have filled their share"):
+        [app.log_in(ACME | {"user_id": n}) for n in range(30)]
+    app.log_in(GLOBEX | {"user_id": 0})
+    site.valid.clear()
+    renewed = [app.token(tenant | {"user_id": 0}) for tenant in (ACME, GLOBEX)]
+    assert keys or all(each in token_path.read_text() for each in renewed)
+    app.logins.logout("wiki", context=ACME | {"user_id": 0})
+    app.logins.logout("wiki", context=ACME | {"user_id": 1})
+    app.log_in(ACME | ANN)
+
+
 def test_a_tenants_client_id_that_fits_no_url_is_an_auth_error(worker, site):
     site.answer_registrations(lambda wanted: (201, {"client_id": "%" * 30_000}))
     with pytest.raises(di_mcp.AuthError, match="do not fit into a URL"):

@@ -26,9 +26,6 @@ from di_mcp.config.models.masking import is_secret_name
 from di_mcp.errors import ConfigError, UnreadableEntryError
 from di_mcp.extras import import_object
 
-# A stranger's authorization server decides how long its tokens and metadata are.
-_LARGEST_FOR_TENANTS = 2**17
-
 
 class DeletedLogin(NamedTuple):
     """What a deletion found. `record` is None if there were no tokens, or if they could not be read."""
@@ -61,7 +58,7 @@ class KeyEntries:
         return StoreEntry(self._access, store_key(self._key, "registration"), SharedRegistration)
 
     def deadlines(self) -> StoreEntry[LoginDeadlines]:
-        access = self._access._replace(largest=None)  # It holds nothing that a server sent.
+        access = self._access._replace(tenant=None)  # It holds nothing that a server sent.
         return StoreEntry(access, store_key(self._key, "deadlines"), LoginDeadlines)
 
     async def delete_login(self) -> DeletedLogin:
@@ -103,7 +100,7 @@ class LoginEntries:
         assert oauth is not None
         logout = f"Run `di-mcp logout {client}`" if owner.is_everyone else f"Call `logins.logout({client!r})`"
         self.access = access_to_store(client, oauth, storage)._replace(
-            largest=None if owner.tenant is None else _LARGEST_FOR_TENANTS,
+            tenant=owner.tenant,
             repair=f"{logout}, and log in again.",
         )
         self.owner = owner
@@ -177,7 +174,7 @@ class LoginEntries:
 
 def access_to_store(client: str | None, oauth: OAuthSettings, storage: TokenStorage) -> StoreAccess:
     store = _choose_store(client, oauth, storage.redis_url)
-    return StoreAccess(client, store, Cipher(storage.keys), largest=None, repair="Delete it from the store.")
+    return StoreAccess(client, store, Cipher(storage.keys), tenant=None, repair="Delete it from the store.")
 
 
 async def _delete(entry: StoreEntry[Any]) -> None:

@@ -27,7 +27,7 @@ class LoginIndex:
     """Adds, removes and finds logins. It takes the store's locks, so do not call it while holding one."""
 
     def __init__(self, access: StoreAccess) -> None:
-        self._access = access._replace(largest=None)  # Nothing in it comes from a server.
+        self._access = access._replace(tenant=None)  # Nothing in it comes from a server.
 
     async def has(self, key: str, card: LoginCard) -> bool:
         """Tell whether the login is fully indexed as `card` describes, under the first of `token_keys`."""

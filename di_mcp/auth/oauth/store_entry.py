@@ -10,7 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from di_mcp.auth.oauth.cipher import Cipher
-from di_mcp.auth.stores import LOCK_TIMEOUT, TokenStore
+from di_mcp.auth.stores import LOCK_TIMEOUT, SHARE, FileTokenStore, TokenStore
 from di_mcp.errors import MCPError, TokenStoreError, UnreadableEntryError
 from di_mcp.redaction import excerpt
 from di_mcp.runtime.workers import DaemonExecutor
@@ -20,20 +20,22 @@ Record = TypeVar("Record", bound=BaseModel)
 
 # For a user's store that hangs. Ours give up sooner.
 _STORE_TIMEOUT = LOCK_TIMEOUT + 5
+# A stranger's authorization server decides how long its tokens and metadata are.
+_LARGEST_OF_TENANT = 2**17
 
 
 class StoreAccess(NamedTuple):
     """How one client uses its store.
 
     Attributes:
-        largest: The most bytes that an entry may have, if there is a bound.
+        tenant: The one whose servers fill the entries, which bounds them.
         repair: What to do about a damaged entry.
     """
 
     client: str | None
     store: TokenStore
     cipher: Cipher
-    largest: int | None
+    tenant: str | None
     repair: str
 
 
@@ -87,22 +89,18 @@ class StoreEntry(Generic[Record]):
                 if self._lock_holder is None:
                     async with self.locked():
                         return await self.load()
-                await self._run(
-                    self._store.save, self.key, self._access.cipher.encrypt(self.key, decrypted.entry)
-                )
+                await self._run(self._save, decrypted.entry)
         return record
 
     async def save(self, record: Record) -> None:
-        await self._run(
-            self._store.save, self.key, self._access.cipher.encrypt(self.key, self.checked(record))
-        )
+        await self._run(self._save, self.checked(record))
 
     def checked(self, record: Record) -> dict[str, Any]:
         """Return the record as JSON values, or raise if it is too large to store."""
-        entry, largest = record.model_dump(mode="json", exclude_none=True), self._access.largest
-        if largest is not None and len(json.dumps(entry)) > largest:
+        entry = record.model_dump(mode="json", exclude_none=True)
+        if self._access.tenant is not None and len(json.dumps(entry)) > _LARGEST_OF_TENANT:
             raise TokenStoreError(
-                f"what its authorization server sent is too large to store: over {largest} bytes.",
+                f"what its authorization server sent is too large to store: over {_LARGEST_OF_TENANT} bytes.",
                 client=self._client,
                 fix="Tell the server's operator.",
             )
@@ -134,6 +132,14 @@ class StoreEntry(Generic[Record]):
             self._lock_holder = None
             holder.submit(held.close)  # For a lock that comes only after its waiter has gone.
             holder.shutdown()
+
+    def _save(self, entry: dict[str, Any]) -> None:
+        tenant, cipher = self._access.tenant, self._access.cipher
+        stored = cipher.encrypt(self.key, entry)
+        if tenant is not None and isinstance(self._store, FileTokenStore):
+            # With the key's id in it, the digest does not confirm a guess of the tenant.
+            stored = stored | {SHARE: [store_key(tenant, cipher.key_ids[0])[:16], len(json.dumps(stored))]}
+        self._store.save(self.key, stored)
 
     async def _run(self, function: Callable[..., T], *args: Any) -> T:
         try:
