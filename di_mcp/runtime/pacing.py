@@ -19,7 +19,7 @@ _LONG_STEP, _LONGEST_REST = 0.004, 0.1
 
 
 class _Turns:
-    """Lets one waiting task go on in each round of a loop. Tenants and clients take turns."""
+    """Lets one waiting task go on in each round of a loop. Tenants, clients and other tasks take turns."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
@@ -29,7 +29,8 @@ class _Turns:
 
     async def wait(self, *, has_begun: bool) -> None:
         client, tenant = current_subject.get()
-        queue = self._queues.setdefault(client if tenant is None else (str(tenant),), deque())
+        owner = (client or asyncio.current_task()) if tenant is None else (str(tenant),)
+        queue = self._queues.setdefault(owner, deque())
         turn = self.loop.create_future()
         # Work that has begun holds memory, so it ends before more of its owner's begins.
         queue.insert(0 if has_begun else len(queue), turn)
@@ -60,8 +61,9 @@ class _Turns:
 
 
 class _ThisLoop(threading.local):
-    paused_until = 0.0
-    turns: _Turns | None = None
+    def __init__(self) -> None:
+        self.paused_until: dict[LoopShare, float] = {}
+        self.turns: _Turns | None = None
 
 
 _this_loop = _ThisLoop()
@@ -124,10 +126,15 @@ class LoopShare:
         if self._used < _TURN:
             return 0.0
         # The time in which it was quiet counts as pause, so a server that only chats never waits.
-        owed = min(self._used * (1 + _PAUSE_FACTOR) - (now - self._since), _LONGEST_PAUSE)
+        owed = self._used * (1 + _PAUSE_FACTOR) - max(now - self._since, self._used)
         self._used, self._since = 0.0, now
-        if owed > 0:
-            self._since = _this_loop.paused_until = max(_this_loop.paused_until, now) + owed
+        if owed <= 0:
+            return 0.0
+        # All who pause get equal parts of the loop. Only its own readers wait for what one of them owes.
+        pausing = {share: end for share, end in _this_loop.paused_until.items() if end > now}
+        start = pausing.pop(self, now)
+        self._since = pausing[self] = start + min(owed, _LONGEST_PAUSE) * (len(pausing) + 1)
+        _this_loop.paused_until = pausing
         return self._since - now
 
     async def pace(self) -> None:

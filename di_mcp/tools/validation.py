@@ -32,11 +32,17 @@ with needs_extra("validate", "`tools.validate`"):
 _MOST_PROBLEMS = 10
 _SECONDS, _SECONDS_FOR_TENANT = 30.0, 2.0
 _MATCH_SECONDS = 1.0
-_CALLS_BETWEEN_LOOKS, _CALLS_BETWEEN_PAUSES = 200, 4000
-# Compiling a pattern writes each counted repeat out.
-_LARGEST_PATTERN = 100_000
+_CALLS_BETWEEN_LOOKS, _CALLS_BETWEEN_PAUSES = 50, 1000
+_PAUSE_FACTOR = 4
+# Compiling a pattern writes each repeat out, as often as it must match and once more.
+_LONGEST_PATTERN, _LARGEST_PATTERN, _LARGEST_KEPT_PATTERN = 2_000, 20_000, 200
+_REPEAT = re.compile(r"(\)?)(?:\+|\{(\d+))")
+# Recursion, spaced-out and fuzzy patterns, whose cost cannot be told. JSON Schema has none of them.
+_BEYOND_THE_STANDARD = re.compile(r"\(\?(?![:=!<]|P<|[aimsu]+[:)])|\{[\d<=+ ]*[deis][\d<=+,deis ]*[:}]")
 # With no way to retrieve anything, a `$ref` to the network fails instead of being fetched.
 _NO_NETWORK: referencing.Registry[Any] = referencing.Registry()
+# The tenant of each check that is under way.
+_checking: list[object] = []
 
 
 class SchemaValidation:
@@ -75,8 +81,9 @@ class SchemaValidation:
         return problems
 
     def _check(self, call: ToolCall, side: str, schema: dict[str, Any], value: Any) -> str:
+        tenant = self._source.subject_in(call.context).tenant if self._source.belongs_to_tenant else None
         try:
-            with _time_limit(_SECONDS_FOR_TENANT if self._source.belongs_to_tenant else _SECONDS):
+            with _time_limit(tenant):
                 if side not in self._validators:
                     self._validators[side] = _validator(schema)
                 found = list(itertools.islice(self._validators[side].iter_errors(value), _MOST_PROBLEMS))
@@ -132,12 +139,16 @@ def _without_dialects(node: Any) -> Any:
 
 
 def _matches(pattern: str, text: str) -> bool | None:
-    """Return None for a pattern that is left to the server: a huge one, or one that only JavaScript reads."""
-    repeats = math.prod(max(1, int(count[:9])) for count in re.findall(r"\{(\d+)", pattern))
-    if max(repeats, 50 * len(pattern)) > _LARGEST_PATTERN:
+    """Return None for a pattern that is left to the server: a huge one, or one of another dialect."""
+    if len(pattern) > _LONGEST_PATTERN or _BEYOND_THE_STANDARD.search(pattern):
+        return None
+    repeats = [(of_group, int(count or 1) + 1) for of_group, count in _REPEAT.findall(pattern)]
+    size = len(pattern) + sum(count for of_group, count in repeats if not of_group)
+    size *= math.prod(count for of_group, count in repeats if of_group)
+    if size > _LARGEST_PATTERN:
         return None
     try:
-        compiled = regex.compile(pattern, cache_pattern=repeats < 100)
+        compiled = regex.compile(pattern, cache_pattern=size < _LARGEST_KEPT_PATTERN)
     except regex.error:
         return None
     return compiled.search(text, timeout=_MATCH_SECONDS, concurrent=True) is not None
@@ -165,16 +176,24 @@ class _TooSlow(BaseException):
 
 
 @contextmanager
-def _time_limit(seconds: float) -> Iterator[None]:
-    """Stop this thread's Python code after that much time on the processor. The loops run in between."""
-    calls, until, profiler = itertools.count(1), time.thread_time() + seconds, sys.getprofile()
+def _time_limit(tenant: object) -> Iterator[None]:
+    """Stop this thread's Python code when it has had its time on the processor. The loops run in between."""
+    calls, resumed, profiler = itertools.count(1), time.thread_time(), sys.getprofile()
+    until = resumed + (_SECONDS if tenant is None else _SECONDS_FOR_TENANT)
 
-    def look(*event: object) -> None:
+    def look(frame: object, event: str, argument: object) -> None:
+        nonlocal resumed
+        if event != "c_call":  # Other events also come while a generator is collected, where a raise is lost.
+            return
         if not (count := next(calls)) % _CALLS_BETWEEN_LOOKS and time.thread_time() > until:
             raise _TooSlow
         if not count % _CALLS_BETWEEN_PAUSES:
-            time.sleep(0)
+            # However many checks a tenant has, together they leave most of the interpreter to others.
+            others = 0 if tenant is None else _checking.count(tenant) - 1
+            time.sleep(_PAUSE_FACTOR * others * (time.thread_time() - resumed))
+            resumed = time.thread_time()
 
+    _checking.append(tenant)
     if profiler is None:  # A thread has room for one, and a developer's own comes first.
         sys.setprofile(look)
     try:
@@ -182,3 +201,4 @@ def _time_limit(seconds: float) -> Iterator[None]:
     finally:
         if profiler is None:
             sys.setprofile(None)
+        _checking.remove(tenant)

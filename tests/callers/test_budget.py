@@ -5,7 +5,10 @@ import gzip
 import itertools
 import json
 import logging
+import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -186,6 +189,19 @@ async def test_the_applications_loop_goes_on_during_work_on_a_tenants_tools(saas
     assert rounds > 15
 
 
+@pytest.mark.anyio
+async def test_a_short_search_does_not_wait_for_the_end_of_anothers_long_one(saas, database, web):
+    for tenant, count in (("acme", 400), ("globex", 20)):
+        listed = [tool(f"t{n}", description="word " * 400) for n in range(count)]
+        database[tenant] = {"crm": {"url": web(tools=listed).url}}
+    tools = saas().tools()
+    await asyncio.gather(*(tools.get_tool_callbacks(context=each) for each in (ACME, GLOBEX)))
+    short, long = (asyncio.ensure_future(tools.search("word", context=each)) for each in (GLOBEX, ACME))
+    await short
+    assert not long.done()
+    await long
+
+
 def test_a_neighbour_is_answered_while_many_blocks_are_read(make, web):
     server = web(results={"tools/call": {"content": [{}] * 200_000}})
     clients = make({"large": {"url": server.url}, "small": {"url": web().url}}).sync_clients()
@@ -225,6 +241,17 @@ async def test_a_schema_that_takes_for_ever_is_refused_off_the_loop(saas, databa
     with pytest.raises(di_mcp.ProtocolError, match="takes too long"):
         await task
     assert server.requests("tools/call") == []
+
+
+@pytest.mark.anyio
+async def test_a_tenants_checks_make_way_when_it_has_several(saas, database, web, monkeypatch):
+    server, pauses, sleep = web(tools=[tool("a", inputSchema=doubling(9))]), [], time.sleep
+    database["acme"] = database["globex"] = {"crm": {"url": server.url}}
+    tools = saas(tenants={"defaults": {"tools": {"validate": True}}}).tools()
+    monkeypatch.setattr(time, "sleep", lambda seconds: (pauses.append(seconds), sleep(0.001)))
+    for contexts, makes_way in (((ACME, GLOBEX), False), ((ACME, ACME), True)):
+        await asyncio.gather(*(tools.call("crm_a", context=each) for each in contexts))
+        assert (max(pauses) > 0) == makes_way
 
 
 def test_patterns_are_still_checked(make, web):
@@ -267,3 +294,104 @@ def test_each_tenants_search_ranks_by_its_own_tools(saas, database, web):
         }
     search = saas({"ours": {"url": ours.url}}).sync_tools().search
     assert [search("apple pear", context=each)[0].name for each in (ACME, GLOBEX)] == ["ours_b", "ours_a"]
+
+
+def chatty(web):
+    """A server that sends many notifications before each reply."""
+    server = web()
+
+    def answer(exchange):
+        exchange.start_stream()
+        return exchange.write(greedy.event(greedy.NOTICE) * 2000 + greedy.event(exchange.result(text("end"))))
+
+    server.intercept = lambda exchange: exchange.method == "tools/call" and answer(exchange)
+    return server
+
+
+def test_a_tenant_does_not_wait_out_the_pauses_of_anothers_flood(saas, database, origin, web):
+    database["acme"] = {f"c{n}": {"url": f"{origin}/notices/{n}"} for n in range(20)}
+    database["globex"] = {"c0": {"url": chatty(web).url}}
+    tools = saas().sync_tools()
+    assert len(names(tools, context=ACME)) == 20
+    assert tools.call("c0_echo", context=GLOBEX).text == "end"
+
+
+def test_a_tenants_own_chatty_calls_do_not_multiply_each_others_pauses(saas, database, web):
+    database["acme"] = {"crm": {"url": chatty(web).url}}
+    tools = saas().sync_tools()
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(lambda _: tools.call("crm_echo", context=ACME).text, range(8))) == {"end"}
+
+
+def test_a_call_gets_its_answer_out_while_another_server_takes_none(saas, database, origin, web):
+    database["acme"] = {"odd": {"url": f"{origin}/pings/1"}, "crm": {"url": web("legacy").url}}
+    tools = saas().sync_tools()
+    names(tools, context=ACME)
+    eventually(lambda: sockets_to(origin) > 8)
+    assert tools.call("crm_ask", {"method": "ping"}, context=ACME, timeout=5).data == {}
+
+
+def test_a_quiet_stream_does_not_keep_its_last_event(saas, database, origin):
+    database["acme"] = {"crm": {"url": f"{origin}/once/1"}}
+    container, sizes = saas(), []
+    tools = container.sync_tools()
+    container.events().log.connect(lambda client, data, **_: sizes.append(len(data)), weak=False)
+    tracemalloc.start()
+    try:
+        names(tools, context=ACME)
+        eventually(lambda: sizes)
+        eventually(lambda: max(each.size for each in tracemalloc.take_snapshot().traces) < sizes[0])
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("first", ["task", "input_required"])
+def test_what_an_unfinished_call_keeps_counts(saas, database, web, first):
+    waiting = {"resultType": first, "taskId": "a", "status": "working", "requestState": "x" * 2**19}
+    server = web(results={"tools/call": waiting, "tasks/get": waiting, "tasks/cancel": {}})
+    database["acme"] = {"crm": {"url": server.url}}
+    with pytest.raises(di_mcp.LimitError, match="past the 2 MiB"):
+        saas(tenants={"max_memory": "2MiB"}).sync_tools().call("crm_echo", context=ACME, timeout=5)
+
+
+def test_a_resource_has_a_bound_on_its_parts(saas, database, web):
+    database["acme"] = {"crm": {"url": web(results={"resources/read": {"contents": [{}] * 10_001}}).url}}
+    tools = saas(tenants={"defaults": {"tools": {"resources": True}}}).sync_tools()
+    with pytest.raises(di_mcp.LimitError, match="more than 10000 values"):
+        tools.call("crm_read_resource", {"uri": "a://b"}, context=ACME)
+
+
+@pytest.mark.parametrize(("length", "words"), [(9000, "over 8192 characters"), (60_000, "is too long")])
+def test_a_very_long_redirect_is_not_followed(connect, web, length, words):
+    server = web()
+    server.intercept = lambda exchange: exchange.respond(307, location="/mcp?" + "x" * length)
+    with pytest.raises(di_mcp.TransportError, match=words):
+        connect({"url": server.url}).ping()
+
+
+def test_a_cookie_of_very_many_parts_is_not_parsed(connect, web):
+    server, given = web(), iter(["plain=1", "odd=1" + ";x" * 1000, "last=1"])
+    server.intercept = lambda x: (
+        x.method == "tools/call"
+        and x.respond(200, x.result(text(x.fields.get("cookie"))), set_cookie=next(given))
+    )
+    client = connect({"url": server.url})
+    assert [client.call_tool("any").text for _ in range(3)] == ["None", "plain=1", "plain=1"]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "is_checked"),
+    [
+        ("(a{0000000000300}){0000000000300}", False),
+        ("(?x)(a{ 300}){ 300}", False),
+        ("(" * 16 + "a" + ")+" * 16, False),
+        ("(a(?R)?)", False),
+        ("(?i)^(?:a{8}-a{4}-a{4}-a{4}-a{12}|a{32}|a{40})$", True),
+    ],
+)
+def test_only_a_pattern_that_is_costly_to_compile_is_left_to_the_server(make, web, pattern, is_checked):
+    server = web(tools=[tool("a", inputSchema={"properties": {"a": {"pattern": pattern}}})])
+    tools = make({"srv": {"url": server.url, "tools": {"validate": True}}}).sync_tools()
+    with suppress(di_mcp.ToolArgumentsError):
+        tools.call("srv_a", {"a": "b"})
+    assert len(server.requests("tools/call")) == (not is_checked)

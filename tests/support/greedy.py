@@ -76,7 +76,7 @@ ENDLESS = {
     "trailer": (STREAM + b"\r\n0\r\nx: ", b"x" * 65_536),
     "junk": (STREAM + b"content-encoding: gzip\r\n\r\n" + chunk(gzip.compress(b"")), chunk(b"x" * 65_536)),
 }
-KINDS = [*FLOODS, "half", *LISTINGS, *RESULTS, *ENDLESS, "cookies", "instructions"]
+KINDS = [*FLOODS, "half", "once", *LISTINGS, *RESULTS, *ENDLESS, "cookies", "instructions"]
 bodies = {}
 
 
@@ -101,6 +101,8 @@ async def answer(kind, verb, message, writer):
     method = message.get("method")
     if verb == "GET" and kind in FLOODS:
         await for_ever(writer, STREAM + FLOODS[kind][0] + b"\r\n", FLOODS[kind][1])
+    elif verb == "GET" and kind == "once":
+        writer.write(STREAM + b"\r\n" + chunk(event(NOTICE | {"params": {"data": "x" * 4_000_000}})))
     elif verb == "GET":
         writer.write(STREAM + b"\r\n" + (chunk(b"data: " + b"x" * 4_000_000) if kind == "half" else b""))
     elif verb == "POST" and method is None:

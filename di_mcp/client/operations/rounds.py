@@ -24,6 +24,7 @@ from di_mcp.errors import (
 )
 from di_mcp.redaction import excerpt
 from di_mcp.runtime import Backoff
+from di_mcp.runtime.budget import Hold
 from di_mcp.runtime.tasks import polling_pause
 from di_mcp.transports.base import Headers
 from di_mcp.transports.wire import INTERNAL_ERROR, Message
@@ -37,7 +38,15 @@ _LONGEST_OUTAGE_PAUSE = 2.0
 
 async def read(reconnector: Reconnector, method: str, params: Message) -> Message:
     """Run a request that changes nothing on the server."""
-    return await finish(reconnector, method, params, await request(reconnector, method, params))
+    result = await finish(reconnector, method, params, await request(reconnector, method, params))
+    reconnector.spec.budget.get().weigh(reconnector.client, result)  # It is parsed in one step.
+    return result
+
+
+def _held(reconnector: Reconnector, result: Message) -> Hold:
+    """Count a result that is kept while its call goes on."""
+    budget, client = reconnector.spec.budget.get(), reconnector.client
+    return Hold(budget, client, "its unfinished calls").resize(budget.weigh(client, result))
 
 
 async def finish(
@@ -50,9 +59,11 @@ async def finish(
 ) -> Message:
     """Go on from a request's first result until it is complete."""
     rounds = call.resumed.rounds if call and call.resumed else 0
+    holds = []
     while (kind := result.get("resultType") or "complete") != "complete":
         if kind == "task" and call is not None:
             return await _await_task(reconnector, result, call, rounds)
+        holds.append(_held(reconnector, result))
         if kind != "input_required":
             reason = f"{method} returned the unknown resultType {excerpt(kind)!r}: {excerpt(result)}"
             raise ProtocolError(reason, client=reconnector.client)
@@ -71,11 +82,12 @@ async def await_legacy_task(reconnector: Reconnector, created: Message, call: Ou
     """Fetch the outcome of a task of 2025-11-25. Its `tasks/result` waits, and brings its questions."""
     if not isinstance(task := created.get("task"), dict):
         return created
-    with _Task(reconnector, task, call) as running:
+    with _Task(reconnector, task, call) as running, _held(reconnector, created):
         while (result := await running.attempt("tasks/result")) is None:
             # A gateway may end every request that waits, so the task is polled until it has something.
             while (task := await running.poll(task)).get("status") == "working":
                 pass
+            task = created["task"]  # Only that one is counted during the next wait.
         return result
 
 
@@ -103,8 +115,9 @@ class _Task:
         asked = task.get("pollIntervalMs", task.get("pollInterval"))
         if not (isinstance(asked, int | float) and 0 <= asked <= _LONGEST_POLL_MS):
             asked = _POLL_MS
-        await asyncio.sleep(polling_pause(asked / 1000, self._began))
-        return await self.ask("tasks/get")
+        with _held(self._reconnector, task):
+            await asyncio.sleep(polling_pause(asked / 1000, self._began))
+            return await self.ask("tasks/get")
 
     async def ask(self, method: str, **params: object) -> Message:
         """Repeat a request until it is answered, since the task goes on. The call's deadline ends this."""
@@ -132,8 +145,8 @@ def _is_outage(error: TransportError | ServerError) -> bool:
 
 
 async def _await_task(reconnector: Reconnector, task: Message, call: OutgoingCall, rounds: int) -> Message:
-    answered = set(call.resumed.answered if call.resumed else ())
-    with _Task(reconnector, task, call) as running:
+    answered, holds = set(call.resumed.answered if call.resumed else ()), []
+    with _Task(reconnector, task, call) as running, _held(reconnector, {} if task.get("result") else task):
         if task.get("status") in _FINAL_STATUSES and not (task.get("result") or task.get("error")):
             task = await running.ask("tasks/get")  # Only that has the outcome of a task that ended at once.
         while (status := task.get("status")) not in _FINAL_STATUSES and task.get("result") is None:
@@ -141,6 +154,7 @@ async def _await_task(reconnector: Reconnector, task: Message, call: OutgoingCal
             if isinstance(asked, dict) and (new := {key: asked[key] for key in asked if key not in answered}):
                 _check_rounds(reconnector, rounds)
                 waiting = {**running.reference, "resultType": "task", "status": status, "inputRequests": new}
+                holds.append(_held(reconnector, task))
                 answers = await _answer_all(reconnector, waiting, call, rounds, answered)
                 rounds += 1
                 answered.update(new)
@@ -168,7 +182,6 @@ async def _answer_all(
     requests = result["inputRequests"]
     if not (isinstance(requests, dict) and all(isinstance(each, dict) for each in requests.values())):
         raise ProtocolError("the server's inputRequests are malformed.", client=reconnector.client)
-    reconnector.spec.budget.get().weigh(reconnector.client, requests)
     given: Message = {}
     if call is not None and call.answers is not None:
         given, call.answers = call.answers, None

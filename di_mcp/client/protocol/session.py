@@ -107,6 +107,7 @@ class Session(ABC):
         self._progress: dict[object, tuple[Deliver | None, Context]] = {}
         self._tasks = TaskSet()
         self._began = time.monotonic()
+        self._sends_for_calls = 0
         transport.on_message = self._on_message
         transport.wire_log.shows_content = lambda: owner.spec.options().settings.telemetry.record_content
 
@@ -207,11 +208,17 @@ class Session(ABC):
         return self.owner.spec.settings.log_level or ("debug" if self.owner.events.log.receivers else None)
 
     async def _send_unwaited(self, what: str, send: Callable[..., Any], *args: Any) -> None:
+        # A call may depend on it, so each has room for one, which no other server can take.
+        is_for_call = self._sends_for_calls < len(self.owner.under_way)
+        self._sends_for_calls += is_for_call
         try:
-            async with asyncio.timeout(_BACKGROUND_TIMEOUT), self.budget.background:
-                await send(*args)
+            async with asyncio.timeout(_BACKGROUND_TIMEOUT):
+                async with nullcontext() if is_for_call else self.budget.background:
+                    await send(*args)
         except (MCPError, TimeoutError) as error:
             logger.debug("Client %r: could not %s: %s", self.client, what, error)
+        finally:
+            self._sends_for_calls -= is_for_call
 
     def _compose(
         self, request_id: int, method: str, params: Message, headers: Headers

@@ -83,7 +83,7 @@ class HTTPTransport(Transport):
 
     async def _drain(self, response: httpx.Response) -> None:
         with suppress(TimeoutError, TransportError):
-            await asyncio.wait_for(self._read_body(response), DRAIN_TIMEOUT)
+            await asyncio.wait_for(self._read_body(response, _LARGE), DRAIN_TIMEOUT)
 
     async def _read_events(
         self, response: httpx.Response, parser: SSEParser, read: ReadEvent, deliver: Callable[[Message], None]
@@ -101,6 +101,7 @@ class HTTPTransport(Transport):
                             await self._admit(event.data)
                             share.begin()
                         await self._deliver_all(read(event), len(event.data), deliver)
+                        del event  # The stream may now be quiet for hours.
                     if hold.size:
                         hold.resize(parser.size)
                     # Comments cost time too. The middle of one large message is no flood.

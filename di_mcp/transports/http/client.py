@@ -11,8 +11,7 @@ from di_mcp.version import __version__
 
 class _Cookies(httpx.Cookies):
     def extract_cookies(self, response: httpx.Response) -> None:
-        if "set-cookie" in response.headers:  # Asking the jar would add a tenth to every call.
-            super().extract_cookies(response)
+        """The jar would parse them all, only to refuse them."""
 
 
 class _Client(httpx.AsyncClient):

@@ -48,6 +48,8 @@ _NEVER_SENT = (
 _LINE_BREAK = re.compile(r"[\r\n\0]")
 _LARGEST_CHUNK, _PACKED_PIECE = 262_144, 16_384
 _COOKIES_SIZE, _COOKIE_OVERHEAD = 65_536, 700
+# Cookies and URLs are parsed in Python, in one step.
+_MOST_COOKIE_PARTS, _LONGEST_URL = 300, 8192
 _EMPTY_STREAM = httpx.ByteStream(b"")
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 
@@ -117,6 +119,9 @@ class Endpoint:
 
     def resolve_same_origin(self, base: httpx.URL, reference: str, verb: str) -> httpx.URL:
         """Resolve a URL that the server gave, refusing one that would take our headers elsewhere."""
+        if len(reference) > _LONGEST_URL:
+            reason = f"{masked_url(base)} {verb} to a URL of over {_LONGEST_URL} characters."
+            raise self._not_followed(reason, "Correct `url`.")
         try:
             target = base.join(reference)
         except httpx.InvalidURL:
@@ -246,7 +251,12 @@ class Endpoint:
     def _keep_cookies(self, response: httpx.Response) -> None:
         """Keep the newest that fit the bounds, in a new jar, since a jar keeps each path that it has seen."""
         earlier = set(self._cookies.jar)
-        self._cookies.extract_cookies(response)
+        given, parts, size = [], 0, 0
+        for value in response.headers.get_list("set-cookie"):
+            parts, size = parts + value.count(";") + 1, size + len(value)
+            if parts <= _MOST_COOKIE_PARTS and size <= _COOKIES_SIZE:
+                given.append((b"set-cookie", value.encode("latin-1")))
+        self._cookies.extract_cookies(httpx.Response(200, headers=given, request=response.request))
         kept, size = httpx.Cookies(), 0
         # The factory's own have no domain, and stay.
         for cookie in sorted(self._cookies.jar, key=lambda each: (bool(each.domain), each in earlier)):
@@ -266,7 +276,7 @@ def masked_url(url: httpx.URL) -> str:
     return redact(place) + query
 
 
-@functools.lru_cache(maxsize=1024)  # httpx logs each request's URL, and parsing one is slow.
+@functools.lru_cache(maxsize=256)  # httpx logs each request's URL, and parsing one is slow.
 def _without_login_and_values(address: str) -> tuple[str, str]:
     url = httpx.URL(address)
     query = "&".join(f"{name}={MASK}" for name in url.params)

@@ -199,6 +199,7 @@ class StreamableTransport(HTTPTransport):
                 self._share.begin()
                 with suppress(ValueError):  # The closing blank line may be all that is missing.
                     await self._deliver_all(wire.decode(rest), len(rest), answer)
+                del rest
         except OutcomeUnknownError:
             if not (self.resumable and parser.last_id):
                 raise
@@ -217,6 +218,7 @@ class StreamableTransport(HTTPTransport):
         """Poll for the rest of a stream. The request's deadline ends this, if nothing else does."""
         failures, began = 0, time.monotonic()
         while not reply.done() and failures < _RESUME_ATTEMPTS:
+            parser.restart()  # Half an event must not be kept through the pause.
             await asyncio.sleep(polling_pause(_RESUME_PAUSE if parser.retry is None else parser.retry, began))
             try:
                 response = await self._get(parser, None)
@@ -288,7 +290,6 @@ class StreamableTransport(HTTPTransport):
         return self._endpoint.send("POST", self._headers(_POST_HEADERS, headers), body)
 
     async def _get(self, parser: SSEParser, headers: Headers) -> httpx.Response:
-        parser.restart()
         own = {"accept": EVENT_STREAM}
         if parser.last_id:
             own["last-event-id"] = parser.last_id.decode(errors="replace")
