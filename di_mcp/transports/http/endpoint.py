@@ -76,7 +76,7 @@ class Endpoint:
         self._fixed: dict[str, str] = {}
         if http.auth is None and (header := getattr(auth, "fixed_header", None)):
             self._fixed, auth = {"authorization": header}, None
-        self._auth = auth or httpx.USE_CLIENT_DEFAULT
+        self._auth = auth or http.auth or httpx.Auth()  # With none, httpx would look in each URL.
         self._cookies = httpx.Cookies(http.cookies if _has_only_own_cookies(http) else None)
         self._has_cookies = bool(self._cookies)
         self._kept_cookies = Hold(budget, client, "its cookies")
