@@ -9,6 +9,7 @@ import mcp_types as types
 from mcp_types import Implementation, ServerCapabilities
 from pydantic import BaseModel, ValidationError
 
+from di_mcp.client.results import wire_form
 from di_mcp.config import ClientSettings
 from di_mcp.errors import NotOfferedError, ProtocolError, UsageError
 from di_mcp.extras import check_function
@@ -148,7 +149,7 @@ def _dump(model: type[BaseModel], reply: Any, client: str) -> dict[str, Any]:
         checked = model.model_validate(reply.model_dump() if isinstance(reply, BaseModel) else reply)
     except ValidationError as error:
         raise UsageError(f"the answer is no {model.__name__}: {_first(error)}", client=client) from None
-    return checked.model_dump(mode="json", by_alias=True, exclude_none=True)
+    return wire_form(checked)
 
 
 def _first(error: ValidationError) -> str:

@@ -6,17 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from di_mcp.codegen.identifiers import Names
-from di_mcp.codegen.schema_reader import (
-    Property,
-    Schema,
-    SchemaDocument,
-    allows_extra_keys,
-    json_types,
-    members,
-    variants,
-)
+from di_mcp.codegen.schema_reader import Property, allows_extra_keys, definition_of, json_types, properties_of
 from di_mcp.codegen.source_text import describe, is_encodable, literal
 from di_mcp.redaction import MASK
+from di_mcp.tools.schemas import Schema, flatten, members, variants
 
 # References can make a small schema unfold into an annotation that Python cannot parse.
 _DEEPEST = 30
@@ -60,7 +53,7 @@ class SchemaTypes:
 
     def __init__(self, root: Any, stem: str, names: Names, *, is_input: bool) -> None:
         self.classes: list[ObjectType] = []
-        self._document = SchemaDocument(root)
+        self._root = root
         self._stem = stem
         self._names = names
         self._is_input = is_input
@@ -71,14 +64,14 @@ class SchemaTypes:
 
     def arguments(self) -> tuple[list[Member], bool]:
         """Return the root's properties, and whether it expects others too."""
-        flat = self._document.flatten(self._document.root)
-        arguments = self._members(self._document.properties(flat), self._stem, 0)
+        flat = flatten(self._root, self._root)
+        arguments = self._members(properties_of(flat, self._root), self._stem, 0)
         self._fill_classes()
         return arguments, allows_extra_keys(flat)
 
     def root_annotation(self) -> str:
         """Return the root's annotation."""
-        choices = self._choices(self._document.root, self._stem, 0)
+        choices = self._choices(self._root, self._stem, 0)
         self._fill_classes()
         return " | ".join(choices)
 
@@ -93,18 +86,18 @@ class SchemaTypes:
                 key,
                 self._choices(schema, f"{owner} {key}", depth + 1),
                 required,
-                describe(self._document.flatten(schema)),
+                describe(flatten(schema, self._root)),
             )
             for key, schema, required in properties
         ]
 
     def _choices(self, schema: Any, hint: str, depth: int) -> Choices:
-        schema, definition = self._document.follow(schema)
+        schema, definition = definition_of(schema, self._root)
         if not isinstance(schema, dict) or depth > _DEEPEST:
             return _ANY
         if id(schema) not in self._known:
             self._known[id(schema)] = schema, _ANY  # For a list or a union that contains itself.
-            flat = self._document.flatten(schema)
+            flat = flatten(schema, self._root)
             hint = f"{self._stem} {definition}" if definition and depth else hint
             choices = self._translate(flat, hint, depth)
             nullable = ("None",) if flat.get("nullable") is True else ()
@@ -147,7 +140,7 @@ class SchemaTypes:
         return ("None",) if kind == "null" else _ANY
 
     def _object(self, flat: Schema, hint: str, depth: int) -> Choices:
-        properties = [each for each in self._document.properties(flat) if is_encodable(each.key)]
+        properties = [each for each in properties_of(flat, self._root) if is_encodable(each.key)]
         if not properties:
             values = None if flat.get("patternProperties") else flat.get("additionalProperties")
             return (self._dict_of(self._choices(values, f"{hint} value", depth + 1)),)

@@ -6,6 +6,9 @@ import unicodedata
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
+from di_mcp.config.text import children
+from di_mcp.tools.schemas import members
+
 _LONGEST_TYPE_NAME = 80
 _BUILTINS = frozenset({"bool", "dict", "float", "int", "list", "str"})
 # What the generated classes use, so that no member or type may hide it.
@@ -48,10 +51,9 @@ class Names:
         """Spell a built-in type so that it also works beside a tool named `list`."""
         return f"builtins.{name}" if name in self._hidden_builtins else name
 
-    def new_type(self, *hints: str) -> str:
+    def new_type(self, hint: str) -> str:
         """Return an unused class name. It has no underscore, so no renamed member can have it."""
-        stem = _camel_case(" ".join(hints))
-        name = next(name for name in _numbered(stem, "") if name not in self._taken)
+        name = next(name for name in _numbered(_camel_case(hint), "") if name not in self._taken)
         self._taken.add(name)
         return name
 
@@ -113,8 +115,5 @@ def _words(document: Any) -> Iterator[str]:
         value = waiting.pop()
         if isinstance(value, dict):
             yield from value
-            if isinstance(required := value.get("required"), list):
-                yield from (name for name in required if isinstance(name, str))
-            waiting += value.values()
-        elif isinstance(value, list):
-            waiting += value
+        yield from (name for name in members(value, "required") if isinstance(name, str))
+        waiting += children(value)

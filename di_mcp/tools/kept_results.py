@@ -4,7 +4,6 @@ import hashlib
 import json
 import logging
 import secrets
-import threading
 import time
 from collections import Counter
 from collections.abc import Mapping
@@ -17,7 +16,6 @@ from di_mcp.client.caller import context_text, has_fingerprint
 from di_mcp.context import CallContext
 from di_mcp.errors import ConnectError, ContextError
 from di_mcp.runtime import call_user_off_loop
-from di_mcp.runtime.fork import after_fork
 
 logger = logging.getLogger("di_mcp.tools")
 
@@ -112,27 +110,20 @@ class KeptResults:
 class _MemoryShelf:
     def __init__(self) -> None:
         self._results: dict[str, tuple[Label, bytes]] = {}
-        self._reset()
-        after_fork(self._reset)
 
     def labels(self) -> dict[str, Label]:
-        with self._lock:
-            return {key: label for key, (label, _) in self._results.items()}
+        # From a copy, since another thread may add a result meanwhile.
+        return {key: label for key, (label, _) in self._results.copy().items()}
 
     def put(self, key: str, label: Label, text: bytes) -> None:
-        with self._lock:
-            self._results[key] = label, text
+        self._results[key] = label, text
 
     def get(self, key: str) -> tuple[Label, bytes] | None:
         return self._results.get(key)
 
     def delete(self, keys: list[str]) -> None:
-        with self._lock:
-            for key in keys:
-                self._results.pop(key, None)
-
-    def _reset(self) -> None:
-        self._lock = threading.Lock()
+        for key in keys:
+            self._results.pop(key, None)
 
 
 class _RedisShelf:

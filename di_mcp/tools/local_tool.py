@@ -75,7 +75,7 @@ class LocalTool:
         """Check the arguments and call the function. What it raises becomes a failed result."""
         function = self._bind(arguments)
         try:
-            return _as_result(await call_user_off_loop(function))
+            return as_result(await call_user_off_loop(function))
         except Exception as error:  # As on a server, a tool's failure is a result that the model gets to see.
             logger.info("The local tool %r failed", self.tool.name, exc_info=True)
             return ToolResult(
@@ -163,7 +163,8 @@ def _arguments_model(
     return create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
 
 
-def _as_result(value: Any) -> ToolResult:
+def as_result(value: Any) -> ToolResult:
+    """Return what a function gave as a tool's result."""
     if isinstance(value, types.CallToolResult):
         return value if isinstance(value, ToolResult) else ToolResult.model_validate(wire_form(value))
     if value is None or isinstance(value, str):

@@ -12,10 +12,12 @@ from di_mcp.client.caller import context_text
 from di_mcp.config import ToolOverride
 from di_mcp.config.models.fields import Template
 from di_mcp.config.models.tool_overrides import ArgumentOverride
+from di_mcp.config.text import children
 from di_mcp.context import CallContext
 from di_mcp.errors import did_you_mean, list_names
 from di_mcp.globs import is_exact, matcher
 from di_mcp.json_pointer import follow, steps
+from di_mcp.tools.schemas import entries, members, named_types
 
 # The keywords whose schemas describe the same object, and those that are keyed by its properties.
 _SAME_OBJECT = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
@@ -101,7 +103,7 @@ def offered(tool: Tool, override: ToolOverride) -> Tool:
         if argument.is_hidden:
             _remove(schema, name)
             continue
-        table = next(each for each in _property_tables(schema) if name in each)
+        table = next(found for each in _same_object(schema) if name in (found := entries(each, "properties")))
         own = table[name] = table[name] if isinstance(table[name], dict) else {}
         if argument.description is not None:
             own["description"] = argument.description
@@ -154,14 +156,10 @@ def _pinned(override: ToolOverride | None) -> list[str]:
 
 def _properties(tool: Tool) -> dict[str, Any]:
     """Return the schema of each argument, wherever the tool's schema declares it."""
-    tables = list(_property_tables(tool.input_schema))
+    tables = [table for each in _same_object(tool.input_schema) if (table := entries(each, "properties"))]
     return (
         tables[0] if len(tables) == 1 else {name: own for each in tables[::-1] for name, own in each.items()}
     )
-
-
-def _property_tables(root: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    return (table for each in _same_object(root) if isinstance(table := each.get("properties"), dict))
 
 
 def _same_object(root: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -173,8 +171,7 @@ def _same_object(root: dict[str, Any]) -> Iterator[dict[str, Any]]:
             continue
         seen.add(id(schema))
         yield schema
-        for table in map(schema.get, _DEPENDENCIES):
-            waiting += table.values() if isinstance(table, dict) else ()
+        waiting += _dependents(schema)
         waiting += [each for keyword in _SAME_OBJECT for each in _listed(schema.get(keyword))]
         waiting.append(follow(root, schema.get("$ref")))
 
@@ -186,15 +183,18 @@ def _remove(root: dict[str, Any], name: str) -> None:
         for table in (*map(schema.get, _BY_PROPERTY), *_listed(schema.get("examples"))):
             if isinstance(table, dict):
                 table.pop(name, None)
-        for table in map(schema.get, _DEPENDENCIES):
-            for dependent in table.values() if isinstance(table, dict) else ():
-                if isinstance(dependent, list) and name in dependent:
-                    dependent.remove(name)
+        for dependent in _dependents(schema):
+            if isinstance(dependent, list) and name in dependent:
+                dependent.remove(name)
+
+
+def _dependents(schema: dict[str, Any]) -> list[Any]:
+    return [each for keyword in _DEPENDENCIES for each in entries(schema, keyword).values()]
 
 
 def _copy_what_refers_to(path: list[str], schema: Any, original: dict[str, Any]) -> None:
     """Some generators write an argument's type as a reference to an earlier argument."""
-    for child in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ():
+    for child in children(schema):
         _copy_what_refers_to(path, child, original)
     if isinstance(schema, dict) and steps(schema.get("$ref"))[: len(path)] == path:
         found = follow(original, schema.pop("$ref"))
@@ -222,16 +222,7 @@ def _filled(value: Any, context: CallContext, client: str) -> Any:
 
 def _as_schema_type(value: Any, schema: Any) -> Any:
     """Convert a value to the argument's type: the context gives text, and YAML makes a number of `123`."""
-    branches = (
-        [schema, *schema["anyOf"]]
-        if isinstance(schema, dict) and isinstance(schema.get("anyOf"), list)
-        else [schema]
-    )
-    declared = [each.get("type") for each in branches if isinstance(each, dict)]
-    kinds = {str(kind) for each in declared for kind in (each if isinstance(each, list) else [each])} - {
-        "None",
-        "null",
-    }
+    kinds = {kind for each in (schema, *members(schema, "anyOf")) for kind in named_types(each)} - {"null"}
     if kinds == {"string"} and isinstance(value, int | float):
         return json.dumps(value)
     if kinds and kinds <= {"integer", "number", "boolean"} and isinstance(value, str):

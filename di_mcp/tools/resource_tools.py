@@ -1,6 +1,5 @@
 """The two tools behind `tools.resources`, for models that only know tools."""
 
-import json
 from typing import Any
 
 import mcp_types as types
@@ -9,6 +8,7 @@ from di_mcp.client import MCPClient
 from di_mcp.client.handle import ClientHandle
 from di_mcp.errors import ToolArgumentsError
 from di_mcp.tool_result import ToolResult
+from di_mcp.tools.local_tool import as_result
 
 _PAGE = 200
 _SHOWN = {"uri", "uri_template", "name", "description", "mime_type"}
@@ -54,9 +54,7 @@ async def call_resource_tool(
         data: dict[str, Any] = {"resources": page}
         if len(items) > offset + _PAGE:
             data["next_offset"] = offset + _PAGE
-        return ToolResult(
-            content=[types.TextContent(text=json.dumps(data, ensure_ascii=False))], structured_content=data
-        )
+        return as_result(data)
     raise ToolArgumentsError(
         "the arguments do not fit the tool's schema.",
         client=client.name,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from di_mcp.tools.lock.file import PINNED, Entry, Pins, is_same, same_definition
+from di_mcp.tools.schemas import entries, members
 
 _PROSE = frozenset({"title", "description", "examples", "default", "deprecated", "$comment", "$schema"})
 _LOWER_BOUNDS = frozenset({"minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties"})
@@ -90,17 +91,16 @@ def _compare_schema(where: str, old: Any, new: Any, *, is_input: bool) -> Iterat
 def _compare_properties(
     where: str, old: dict[str, Any], new: dict[str, Any], *, is_input: bool
 ) -> Iterator[Finding]:
-    (before, was_required), (after, is_required) = _properties(old), _properties(new)
+    before, after = entries(old, "properties"), entries(new, "properties")
+    was_required, is_required = (set(map(str, members(each, "required"))) for each in (old, new))
     for name in sorted(before.keys() | after.keys() | was_required | is_required):
-        place = f"{where}.{name}"
+        place, required = f"{where}.{name}", name in is_required
         if name in before and name not in after:
             yield f"{place} is gone", True
         elif name in after and name not in before:
-            required = name in is_required
             yield f"{place} is new and {'required' if required else 'optional'}", is_input and required
         else:
-            if (name in was_required) != (name in is_required):
-                required = name in is_required
+            if (name in was_required) != required:
                 yield f"{place} is now {'required' if required else 'optional'}", is_input == required
             yield from _compare_schema(place, before.get(name), after.get(name), is_input=is_input)
 
@@ -113,13 +113,6 @@ def _compare_definitions(
             yield from _compare_schema(f"{where} type {name}", old[name], new[name], is_input=is_input)
         else:
             yield f"{where} type {name} is {'new' if name in new else 'gone'}", False
-
-
-def _properties(schema: dict[str, Any]) -> tuple[dict[str, Any], set[str]]:
-    properties, required = schema.get("properties"), schema.get("required")
-    return properties if isinstance(properties, dict) else {}, set(map(str, required)) if isinstance(
-        required, list
-    ) else set()
 
 
 def _covers(keyword: str, wider: Any, narrower: Any) -> bool:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from mcp_types import Tool
 
+from di_mcp.client.results import wire_form
 from di_mcp.errors import ConfigError, NewerLockError
 from di_mcp.files import write_atomically
 from di_mcp.redaction import Secrets, redact_data, visible_json
@@ -28,9 +29,7 @@ class LockFile(NamedTuple):
 
 
 def _definition_of(tool: Tool) -> Entry:
-    annotations = tool.annotations and tool.annotations.model_dump(
-        mode="json", by_alias=True, exclude_none=True
-    )
+    annotations = tool.annotations and wire_form(tool.annotations)
     values = (tool.title, tool.description, tool.input_schema, tool.output_schema, annotations or None)
     return {key: value for key, value in zip(PINNED, values, strict=True) if value is not None}
 
@@ -51,9 +50,7 @@ def same_definition(old: Entry, new: Entry) -> bool:
 
 
 def is_same(old: Any, new: Any, key: str = "") -> bool:
-    return json.dumps(_canonical(old, key), sort_keys=True) == json.dumps(
-        _canonical(new, key), sort_keys=True
-    )
+    return _digest(old, key) == _digest(new, key)
 
 
 def as_tool(original_name: str, entry: Entry) -> Tool:
@@ -90,9 +87,8 @@ def write_lock(path: Path, lock: LockFile) -> None:
     for client, instructions in lock.instructions.items():
         sections[client]["instructions"] = instructions
     document = {"version": FORMAT_VERSION, "clients": sections}
-    text = visible_json(
-        document, sort_keys=True
-    )  # Descriptions instruct a model, so nothing may hide in one.
+    # Descriptions instruct a model, so nothing may hide in one.
+    text = visible_json(document, sort_keys=True)
     try:
         write_atomically(path, text + "\n")
     except OSError as error:
@@ -106,8 +102,8 @@ def _digests(entry: Entry) -> set[str]:
     return {shown, entry.get("digest", shown)}
 
 
-def _digest(definition: Entry) -> str:
-    return hashlib.sha256(json.dumps(_canonical(definition), sort_keys=True).encode()).hexdigest()
+def _digest(value: Any, key: str = "") -> str:
+    return hashlib.sha256(json.dumps(_canonical(value, key), sort_keys=True).encode()).hexdigest()
 
 
 def _canonical(value: Any, key: str = "") -> Any:
