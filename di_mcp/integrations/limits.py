@@ -1,6 +1,9 @@
 """What each model API refuses. One refused tool or image fails every request of a conversation."""
 
 from dataclasses import dataclass, replace
+from typing import Literal
+
+ModelAPI = Literal["openai", "openai-responses", "anthropic", "gemini", "gemini-interactions", "bedrock"]
 
 _COMBINATORS = frozenset({"allOf", "anyOf", "oneOf"})
 

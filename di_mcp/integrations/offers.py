@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from di_mcp.integrations.limits import Limits
-from di_mcp.integrations.schemas import UnrepairableError, repair
+from di_mcp.integrations.schemas import Repaired, UnrepairableError, repair
 from di_mcp.runtime.pacing import Steps
 from di_mcp.tools.exposure import ToolDefinition
 
@@ -22,16 +22,9 @@ class Offer(NamedTuple):
     schema: dict[str, Any]
 
 
-class _Repair(NamedTuple):
-    """A repaired schema as JSON text, which is small to keep and quick to copy."""
-
-    schema: str
-    original_names: dict[str, str]
-
-
 @dataclass
 class _Cached:
-    repairs: dict[Limits, _Repair | None] = field(default_factory=dict)
+    repairs: dict[Limits, Repaired | None] = field(default_factory=dict)
     warned_of_count: set[Limits] = field(default_factory=set)
 
 
@@ -76,12 +69,11 @@ def _warn_if_too_many(offered: list[Offer], limits: Limits) -> None:
         )
 
 
-def _repaired(callback: ToolDefinition, limits: Limits) -> _Repair | None:
+def _repaired(callback: ToolDefinition, limits: Limits) -> Repaired | None:
     repairs = (_cache.get(callback) or _cache.setdefault(callback, _Cached())).repairs
     if limits not in repairs:
         try:
-            schema, original_names = repair(callback.input_schema, limits)
-            repairs[limits] = _Repair(json.dumps(schema), original_names)
+            repairs[limits] = repair(callback.input_schema, limits)
         except UnrepairableError as error:
             repairs[limits] = None
             logger.warning(

@@ -5,6 +5,7 @@ from copy import deepcopy
 from typing import Any
 
 from di_mcp.json_pointer import follow
+from di_mcp.tools.schemas import entries, flatten
 
 JSON = dict[str, Any]
 
@@ -26,20 +27,11 @@ class Inliner:
 
     def arguments(self) -> tuple[dict[str, JSON], list[str]]:
         """Return each argument's schema, and the names of the required ones."""
-        properties: JSON = {}
-        required: list[str] = []
-        node, seen = self._root, set()
-        while isinstance(node, dict) and id(node) not in seen:  # The root may be a reference too.
-            seen.add(id(node))
-            properties = node.get("properties", {}) | properties
-            required += node.get("required", ())
-            node = follow(self._root, node.get("$ref"))
-        copies = {
-            name: self._copy(properties.get(name), (), 0)
-            for name in {**properties, **dict.fromkeys(required)}
-        }
+        flat = flatten(self._root, self._root)  # The root may be a reference too.
+        properties, required = entries(flat, "properties"), dict.fromkeys(flat["required"])
+        copies = {name: self._copy(properties.get(name), (), 0) for name in properties | required}
         schemas = {name: each if isinstance(each, dict) else {} for name, each in copies.items()}
-        return schemas, list(dict.fromkeys(required))
+        return schemas, list(required)
 
     def _copy(self, node: Any, above: tuple[str, ...], level: int) -> Any:
         if isinstance(node, list):

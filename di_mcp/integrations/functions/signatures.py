@@ -13,6 +13,7 @@ from pydantic import WithJsonSchema
 
 from di_mcp.integrations.functions.inlining import JSON, Inliner
 from di_mcp.integrations.functions.names import parameter_names
+from di_mcp.tools.schemas import named_types, variants
 
 # Gemini's SDK checks each argument with `isinstance`, against one member of the union after the other.
 # So there is no `Any` or `Literal`, a number may be an `int`, and the list comes last.
@@ -147,9 +148,9 @@ def _kinds(schema: Any) -> set[str]:
     """Return the JSON types that a value may have."""
     if not isinstance(schema, dict):
         return set(_TYPES)
-    if kind := schema.get("type"):
-        return {kind} if isinstance(kind, str) else set(kind)
-    if options := schema.get("anyOf") or schema.get("oneOf"):
+    if kinds := named_types(schema):
+        return kinds
+    if options := variants(schema):
         return set().union(*map(_kinds, options))
     if parts := schema.get("allOf"):
         return min(map(_kinds, parts), key=len)

@@ -12,6 +12,7 @@ from di_mcp.client.handle import ProgressCallback
 from di_mcp.context import CallContext, current_context
 from di_mcp.errors import UsageError, did_you_mean, list_names
 from di_mcp.integrations.adapter import ProviderAdapter, check_images_option
+from di_mcp.integrations.limits import ModelAPI
 from di_mcp.integrations.model_apis.runner import TurnProgress, TurnRunner
 from di_mcp.integrations.model_apis.shapes import SHAPES, ModelCall, Response, Shape
 from di_mcp.integrations.model_apis.turn import PendingCall, StoredReply, Turn, TurnCall, WaitingCall
@@ -33,7 +34,6 @@ __all__ = [
 
 T = TypeVar("T")
 P = ParamSpec("P")
-ModelAPI = Literal["openai", "openai-responses", "anthropic", "gemini", "gemini-interactions", "bedrock"]
 _Images = Literal["result", "message", "mark"]
 
 # With these reasons for stopping, an API leaves out the call that the model tried to make.

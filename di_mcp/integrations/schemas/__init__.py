@@ -3,6 +3,7 @@
 A repair may lose a constraint. The server still checks each call against its own schema.
 """
 
+import json
 from typing import NamedTuple
 
 from di_mcp.integrations.limits import Limits
@@ -17,11 +18,11 @@ class Repaired(NamedTuple):
     """A schema that an API takes.
 
     Attributes:
-        schema: The same tool always gives the same JSON. Do not change it.
+        schema: As JSON text, which is small to keep and quick to copy. One tool always gives the same.
         original_names: The server's name for each argument that was renamed.
     """
 
-    schema: JSON
+    schema: str
     original_names: dict[str, str]
 
 
@@ -47,4 +48,4 @@ def repair(schema: JSON, limits: Limits) -> Repaired:
     if limits.plain_refs:
         break_loops(root)
     check_size(root)
-    return Repaired(canonical(root), original_names)
+    return Repaired(json.dumps(canonical(root)), original_names)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from di_mcp.config.text import children
 from di_mcp.integrations.limits import Limits
 
 JSON = dict[str, Any]
@@ -37,7 +38,7 @@ class UnrepairableError(Exception):
 def check_size(value: Any) -> None:
     level, count = [value], 0
     for _ in range(MOST_LEVELS):
-        level = [inner for each in level for inner in _members(each)]
+        level = [inner for each in level for inner in children(each)]
         count += len(level)
         if count > MOST_VALUES:
             raise UnrepairableError(f"its schema has more than {MOST_VALUES} values")
@@ -56,7 +57,7 @@ def subschemas(schema: JSON) -> Iterator[JSON]:
                 if key in _ONE_SCHEMA:
                     waiting.append(value)
                 elif key in _SCHEMA_LISTS or key in SCHEMA_MAPS:
-                    waiting += _members(value)
+                    waiting += children(value)
 
 
 class Cleaner:
@@ -149,13 +150,9 @@ def _modernized(schema: JSON) -> JSON:
     return node
 
 
-def _members(value: Any) -> list[Any]:
-    return list(value.values()) if isinstance(value, dict) else value if isinstance(value, list) else []
-
-
 def _is_json(value: Any) -> bool:
     """Python reads NaN and Infinity, and no API does."""
-    return math.isfinite(value) if isinstance(value, float) else all(map(_is_json, _members(value)))
+    return math.isfinite(value) if isinstance(value, float) else all(map(_is_json, children(value)))
 
 
 def _is_text(value: Any) -> bool:
