@@ -1,7 +1,7 @@
 """`call`."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any
 
@@ -29,11 +29,9 @@ from di_mcp.client.handle import ProgressCallback
 from di_mcp.client.results import wire_form
 from di_mcp.context import current_context
 from di_mcp.errors import ApprovalRequiredError, ToolError, UsageError
-from di_mcp.redaction import Secrets, redact_data
 from di_mcp.runtime import Deadline, run_blocking
-from di_mcp.tool_result import ToolResult
 from di_mcp.tools.call import Call
-from di_mcp.tools.exposure import ExposedTool, ToolDefinition
+from di_mcp.tools.exposure import ExposedTool
 from di_mcp.tools.handle import ProviderHandle
 from di_mcp.tools.index import Wanted
 from di_mcp.tools.search.meta_tools import META_TOOLS
@@ -65,7 +63,7 @@ def call(
                 with Call(
                     handle, Wanted(name, None), given, None, None, timeout, approved=approve
                 ) as running:
-                    own = list(_secrets_of(run_blocking(running.find())))
+                    tool = run_blocking(running.find())
                     result = run_blocking(running.run(on_progress))
             except ApprovalRequiredError as error:
                 raise ApprovalRequiredError(error.reason, client=error.client, fix="Add --approve.") from None
@@ -73,14 +71,13 @@ def call(
                 if not as_json:
                     raise
                 result = error.result
-        _print_result(result, own, as_json=as_json)
+        settings = tool.source.settings if isinstance(tool, ExposedTool) else None
+        if as_json:
+            output.data(output.masked(wire_form(result), settings))
+        elif result.text:
+            output.text(output.masked(result.text, settings))
         if result.is_error:
             raise typer.Exit(1)
-
-
-def _secrets_of(tool: ToolDefinition) -> Iterable[Secrets]:
-    settings = tool.source.settings if isinstance(tool, ExposedTool) else None
-    return settings.__secrets__() if settings else ()
 
 
 def _read_arguments(words: list[str], handle: ProviderHandle, name: str) -> str | dict[str, Any]:
@@ -96,13 +93,6 @@ def _read_arguments(words: list[str], handle: ProviderHandle, name: str) -> str 
     tool = META_TOOLS.get(name) if handle.index().search else None
     tool = tool or run_blocking(handle.find(Wanted(name, None), current_context(), Deadline(None)))
     return convert_arguments(parse_pairs(words, "the arguments"), tool)
-
-
-def _print_result(result: ToolResult, own: Iterable[Secrets], *, as_json: bool) -> None:
-    if as_json:
-        output.data(redact_data(wire_form(result), own))
-    elif result.text:
-        output.text(redact_data(result.text, own))
 
 
 @contextmanager

@@ -21,7 +21,6 @@ from di_mcp.client import MCPClient
 from di_mcp.client.results import wire_form
 from di_mcp.container import MCPContainer
 from di_mcp.errors import MCPError, UsageError, list_names
-from di_mcp.redaction import redact_data
 from di_mcp.tool_result import block_text
 
 T = TypeVar("T")
@@ -81,13 +80,13 @@ def read(
         with output.starting([client], container.events()):
             result = asyncio.run(client.read_resource(uri))
         if as_json:
-            output.data(_masked(wire_form(result), client))
+            output.data(output.masked(wire_form(result), client.settings))
             return
         for item in result.contents:
             if isinstance(item, types.TextResourceContents) and output.out.is_terminal:
-                output.text(_masked(item.text, client))
+                output.text(output.masked(item.text, client.settings))
             elif isinstance(item, types.TextResourceContents):
-                sys.stdout.buffer.write(_masked(item.text, client).encode())
+                sys.stdout.buffer.write(output.masked(item.text, client.settings).encode())
             elif output.out.is_terminal:
                 output.note(f"[binary contents of {item.uri}; redirect the output to a file to keep them]")
             else:
@@ -135,10 +134,10 @@ def prompt(
         with output.starting([client], container.events()):
             result = asyncio.run(client.get_prompt(name, arguments))
         if as_json:
-            output.data(_masked(wire_form(result), client))
+            output.data(output.masked(wire_form(result), client.settings))
             return
         for message in result.messages:
-            output.text(f"{message.role}: {_masked(block_text(message.content), client)}")
+            output.text(f"{message.role}: {output.masked(block_text(message.content), client.settings)}")
 
 
 def _from_each(
@@ -181,11 +180,6 @@ def _target(
             fix=f"Put the client's name first: {list_names(owners or clients)}.",
         )
     return clients[owners[0]], words[0]
-
-
-def _masked(value: Any, client: MCPClient) -> Any:
-    """Mask also the client's passwords that are only a word, which `output` leaves in data."""
-    return redact_data(value, client.settings.__secrets__())
 
 
 def _signature(listed: types.Prompt) -> str:

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 from di_mcp.errors import ToolArgumentsError, did_you_mean, list_names
 from di_mcp.json_pointer import follow
 from di_mcp.tools.exposure import ToolDefinition
+from di_mcp.tools.schemas import entries, members
 
 _BOOLEAN = TypeAdapter(bool)
 _TYPE_NAMES = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array", dict: "object"}
@@ -17,7 +18,7 @@ _DEEPEST_REFERENCE = 8
 
 def convert_arguments(pairs: dict[str, str], callback: ToolDefinition) -> dict[str, Any]:
     schema = callback.input_schema
-    known = schema["properties"] if isinstance(schema["properties"], dict) else {}
+    known = entries(schema, "properties")
     converted = {}
     for key, text in pairs.items():
         if key not in known and schema.get("additionalProperties") is False:
@@ -43,10 +44,10 @@ def _options(schema: Any, root: dict[str, Any], depth: int = 0) -> list[tuple[st
     """Return each type that the schema allows, with the subschema that says so."""
     if not isinstance(schema, dict) or depth > _DEEPEST_REFERENCE:
         return []
-    kinds = schema.get("type") or [_TYPE_NAMES.get(type(value), "null") for value in schema.get("enum") or ()]
+    kinds = schema.get("type") or [_TYPE_NAMES.get(type(value), "null") for value in members(schema, "enum")]
     found = [(str(kind), schema) for kind in (kinds if isinstance(kinds, list) else [kinds])]
-    others = [other for key in ("anyOf", "oneOf", "allOf") for other in schema.get(key) or ()]
-    others.append(follow(root, str(schema.get("$ref"))))
+    others = [other for key in ("anyOf", "oneOf", "allOf") for other in members(schema, key)]
+    others.append(follow(root, schema.get("$ref")))
     return found + [option for other in others for option in _options(other, root, depth + 1)]
 
 

@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from di_mcp.client import MCPClient
+from di_mcp.config import ClientSettings
 from di_mcp.events import MCPEvents
 from di_mcp.redaction import printable, redact, redact_data
 
@@ -21,6 +22,11 @@ err = Console(stderr=True, soft_wrap=True, highlight=False, markup=False, emoji=
 
 def safe(value: object, style: str = "") -> Text:
     return Text(_safe_text(value), style)
+
+
+def masked(value: Any, client: ClientSettings | None) -> Any:
+    """Mask also the client's passwords that are only a word, which `text` and `data` leave."""
+    return redact_data(value, client.__secrets__() if client else ())
 
 
 def text(value: object, style: str = "") -> None:

@@ -1,6 +1,5 @@
 """`tools`."""
 
-import enum
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated, Any
@@ -19,24 +18,16 @@ from di_mcp.cli.options import (
 )
 from di_mcp.context import current_context
 from di_mcp.errors import UsageError
-from di_mcp.json_pointer import follow
+from di_mcp.integrations.limits import ModelAPI
 from di_mcp.runtime import Deadline, run_blocking
 from di_mcp.tools.callback import Callbacks
 from di_mcp.tools.exposure import ToolDefinition, check_unique
 from di_mcp.tools.index import Wanted
 from di_mcp.tools.provider import ToolCallbackProvider
+from di_mcp.tools.schemas import entries, flatten, members, variants
 
 _LIMITS = ("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems", "format", "pattern")
 _DEEPEST = 3
-
-
-class ModelAPI(enum.StrEnum):
-    OPENAI = "openai"
-    OPENAI_RESPONSES = "openai-responses"
-    ANTHROPIC = "anthropic"
-    GEMINI = "gemini"
-    GEMINI_INTERACTIONS = "gemini-interactions"
-    BEDROCK = "bedrock"
 
 
 def tools(
@@ -115,11 +106,10 @@ def _show(
 
 def _arguments(schema: dict[str, Any], root: dict[str, Any], prefix: str) -> Iterator[list[str]]:
     """Yield a row for each property, followed by those of the objects in it."""
-    properties, required = schema.get("properties"), schema.get("required")
-    for name, given in properties.items() if isinstance(properties, dict) else ():
-        own = _resolved(given, root)
+    for name, given in entries(schema, "properties").items():
+        own = flatten(given, root)
         use = f"default {json.dumps(own['default'])}" if "default" in own else "optional"
-        is_required = isinstance(required, list) and name in required
+        is_required = name in members(schema, "required")
         limits = [f"{key} {own[key]}" for key in _LIMITS if key in own]
         description = " ".join(
             [str(own.get("description", "")), *([f"({', '.join(limits)})"] if limits else [])]
@@ -127,7 +117,7 @@ def _arguments(schema: dict[str, Any], root: dict[str, Any], prefix: str) -> Ite
         yield [prefix + name, _type_of(own, root, 0), "required" if is_required else use, description.strip()]
         for choice in _choices(own, root) if prefix.count(".") < _DEEPEST else ():
             yield from _arguments(choice, root, f"{prefix}{name}.")
-            yield from _arguments(_resolved(choice.get("items"), root), root, f"{prefix}{name}[].")
+            yield from _arguments(flatten(choice.get("items"), root), root, f"{prefix}{name}[].")
 
 
 def _type_of(schema: dict[str, Any], root: dict[str, Any], depth: int) -> str:
@@ -137,22 +127,14 @@ def _type_of(schema: dict[str, Any], root: dict[str, Any], depth: int) -> str:
         if isinstance(values, list):
             words += map(json.dumps, values)
         elif kind == "array" and depth < _DEEPEST:
-            words.append(f"array of {_type_of(_resolved(each.get('items'), root), root, depth + 1)}")
+            words.append(f"array of {_type_of(flatten(each.get('items'), root), root, depth + 1)}")
         else:
             words += map(str, kind if isinstance(kind, list) else [kind])
     return " | ".join(words)
 
 
 def _choices(schema: dict[str, Any], root: dict[str, Any]) -> list[dict[str, Any]]:
-    given = schema.get("anyOf") or schema.get("oneOf")
-    return [_resolved(each, root) for each in given] if isinstance(given, list) else [schema]
-
-
-def _resolved(schema: object, root: dict[str, Any]) -> dict[str, Any]:
-    if not isinstance(schema, dict):
-        return {}
-    found = follow(root, schema["$ref"]) if isinstance(schema.get("$ref"), str) else None
-    return found | schema if isinstance(found, dict) else schema
+    return [flatten(each, root) for each in variants(schema)] or [schema]
 
 
 def _print_definitions(
@@ -160,7 +142,7 @@ def _print_definitions(
 ) -> None:
     from di_mcp.integrations.model_apis import definitions_for
 
-    output.data(definitions_for(api.value, map(Callbacks(provider.handle).of, tools)))
+    output.data(definitions_for(api, map(Callbacks(provider.handle).of, tools)))
 
 
 def _describe(callback: ToolDefinition) -> dict[str, Any]:
@@ -174,15 +156,8 @@ def _describe(callback: ToolDefinition) -> dict[str, Any]:
 
 
 def _print_table(rows: list[tuple[ToolDefinition, str | None]], *, show_all: bool) -> None:
-    output.table(
-        ["Tool", "Client", "Description", *(["Hidden by"] if show_all else [])],
-        [
-            [
-                callback.name,
-                callback.client_name,
-                output.summary(callback.description),
-                *([rule or ""] if show_all else []),
-            ]
-            for callback, rule in rows
-        ],
-    )
+    cells = [
+        [tool.name, tool.client_name, output.summary(tool.description), rule or ""] for tool, rule in rows
+    ]
+    headers = ["Tool", "Client", "Description", *(["Hidden by"] if show_all else [])]
+    output.table(headers, [row[: len(headers)] for row in cells])
