@@ -1,8 +1,7 @@
 """Files, other hosts' dialects and the environment, turned into frozen, validated settings."""
 
-from di_mcp.config.models.auth import AuthSettings, BasicAuthSettings, OAuthSettings
+from di_mcp.config.models.auth import AuthSettings, OAuthSettings
 from di_mcp.config.models.client import (
-    ClientDefaults,
     ClientSettings,
     credential_keys,
     is_loopback,
@@ -11,15 +10,7 @@ from di_mcp.config.models.client import (
     user_token_keys,
 )
 from di_mcp.config.models.masking import is_secret_name, is_worth_masking, secret_or_suspect
-from di_mcp.config.models.sections import (
-    ClientInfoSettings,
-    LockSettings,
-    MetaSettings,
-    TelemetrySettings,
-    TLSSettings,
-    ToolsetSettings,
-    ToolSettings,
-)
+from di_mcp.config.models.sections import LockSettings, TLSSettings, ToolsetSettings, ToolSettings
 from di_mcp.config.models.tenants import TenantsSettings
 from di_mcp.config.models.tool_overrides import ToolOverride
 from di_mcp.config.settings import MCPSettings
@@ -27,16 +18,11 @@ from di_mcp.config.tenant_client import TenantClientSettings
 
 __all__ = [
     "AuthSettings",
-    "BasicAuthSettings",
-    "ClientDefaults",
-    "ClientInfoSettings",
     "ClientSettings",
     "LockSettings",
     "MCPSettings",
-    "MetaSettings",
     "OAuthSettings",
     "TLSSettings",
-    "TelemetrySettings",
     "TenantClientSettings",
     "TenantsSettings",
     "ToolOverride",

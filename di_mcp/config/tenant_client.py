@@ -17,7 +17,7 @@ from di_mcp.config.models.client import ClientSettings, Revision
 from di_mcp.config.models.fields import HeaderName, HttpUrl
 from di_mcp.config.models.tenants import TenantsSettings
 from di_mcp.config.problems import InvalidError, config_error, problems_in
-from di_mcp.config.text import Expanded
+from di_mcp.config.text import Expanded, map_strings
 from di_mcp.errors import ConfigError
 
 # The operator's `tenants.defaults` may replace these.
@@ -145,12 +145,16 @@ def read_definition(name: object, given: object) -> TenantClientSettings:
 def tenant_client_settings(name: str, own: TenantClientSettings, tenants: TenantsSettings) -> ClientSettings:
     """Join a tenant's keys with the operator's. The operator's rules on tools are applied on top, later."""
     defaults = tenants.defaults
-    theirs = _literal(own.model_dump(exclude_none=True))
+    # All their text is marked as final, so that no `${...}` in it is expanded.
+    theirs = map_strings(own.model_dump(exclude_none=True), Expanded.of)
     reserved = {header.lower() for header in defaults.headers}
     headers = {key: value for key, value in theirs.pop("headers").items() if key.lower() not in reserved}
     keys = _SMALLER_BOUNDS | defaults.__given_keys__()
     keys["headers"] = headers | defaults.headers
-    approval = _literal([*defaults.tools.approval, *own.tools.approval])  # A tenant only adds to these.
+    approval = [
+        *map(Expanded.of, defaults.tools.approval),
+        *theirs["tools"]["approval"],
+    ]  # A tenant only adds.
     keys["tools"] = defaults.tools.__given_keys__() | theirs.pop("tools") | {"approval": approval}
     if own.auth and own.auth.oauth:
         theirs["auth"]["oauth"] |= tenants.oauth.__given_keys__()
@@ -158,12 +162,3 @@ def tenant_client_settings(name: str, own: TenantClientSettings, tenants: Tenant
         return ClientSettings(**keys | theirs)
     except ConfigError as error:
         raise ConfigError(error.reason, client=name, fix=error.fix) from None
-
-
-def _literal(value: Any) -> Any:
-    """Mark all text as final, so that no `${...}` in it is expanded."""
-    if isinstance(value, dict):
-        return {key: _literal(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_literal(item) for item in value]
-    return Expanded.of(value) if isinstance(value, str) else value

@@ -189,11 +189,9 @@ async def _publishes_oauth_metadata(source: ServerSource) -> bool:
     from di_mcp.auth.oauth.web import OAuthWeb
 
     spec = source.pool.spec
-    http = in_empty_context(spec.http_client_factory, spec.settings)
-    try:
-        web = OAuthWeb(
-            spec.name, spec.settings, http, guard_for(spec.settings, spec.tenant and spec.tenant.allow)
-        )
+    guard = guard_for(spec.settings, spec.tenant and spec.tenant.allow)
+    async with aclosing(in_empty_context(spec.http_client_factory, spec.settings)) as http:
+        web = OAuthWeb(spec.name, spec.settings, http, guard)
         root = f"{origin_of(web.server)}/.well-known/oauth-"
         with suppress(MCPError):
             for place in (
@@ -204,6 +202,4 @@ async def _publishes_oauth_metadata(source: ServerSource) -> bool:
                 reply = await web.get(root + place)
                 if reply.is_success and reply.document.keys() & {"authorization_servers", "token_endpoint"}:
                     return True
-        return False
-    finally:
-        await http.aclose()
+    return False

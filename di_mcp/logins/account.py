@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import aclosing
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
@@ -147,14 +148,11 @@ class Account:
 
         spec, entries = self._spec, self._entries()
         guard = guard_for(spec.settings, spec.tenant.allow if spec.tenant else None)
-        http = in_empty_context(spec.http_client_factory, spec.settings)
-        try:
+        async with aclosing(in_empty_context(spec.http_client_factory, spec.settings)) as http:
             grants = Grants(self.client, spec.settings, http, guard, entries, listening_at)
             tokens = StoredTokens(entries, spec.shared.unsaved_tokens)
             fetch = partial(self._fetch_challenge, http, guard)
             return await work(Login(self.client, grants, entries, tokens, fetch, self._close_connections))
-        finally:
-            await http.aclose()
 
     async def _fetch_challenge(self, http: "httpx.AsyncClient", guard: AddressGuard) -> "Challenge":
         """Ping the MCP server with the client's headers but no token, and return what it asks for."""

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Protocol
@@ -263,11 +263,9 @@ async def _revoke(spec: ConnectionSpec, record: TokenRecord) -> str | None:
     secrets.add(spec.settings.__secrets__())
     with secrets.entered():
         guard = guard_for(spec.settings, spec.tenant.allow if spec.tenant else None)
-        http = in_empty_context(spec.http_client_factory, spec.settings)
-        try:
-            await Grants(spec.name, spec.settings, http, guard).revoke(record)
-        except MCPError as error:
-            return error.reason
-        finally:
-            await http.aclose()
+        async with aclosing(in_empty_context(spec.http_client_factory, spec.settings)) as http:
+            try:
+                await Grants(spec.name, spec.settings, http, guard).revoke(record)
+            except MCPError as error:
+                return error.reason
     return None
