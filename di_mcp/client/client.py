@@ -49,7 +49,10 @@ class MCPClient:
     """One MCP server, usable from any task, loop or thread. It connects on first use.
 
     This is the protocol with no policy: original names, no filter, and failed tools as results.
-    Every operation takes `context`, which fills the `${context:...}` values of headers.
+    An operation's context fills the `${context:...}` values of the settings.
+
+    Beside the errors that it lists, each operation may raise a `TransportError` if no usable answer comes,
+    an `AuthError`, a `ContextError` if a value is missing, and a `ClientClosedError`.
 
     Args:
         name: Names the client in errors and signals, and prefixes its tools. By default the preset's name.
@@ -57,6 +60,10 @@ class MCPClient:
         events: The signals to send on.
         handlers: Answer the server's requests.
         http_client_factory: Makes the httpx client from the settings.
+        **keys: The client's config keys, in place of `settings`.
+
+    Raises:
+        ConfigError: A key cannot be used, or both `settings` and keys were given.
     """
 
     def __init__(
@@ -126,7 +133,14 @@ class MCPClient:
         return None
 
     async def start(self, *, context: CallContext | None = None) -> None:
-        """Connect now, also after a close. A per-caller client connects only if there is a caller."""
+        """Connect now, also after a close. A per-caller client connects only if there is a caller.
+
+        Args:
+            context: Adds to the `tool_context`.
+
+        Raises:
+            ConnectError: The server could not be started or reached.
+        """
         with AmbientContext(current_context(context)):
             await self.handle.start()
 
@@ -157,7 +171,15 @@ class MCPClient:
     async def list_tools(
         self, *, context: CallContext | None = None, timeout: float | None = None
     ) -> list[types.Tool]:
-        """Ask the server for its tools, on all pages. Providers cache; this does not."""
+        """Ask the server for its tools, on all pages. Providers cache; this does not.
+
+        Args:
+            context: Adds to the `tool_context`.
+            timeout: Seconds, in place of the setting.
+
+        Raises:
+            ServerError: The server refused the request.
+        """
         return await self._run("tools/list", context, timeout, lambda each: each.tools.list_uncached())
 
     async def call_tool(
@@ -177,12 +199,18 @@ class MCPClient:
         Args:
             name: The tool's name on the server.
             arguments: A mapping or JSON text.
-            context: Values for the headers.
+            context: Adds to the `tool_context`.
             meta: Entries for the request's `_meta`.
             timeout: Seconds, in place of the setting.
             on_progress: Called with `(progress, total, message)`.
             resume: The `state` of an `InputRequiredError`, to go on with that call.
             answers: With `resume`, an elicitation result for each key of the error's `questions`.
+
+        Raises:
+            ToolArgumentsError: The arguments are not a JSON object.
+            InputRequiredError: The server has a question, and the client's `elicitation` is `pause`.
+            ServerError: The server refused the call, perhaps for an unknown name.
+            OutcomeUnknownError: No usable answer came in time, so the tool may have run.
         """
         with AmbientContext(current_context(context)):
             arguments = parse_arguments(arguments, name, self.name)
@@ -193,19 +221,44 @@ class MCPClient:
     async def list_resources(
         self, *, context: CallContext | None = None, timeout: float | None = None
     ) -> list[types.Resource]:
-        """Return the server's resources."""
+        """Return the server's resources.
+
+        Args:
+            context: Adds to the `tool_context`.
+            timeout: Seconds, in place of the setting.
+
+        Raises:
+            ServerError: The server refused the request.
+        """
         return await self._list(types.Resource, "resources/list", context, timeout)
 
     async def list_resource_templates(
         self, *, context: CallContext | None = None, timeout: float | None = None
     ) -> list[types.ResourceTemplate]:
-        """Return the server's resource templates."""
+        """Return the server's resource templates.
+
+        Args:
+            context: Adds to the `tool_context`.
+            timeout: Seconds, in place of the setting.
+
+        Raises:
+            ServerError: The server refused the request.
+        """
         return await self._list(types.ResourceTemplate, "resources/templates/list", context, timeout)
 
     async def read_resource(
         self, uri: str, *, context: CallContext | None = None, timeout: float | None = None
     ) -> types.ReadResourceResult:
-        """Return a resource's contents."""
+        """Return a resource's contents.
+
+        Args:
+            uri: A listed one, or a template with its fields filled in.
+            context: Adds to the `tool_context`.
+            timeout: Seconds, in place of the setting.
+
+        Raises:
+            ServerError: The server has no such resource, or refused the request.
+        """
         return results.parse_resource(
             await self._read("resources/read", {"uri": str(uri)}, context, timeout), str(uri), self.name
         )
@@ -213,7 +266,15 @@ class MCPClient:
     async def list_prompts(
         self, *, context: CallContext | None = None, timeout: float | None = None
     ) -> list[types.Prompt]:
-        """Return the server's prompts."""
+        """Return the server's prompts.
+
+        Args:
+            context: Adds to the `tool_context`.
+            timeout: Seconds, in place of the setting.
+
+        Raises:
+            ServerError: The server refused the request.
+        """
         return await self._list(types.Prompt, "prompts/list", context, timeout)
 
     async def get_prompt(
@@ -224,7 +285,17 @@ class MCPClient:
         context: CallContext | None = None,
         timeout: float | None = None,
     ) -> types.GetPromptResult:
-        """Return a prompt's messages."""
+        """Return a prompt's messages.
+
+        Args:
+            name: The prompt's name on the server.
+            arguments: Values for the prompt's arguments.
+            context: Adds to the `tool_context`.
+            timeout: Seconds, in place of the setting.
+
+        Raises:
+            ServerError: The server has no such prompt, or refused the arguments.
+        """
         params = {"name": name, "arguments": dict(arguments or {})}
         return results.parse_prompt(await self._read("prompts/get", params, context, timeout), self.name)
 
@@ -243,8 +314,11 @@ class MCPClient:
             ref: Such as `{"type": "ref/prompt", "name": "review"}`.
             argument: Its `name`, and the `value` typed so far.
             arguments: The values already chosen for the others.
-            context: Values for the headers.
+            context: Adds to the `tool_context`.
             timeout: Seconds, in place of the setting.
+
+        Raises:
+            ServerError: The server refused the request.
         """
         params = {"ref": _as_message(ref), "argument": _as_message(argument)}
         if arguments:
@@ -257,6 +331,10 @@ class MCPClient:
     ) -> list[Skill]:
         """Return the entries of the server's skills. No file is fetched.
 
+        Args:
+            context: Adds to the `tool_context`.
+            timeout: Seconds, in place of the setting.
+
         Raises:
             SkillError: The server does not have the skills extension.
         """
@@ -265,7 +343,17 @@ class MCPClient:
     async def get_skill(
         self, uri: str, *, context: CallContext | None = None, timeout: float | None = None
     ) -> Skill:
-        """Return the current entry of the skill whose `SKILL.md` has that URI. It need not be listed."""
+        """Return the current entry of the skill whose `SKILL.md` has that URI. It need not be listed.
+
+        Args:
+            uri: Exactly as the server writes it.
+            context: Adds to the `tool_context`.
+            timeout: Seconds, in place of the setting.
+
+        Raises:
+            SkillError: The server lacks the skills extension, or sent another or a malformed entry.
+            ServerError: The server has no such skill.
+        """
         return await self._run("skills/get", context, timeout, partial(skills.get_skill, str(uri)))
 
     async def read_skill(
@@ -281,11 +369,13 @@ class MCPClient:
         Args:
             skill: An entry, or the URI of one.
             path: From the skill's folder.
-            context: Values for the headers.
+            context: Adds to the `tool_context`.
             timeout: Seconds for each request, in place of the setting.
 
         Raises:
             SkillVerificationError: The entry lacks the file, or its size, digest or frontmatter differs.
+            SkillError: The server lacks the skills extension, or the skill is too large.
+            UsageError: The entry is another client's.
         """
         if not isinstance(skill, Skill):
             skill = await self.get_skill(skill, context=context, timeout=timeout)
@@ -298,13 +388,29 @@ class MCPClient:
         return wanted.checked(results.parse_resource(sent, wanted.uri, self.name))
 
     async def ping(self, *, context: CallContext | None = None, timeout: float | None = None) -> None:
-        """Return if the server answers, and raise if not."""
+        """Return if the server answers, and raise if not.
+
+        Args:
+            context: Adds to the `tool_context`.
+            timeout: Seconds, in place of the setting.
+
+        Raises:
+            TransportError: No answer came.
+        """
         await self._run("ping", context, timeout, Connection.ping)
 
     def listen(
         self, resources: Iterable[str] | str = (), *, context: CallContext | None = None
     ) -> EventStream:
-        """Stream the list changes, and the updates of these resources. It goes on across reconnects."""
+        """Stream the list changes, and the updates of these resources. It goes on across reconnects.
+
+        Args:
+            resources: The URIs to watch.
+            context: Adds to the `tool_context`.
+
+        Raises:
+            LimitError: While reading, if too many messages were left unread.
+        """
         handle = self.handle
         uris = [resources] if isinstance(resources, str) else [str(uri) for uri in resources]
         return EventStream(
@@ -319,7 +425,17 @@ class MCPClient:
         context: CallContext | None = None,
         timeout: float | None = None,
     ) -> dict[str, Any] | None:
-        """Send a JSON-RPC message. Return the reply as it came, errors too; None for a notification."""
+        """Send a JSON-RPC message. Return the reply as it came, errors too; None for a notification.
+
+        Args:
+            request: A request, a notification or a reply. Its `jsonrpc` member may be left out.
+            headers: Further HTTP headers for this request.
+            context: Adds to the `tool_context`.
+            timeout: Seconds, in place of the setting.
+
+        Raises:
+            UsageError: It is not a JSON-RPC message.
+        """
         message = self._envelope(request)
         return await self._run(
             str(message.get("method")),
@@ -335,7 +451,17 @@ class MCPClient:
         *,
         context: CallContext | None = None,
     ) -> EventStream:
-        """Stream the server's messages: those that answer `request`, or with none, the body-less stream."""
+        """Stream the server's messages: those that answer `request`, or with none, the body-less stream.
+
+        Args:
+            request: A JSON-RPC request.
+            headers: Further HTTP headers for this request.
+            context: Adds to the `tool_context`.
+
+        Raises:
+            UsageError: It is not a JSON-RPC message.
+            ServerError: While opening or reading, if the server refused the request.
+        """
         message = None if request is None else self._envelope(request)
 
         async def stream(deliver: Deliver, on_open: Callable[[], object]) -> None:

@@ -21,7 +21,9 @@ class SyncMCPClient:
     """The blocking twin of `MCPClient`, with the same methods. It also works inside a running loop.
 
     Args:
-        client: The async client to share a connection with. Or give the arguments of `MCPClient`.
+        client: The async client to share a connection with, or the name of a new one.
+        *args: With a name as `client`, the settings.
+        **kwargs: The keyword arguments of `MCPClient`.
     """
 
     @overload

@@ -115,6 +115,9 @@ class MCPSettings(BaseSettings, Settings):
             profile: Adds `mcp.<profile>.yaml`. The default is `DI_MCP_PROFILE`.
             env_prefix: Starts the names of the overriding variables. None reads no overrides.
             overrides: Top-level keys, merged over everything else.
+
+        Raises:
+            ConfigError: With every problem that was found, or if there is no config.
         """
         if env_prefix is not None and not env_prefix.strip("_"):
             raise ConfigError("env_prefix is blank.", fix="Pass a prefix, or None to read no overrides.")
@@ -134,7 +137,14 @@ class MCPSettings(BaseSettings, Settings):
     ) -> tuple[PydanticBaseSettingsSource, ...]:
         """Return the sources that `load` asks; the first wins. Override it to add your own.
 
-        The arguments are di-mcp's sources. The config files follow them, also if an override leaves them out.
+        The config files follow them, also if an override leaves them out.
+
+        Args:
+            settings_cls: The class that is being loaded.
+            init_settings: The keyword arguments of `load`.
+            env_settings: The variables of the process.
+            dotenv_settings: The .env files.
+            file_secret_settings: The secrets folder.
         """
         sources = (init_settings, env_settings, dotenv_settings, file_secret_settings)
         ours = next((source for source in sources if isinstance(source, StandardSource)), None)

@@ -118,7 +118,11 @@ class Connections:
 
 
 class SyncConnections:
-    """The blocking twin of `Connections`, with the same methods."""
+    """The blocking twin of `Connections`, with the same methods.
+
+    Args:
+        connections: The async object to delegate to.
+    """
 
     def __init__(self, connections: Connections) -> None:
         self.aio = connections

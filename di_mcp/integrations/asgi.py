@@ -28,6 +28,9 @@ def lifespan(container: Any, inner: Lifespan | None = None) -> Lifespan:
     Args:
         container: An `MCPContainer`, or an application's container that holds one.
         inner: The application's own lifespan. It runs while the clients are open, and its state is passed on.
+
+    Raises:
+        UsageError: The container holds no `MCPContainer`.
     """
     mcp_containers_in(container)  # A wrong argument fails here, not when the server starts.
 

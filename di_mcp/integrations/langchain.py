@@ -52,6 +52,10 @@ async def load_tools(
         provider: An async or a sync provider.
         context: Turns the run's `context` into call context. Without it, one that is a mapping is used.
         images: `mark` leaves only a mark of an image, for a model that takes none in a tool's result.
+
+    Raises:
+        UsageError: `provider` is no provider, or `images` is unknown.
+        MCPError: The failure of a `required` client.
     """
     adapter = framework_adapter(provider, context, images)
     return [_Tool.of(offer, adapter) for offer in await adapter.offers(None)]
@@ -73,8 +77,16 @@ def middleware(
 ) -> AgentMiddleware[Any, Any]:
     """Return middleware for `create_agent` that offers the provider's current tools at each step.
 
-    It interrupts the run before a call that needs approval. With `instructions`, it adds the servers'
-    instructions to the system message. The other arguments are those of `load_tools`.
+    It interrupts the run before a call that needs approval.
+
+    Args:
+        provider: An async or a sync provider.
+        context: Turns the run's `context` into call context. Without it, one that is a mapping is used.
+        images: `mark` leaves only a mark of an image, for a model that takes none in a tool's result.
+        instructions: Add the servers' instructions to the system message.
+
+    Raises:
+        UsageError: `provider` is no provider, or `images` is unknown.
     """
     return _LiveTools(framework_adapter(provider, context, images), instructions=instructions)
 

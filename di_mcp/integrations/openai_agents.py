@@ -48,6 +48,9 @@ def mcp_server(
         name: Names the server in traces.
         images: `mark` leaves only a mark of an image, for a model that takes none in a tool's result.
         options: For `agents.mcp.MCPServer`, such as `require_approval` and `tool_input_guardrails`.
+
+    Raises:
+        UsageError: `provider` is no provider, `images` is unknown, or `tool_meta_resolver` was given.
     """
     if "tool_meta_resolver" in options:
         raise UsageError(
@@ -62,7 +65,15 @@ def instructions(
 ) -> Callable[[RunContextWrapper[Any], AgentBase[Any]], Awaitable[str]]:
     """Return a value for `Agent(instructions=...)`: your own text, and then the servers' instructions.
 
-    The SDK gives a server no way to add to them. The other arguments are those of `mcp_server`.
+    The SDK gives a server no way to add to them.
+
+    Args:
+        provider: An async or a sync provider.
+        own: The agent's own instructions.
+        context: Turns the run's `context` into call context. Without it, one that is a mapping is used.
+
+    Raises:
+        UsageError: `provider` is no provider.
     """
     adapter = framework_adapter(provider, context)
 

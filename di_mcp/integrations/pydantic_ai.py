@@ -42,6 +42,9 @@ def toolset(
         id: Names the toolset, which durable execution needs.
         images: `mark` leaves only a mark of an image, for a model that takes none in a tool's result.
         instructions: Add the servers' instructions to the agent's.
+
+    Raises:
+        UsageError: `provider` is no provider, or `images` is unknown.
     """
     return _ProviderToolset(framework_adapter(provider, context, images), id, instructions=instructions)
 

@@ -169,7 +169,11 @@ class Logins:
 
 
 class SyncLogins:
-    """The blocking twin of `Logins`, with the same methods."""
+    """The blocking twin of `Logins`, with the same methods.
+
+    Args:
+        logins: The async object to delegate to.
+    """
 
     def __init__(self, logins: Logins) -> None:
         self.aio = logins

@@ -29,6 +29,7 @@ class RecordedCall:
 
     Attributes:
         name: The tool's original name.
+        arguments: As they were sent.
         meta: The request's `_meta`, without the protocol's own keys.
         headers: The client's `headers`, filled from the caller's context.
         answer: The person's answer, as an elicitation result in wire form, if the fake asked a question.

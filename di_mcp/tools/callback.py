@@ -44,7 +44,22 @@ class ToolCallback(ToolDefinition):
         resume: str | None = None,
         answers: Mapping[str, Any] | None = None,
     ) -> ToolResult:
-        """Call the tool. The arguments and errors are those of `ToolCallbackProvider.call`."""
+        """Call the tool.
+
+        Args:
+            arguments: A mapping or JSON text. Blank means none.
+            context: Adds to the `tool_context`.
+            meta: Entries for the request's `_meta`, sent as they are.
+            timeout: Seconds, in place of the client's setting.
+            on_progress: Called with `(progress, total, message)`.
+            approved: A person has said yes to this call.
+            resume: The `state` of an `InputRequiredError`, to go on with that call.
+            answers: With `resume`, an elicitation result for each key of the error's `questions`.
+
+        Raises:
+            ToolError: The tool ran and failed.
+            MCPError: Any other error of `ToolCallbackProvider.call`.
+        """
         with Call(self._provider, self._wanted, arguments, context, meta, timeout, approved=approved) as call:
             return await call.run(on_progress, resume_from(resume, answers))
 

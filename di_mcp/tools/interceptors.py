@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import mcp_types as types
 from pydantic_core import to_json
@@ -50,15 +50,38 @@ class ToolCall:
 
 
 CallNext = Callable[[ToolCall], Awaitable[ToolResult]]
-Interceptor = Callable[[ToolCall, CallNext], Awaitable[ToolResult]]
-ApprovalPolicy = Callable[[ToolCall], bool | Awaitable[bool]]
+"""Passes a call on to the next interceptor, or to the tool, and gives its result."""
+
+
+class Interceptor(Protocol):
+    """An async function round every call. It may change the call or its result, repeat it or refuse it."""
+
+    def __call__(self, call: ToolCall, call_next: CallNext, /) -> Awaitable[ToolResult]:
+        """Return the call's result, or raise `ToolRefusedError` to refuse it.
+
+        Args:
+            call: The call, with its arguments and context.
+            call_next: Passes it on. Without that, the tool does not run.
+        """
+
+
+class ApprovalPolicy(Protocol):
+    """A function, sync or async, that asks for a person's yes by a call's arguments or context."""
+
+    def __call__(self, call: ToolCall, /) -> bool | Awaitable[bool]:
+        """Return whether the call needs approval. False does not lift `tools.approval`.
+
+        Args:
+            call: The call as it would be sent.
+        """
 
 
 def require_approval(approve: Callable[[ToolCall], bool | Awaitable[bool]]) -> Interceptor:
     """Ask `approve` before each tool that is not annotated read-only, or that needs approval.
 
-    The call is refused unless it returns True. It may be async, or block: a plain function does not hold up
-    the caller's loop.
+    Args:
+        approve: Gets the `ToolCall`. Unless it returns True, the call raises `ToolRefusedError`. It may be
+            async, or block: a plain function does not hold up the caller's loop.
     """
 
     async def approval(call: ToolCall, call_next: CallNext) -> ToolResult:
@@ -77,6 +100,12 @@ def limit_result_size(max_characters: int) -> Interceptor:
     """Cut a result's content down to `max_characters`, and add a block that says what was cut.
 
     Text is cut short. Other blocks, and structured content, are left out whole if their JSON does not fit.
+
+    Args:
+        max_characters: For all the blocks of one result together.
+
+    Raises:
+        ConfigError: It is below 1.
     """
     if max_characters < 1:
         raise ConfigError("limit_result_size needs a positive number of characters.")

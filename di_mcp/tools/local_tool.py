@@ -35,6 +35,9 @@ class LocalTool:
         name: By default the function's.
         description: By default the docstring, without its sections.
         read_only: Annotates the tool as changing nothing.
+
+    Raises:
+        ConfigError: The function's parameters have no JSON schema.
     """
 
     def __init__(
@@ -72,7 +75,14 @@ class LocalTool:
         )
 
     async def run(self, arguments: Mapping[str, Any]) -> ToolResult:
-        """Check the arguments and call the function. What it raises becomes a failed result."""
+        """Check the arguments and call the function. What it raises becomes a failed result.
+
+        Args:
+            arguments: JSON values, by the parameters' names.
+
+        Raises:
+            ToolArgumentsError: They do not fit the schema.
+        """
         function = self._bind(arguments)
         try:
             return as_result(await call_user_off_loop(function))

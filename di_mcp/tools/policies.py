@@ -2,8 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
 
 from mcp_types import Tool
 
@@ -12,8 +12,30 @@ from di_mcp.config import ClientSettings, ToolsetSettings, ToolSettings
 from di_mcp.context import CallContext
 from di_mcp.globs import matcher
 
-ToolFilter = Callable[[ConnectionInfo, Tool], bool]
-CallerFilter = Callable[[ConnectionInfo, Tool, CallContext], bool]
+
+class ToolFilter(Protocol):
+    """A plain function that hides tools from all callers. It is asked once for each tool of a listing."""
+
+    def __call__(self, info: ConnectionInfo, tool: Tool, /) -> bool:
+        """Return whether the tool is exposed. A hidden one cannot be called.
+
+        Args:
+            info: The client and its server.
+            tool: The definition, under its original name.
+        """
+
+
+class CallerFilter(Protocol):
+    """A plain function that hides tools from some callers. It is asked at each lookup and call."""
+
+    def __call__(self, info: ConnectionInfo, tool: Tool, context: CallContext, /) -> bool:
+        """Return whether this caller may see and call the tool.
+
+        Args:
+            info: The client and its server.
+            tool: The definition, under its original name.
+            context: The caller's context.
+        """
 
 
 def allow_all(info: ConnectionInfo, tool: Tool) -> bool:
@@ -35,7 +57,17 @@ def hiding_rule(rules: ToolSettings | ToolsetSettings, tool: Tool, *names: str) 
     return None
 
 
-NamePrefixGenerator = Callable[[ConnectionInfo, Tool], str]
+class NamePrefixGenerator(Protocol):
+    """A plain function that names servers' tools. It is not asked about those in `tools.rename`."""
+
+    def __call__(self, info: ConnectionInfo, tool: Tool, /) -> str:
+        """Return the whole exposed name, which no other tool may have.
+
+        Args:
+            info: The client and its server.
+            tool: The definition, under its original name.
+        """
+
 
 # Together with a first character that is a letter or "_", this is what every model API accepts.
 _LONGEST = 64
@@ -45,12 +77,22 @@ _STEM_LENGTH = _LONGEST - _HASH_LENGTH - 1
 
 
 def prefixed_name(info: ConnectionInfo, tool: Tool) -> str:
-    """The default generator: `<prefix>_<tool>`, where the prefix is `tools.prefix` or the client's name."""
+    """The default generator: `<prefix>_<tool>`, where the prefix is `tools.prefix` or the client's name.
+
+    Args:
+        info: The client and its server.
+        tool: The definition, under its original name.
+    """
     return _safe_name(_prefix(info.name, info.settings), tool.name)
 
 
 def unprefixed_name(info: ConnectionInfo, tool: Tool) -> str:
-    """A generator that gives the tool's own name, made safe for model APIs."""
+    """A generator that gives the tool's own name, made safe for model APIs.
+
+    Args:
+        info: The client and its server.
+        tool: The definition, under its original name.
+    """
     return _safe_name("", tool.name)
 
 
@@ -77,11 +119,27 @@ def _clean(text: str) -> str:
     return name if name[:1].isalpha() or name[:1] == "_" else f"_{name}"
 
 
-MetaConverter = Callable[[ConnectionInfo, Tool, CallContext], Mapping[str, Any]]
+class MetaConverter(Protocol):
+    """A function that chooses what a server gets of each call's context. Tenants' servers do not use it."""
+
+    def __call__(self, info: ConnectionInfo, tool: Tool, context: CallContext, /) -> Mapping[str, Any]:
+        """Return entries for the request's `_meta`. They win over `meta.static`, and lose to `meta=`.
+
+        Args:
+            info: The client and its server.
+            tool: The definition, under its original name.
+            context: The caller's context.
+        """
 
 
 def forward_allowed(info: ConnectionInfo, tool: Tool, context: CallContext) -> Mapping[str, Any]:
-    """The default converter: the keys that the client's `meta.forward` names."""
+    """The default converter: the keys that the client's `meta.forward` names.
+
+    Args:
+        info: The client and its server.
+        tool: The definition, under its original name.
+        context: The caller's context.
+    """
     if not (context and (allowed := _allowed(info))):
         return {}
     matches = matcher(tuple(allowed))
@@ -89,7 +147,13 @@ def forward_allowed(info: ConnectionInfo, tool: Tool, context: CallContext) -> M
 
 
 def forward_all(info: ConnectionInfo, tool: Tool, context: CallContext) -> Mapping[str, Any]:
-    """A converter that sends every value but None. A header's key needs its exact name in `meta.forward`."""
+    """A converter that sends every value but None. A header's key needs its exact name in `meta.forward`.
+
+    Args:
+        info: The client and its server.
+        tool: The definition, under its original name.
+        context: The caller's context.
+    """
     return {
         key: value
         for key, value in context.items()
@@ -98,7 +162,13 @@ def forward_all(info: ConnectionInfo, tool: Tool, context: CallContext) -> Mappi
 
 
 def forward_nothing(info: ConnectionInfo, tool: Tool, context: CallContext) -> Mapping[str, Any]:
-    """A converter that sends no context."""
+    """A converter that sends no context.
+
+    Args:
+        info: The client and its server.
+        tool: The definition, under its original name.
+        context: The caller's context.
+    """
     return {}
 
 

@@ -45,15 +45,19 @@ class ToolCallbackProvider:
         include: Globs on original or exposed names; only those tools are offered. This is on top of
             each client's own `tools` settings.
         exclude: Globs of tools not to offer. Exclusion wins.
-        tool_filter: `(info, tool) -> bool`, asked once for each listing.
-        name_prefix_generator: `(info, tool) ->` the whole exposed name.
-        meta_converter: `(info, tool, context) ->` entries for the request's `_meta`.
+        tool_filter: Hides tools from all callers.
+        name_prefix_generator: Makes the exposed names.
+        meta_converter: Chooses the context that a server gets.
         interceptors: Wrap each call, the first outermost.
         local_tools: Functions to offer after the servers' tools.
         events: Where `tool_called` is sent. By default the first client's.
-        caller_filter: `(info, tool, context) -> bool`, asked at each lookup and call.
-        embedder: `(texts) -> vectors`, with which `search` knows meaning.
-        approval_policy: `(call) -> bool`, sync or async. True makes that call need a person's approval.
+        caller_filter: Hides tools from some callers.
+        embedder: Lets `search` know meaning.
+        approval_policy: Says which calls need a person's yes.
+
+    Raises:
+        ConfigError: A policy does not take its protocol's arguments, or a local tool cannot be offered.
+        UsageError: One of `clients` is not a client.
     """
 
     def __init__(
@@ -118,6 +122,9 @@ class ToolCallbackProvider:
 
         The sequence is shared, and cannot be changed.
 
+        Args:
+            context: Adds to the `tool_context`.
+
         Raises:
             MCPError: The failure of a `required` client. Others' are logged and kept in `failures`.
             DuplicateToolNameError: Two tools have one name.
@@ -132,8 +139,14 @@ class ToolCallbackProvider:
     ) -> ToolCallback:
         """Return one client's tool by its original name, which no prefix changes. No other server is asked.
 
+        Args:
+            client: The client's name, or `local`.
+            original_name: The tool's name on its server.
+            context: Adds to the `tool_context`.
+
         Raises:
             ToolNotFoundError: There is no such tool, or a rule hides it.
+            TransportError: The server's tools could not be listed.
         """
         wanted = Wanted(original_name, client)
         return self._callbacks.of(await self.handle.find(wanted, current_context(context), Deadline(None)))
@@ -141,7 +154,15 @@ class ToolCallbackProvider:
     async def stream_tool_callbacks(
         self, *, context: CallContext | None = None
     ) -> AsyncGenerator[ToolCallback, None]:
-        """Yield the tools one by one, each server's as soon as it has answered."""
+        """Yield the tools one by one, each server's as soon as it has answered.
+
+        Args:
+            context: Adds to the `tool_context`.
+
+        Raises:
+            MCPError: The failure of a `required` client.
+            DuplicateToolNameError: Two tools have one name.
+        """
         if self.handle.index().search:
             for callback in await self.get_tool_callbacks(context=context):
                 yield callback
@@ -186,6 +207,13 @@ class ToolCallbackProvider:
             ApprovalRequiredError: The tool needs approval, and has none.
             InputRequiredError: The server has a question, and the client's `elicitation` is `pause`.
             ToolError: The tool ran and failed.
+            ToolRefusedError: An interceptor refused the call.
+            ContextError: The context lacks a value that the client needs.
+            AuthError: The credentials failed. It is a `LoginRequiredError` if a person has to log in.
+            ConnectError: The server could not be started or reached. Nothing was sent.
+            OutcomeUnknownError: No usable answer came, as in a `RequestTimeoutError`. The tool may have run.
+            ServerError: The server answered with a JSON-RPC error.
+            ClientClosedError: The client or its container was closed.
         """
         with Call(
             self.handle, Wanted(name, None), arguments, context, meta, timeout, approved=approved
@@ -195,17 +223,41 @@ class ToolCallbackProvider:
     async def search(
         self, query: str, *, limit: int = 5, context: CallContext | None = None
     ) -> list[ToolCallback]:
-        """Return the tools that fit the query best, among those that this caller may see."""
+        """Return the tools that fit the query best, among those that this caller may see.
+
+        Args:
+            query: What the tool is to do, in words, or its name.
+            limit: The most tools to return.
+            context: Adds to the `tool_context`.
+
+        Raises:
+            UsageError: The query is not text, or the limit is below 1.
+            MCPError: The failure of a `required` client.
+        """
         return [*map(self._callbacks.of, await self.handle.search(query, limit, current_context(context)))]
 
     async def instructions(self, *, context: CallContext | None = None) -> dict[str, str]:
-        """Return the advice of the servers that offer this caller a tool, by client name."""
+        """Return the advice of the servers that offer this caller a tool, by client name.
+
+        Args:
+            context: Adds to the `tool_context`.
+
+        Raises:
+            MCPError: The failure of a `required` client.
+        """
         parts = await self.handle.tools(current_context(context))
         infos = [part.tools[0].info for part in parts if part.tools]
         return {info.name: info.instructions for info in infos if info.instructions}
 
     def invalidate_cache(self, client: str | None = None) -> None:
-        """Send `tools_changed` for one client or for all, so that the next lookup lists again."""
+        """Send `tools_changed` for one client or for all, so that the next lookup lists again.
+
+        Args:
+            client: The client's name, or None for all.
+
+        Raises:
+            UnknownNameError: The provider has no such client.
+        """
         self.handle.invalidate(client, current_context())
 
     def release(self, **values: Any) -> None:
@@ -213,6 +265,13 @@ class ToolCallbackProvider:
 
         It stays within the tenant that the values or the `tool_context` name. Each connection closes after
         its calls, and this does not wait. A later call starts afresh.
+
+        Args:
+            **values: At least one context value.
+
+        Raises:
+            UsageError: No value was given.
+            ContextError: A value is empty, or is not text, a number or a UUID.
         """
         if not values:
             raise UsageError(
@@ -241,7 +300,8 @@ class SyncToolCallbackProvider:
     """The blocking twin of `ToolCallbackProvider`, with the same methods. It works inside a loop too.
 
     Args:
-        clients: The async provider to delegate to. Or give the arguments of `ToolCallbackProvider`.
+        clients: The async provider to delegate to, or the clients for a new one.
+        **policies: The keyword arguments of `ToolCallbackProvider`.
     """
 
     def __init__(self, clients: Any = (), **policies: Unpack[_Policies]) -> None:

@@ -71,7 +71,13 @@ class Skill(BaseModel):
 
 @dataclass(frozen=True)
 class SkillFile:
-    """A file of a skill that has passed its checks."""
+    """A file of a skill that has passed its checks.
+
+    Attributes:
+        uri: Where it was read from.
+        content: Its bytes.
+        mime_type: What the server says that it is.
+    """
 
     uri: str
     content: bytes = field(repr=False)

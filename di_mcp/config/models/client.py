@@ -157,11 +157,25 @@ class ClientSettings(ClientDefaults):
         return user_token_keys(self).union(in_headers)
 
     def render_headers(self, values: Mapping[str, str]) -> dict[str, str]:
-        """Return the headers as they are sent. `values` has every key of `context_keys`."""
+        """Return the headers as they are sent.
+
+        Args:
+            values: Text for every key of `context_keys`.
+
+        Raises:
+            KeyError: One is missing.
+        """
         return {name: value.render(values) for name, value in self.headers.items()}
 
     def child_environment(self, values: Mapping[str, str] | None = None) -> dict[str, str]:
-        """Return the variables of `env_file`, read now, overlaid with `env`. `values` is the context."""
+        """Return the variables of `env_file`, read now, overlaid with `env`.
+
+        Args:
+            values: The caller's context. Without it, each `${context:key}` stays as it is.
+
+        Raises:
+            ConfigError: The `env_file` cannot be read.
+        """
         variables: dict[str, str] = {}
         if self.env_file is not None:
             try:

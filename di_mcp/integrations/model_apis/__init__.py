@@ -45,6 +45,13 @@ def definitions_for(api: str, callbacks: Iterable[ToolCallback | SyncToolCallbac
     """Return the `tools` of a request to that API, sorted by name, with copies of the schemas.
 
     What the API would refuse in a schema is repaired. `ModelTools.run` maps renamed arguments back.
+
+    Args:
+        api: One of the names in `ModelAPI`.
+        callbacks: The tools, from an async or a sync provider.
+
+    Raises:
+        UsageError: There is no such API.
     """
     shape = _shape_of(api)
     tools = [getattr(each, "aio", each) for each in callbacks]
@@ -59,6 +66,9 @@ class ModelTools:
         api: `openai` is Chat Completions, and `bedrock` is Converse.
         images: Where a tool's images and documents go. For a model that takes none in a tool's `result`,
             `message` puts them after the results, and `mark` leaves only a mark.
+
+    Raises:
+        UsageError: `provider` is no provider, or `api` or `images` is unknown.
     """
 
     def __init__(self, provider: AnyProvider, api: ModelAPI, *, images: _Images = "result") -> None:
@@ -69,11 +79,26 @@ class ModelTools:
         self._adapter = ProviderAdapter(as_async(provider), self._shape.limits, keeps_images=images != "mark")
 
     async def definitions(self, *, context: CallContext | None = None) -> list[Any]:
-        """Return the `tools` of a request. Ask before each one: the list is cached, and follows changes."""
+        """Return the `tools` of a request. Ask before each one: the list is cached, and follows changes.
+
+        Args:
+            context: Adds to the `tool_context`.
+
+        Raises:
+            MCPError: The failure of a `required` client.
+        """
         return _definitions(self._shape, await self._adapter.offers(context))
 
     async def pending(self, response: Any, *, context: CallContext | None = None) -> list[PendingCall]:
-        """Return the calls in the response that need a person's approval. Nothing runs."""
+        """Return the calls in the response that need a person's approval. Nothing runs.
+
+        Args:
+            response: The response, its message, or a list of its calls: dicts or the SDK's objects.
+            context: Adds to the `tool_context`.
+
+        Raises:
+            UsageError: The response is not a whole one of this API.
+        """
         return [
             PendingCall(call.id, *request)
             for call in self._turn_of(response).calls
@@ -124,14 +149,16 @@ class ModelTools:
     ) -> Turn:
         """Go on with some of a turn's waiting calls, in any worker, and return the turn as it then is.
 
-        The other arguments and errors are those of `start`.
-
         Args:
             turn: It is not changed. Resuming one turn twice would run its waiting calls twice.
             answers: By the id of a `WaitingCall`, what its `kind` takes. A finished call never runs again.
+            context: Adds to the `tool_context`.
+            timeout: Seconds for each call, in place of its client's setting.
+            on_progress: Called with `(call's id, progress, total, message)`.
 
         Raises:
             UsageError: An answer does not fit, or the turn is another tenant's or caller's. Nothing has run.
+            MCPError: A failure that only the application can repair. Its `turn` has every call's result.
         """
         if not (isinstance(turn, Turn) and isinstance(answers, Mapping)):
             raise UsageError(
@@ -157,8 +184,15 @@ class ModelTools:
         """Like `start`, but refuse each call that would wait, and return the turn's `messages`.
 
         Args:
+            response: The response, its message, or a list of its calls: dicts or the SDK's objects.
+            context: Adds to the `tool_context`.
+            timeout: Seconds for each call, in place of its client's setting.
             approved: The ids of the `pending` calls that a person said yes to.
             on_progress: Called with `(progress, total, message)` for the reports of every call.
+
+        Raises:
+            UsageError: The response is not a whole one of this API, or `approved` is not a list of ids.
+            MCPError: A failure that only the application can repair. Its `turn` has every call's result.
         """
         granted = None if isinstance(approved, str | bool) else list(approved)
         if granted is None or not all(isinstance(each, str) for each in granted):

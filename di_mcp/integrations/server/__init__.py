@@ -28,6 +28,9 @@ def as_server(
         provider: `tools`, a toolset, or the sync twin of either.
         context: A function, sync or async, that returns the caller's context for each request. It gets the
             SDK's request context, whose `request` is the HTTP request. If it raises, the request is refused.
+
+    Raises:
+        UsageError: `provider` is no provider, or `context` is no function.
     """
     if not (context is None or callable(context)):
         raise UsageError(

@@ -113,6 +113,10 @@ async def ask_host(info: ConnectionInfo, params: Question) -> types.ElicitResult
     """An elicitation handler that passes a server's question on to the host whose call caused it.
 
     The answer is `cancel` if that host cannot ask, or if the question cannot be traced to a served call.
+
+    Args:
+        info: The client whose server asks.
+        params: The question.
     """
     return await _pass_on(_host_of_call.get(), info, params)
 
