@@ -31,6 +31,7 @@ from di_mcp.context import AmbientContext, CallContext, current_context
 from di_mcp.errors import ClientClosedError, ConfigError, ContextError, UsageError
 from di_mcp.events import MCPEvents
 from di_mcp.runtime import Deadline, Runtime
+from di_mcp.runtime.io import Lease
 from di_mcp.tool_result import ToolResult
 from di_mcp.transports.wire import Message
 
@@ -88,7 +89,7 @@ class MCPClient:
                 http_client_factory=http_client_factory or default_http_client,
             )
             entry = factory.build(name or settings.preset or "mcp", settings)
-            _handle = ClientHandle(entry, factory.runtime, factory.events, None)
+            _handle = ClientHandle(entry, factory.runtime, factory.events, None, Lease(runtime))
         self.handle = _handle
         self._entered = 0
         self._lock = threading.RLock()
@@ -427,6 +428,8 @@ class MCPClient:
     ) -> dict[str, Any] | None:
         """Send a JSON-RPC message. Return the reply as it came, errors too; None for a notification.
 
+        A notification that the server rejects is logged.
+
         Args:
             request: A request, a notification or a reply. Its `jsonrpc` member may be left out.
             headers: Further HTTP headers for this request.
@@ -453,6 +456,8 @@ class MCPClient:
     ) -> EventStream:
         """Stream the server's messages: those that answer `request`, or with none, the body-less stream.
 
+        Over stdio, a request's stream also has the log messages and list changes that arrive meanwhile.
+
         Args:
             request: A JSON-RPC request.
             headers: Further HTTP headers for this request.
@@ -460,7 +465,8 @@ class MCPClient:
 
         Raises:
             UsageError: It is not a JSON-RPC message.
-            ServerError: While opening or reading, if the server refused the request.
+            ServerError: Opening it met a JSON-RPC error, whatever the HTTP status.
+            TransportError: Opening it met any other answer that is not an event stream.
         """
         message = None if request is None else self._envelope(request)
 
