@@ -47,7 +47,7 @@ def definitions_for(api: str, callbacks: Iterable[ToolCallback | SyncToolCallbac
     What the API would refuse in a schema is repaired. `ModelTools.run` maps renamed arguments back.
 
     Args:
-        api: One of the names in `ModelAPI`.
+        api: `openai`, `openai-responses`, `anthropic`, `gemini`, `gemini-interactions` or `bedrock`.
         callbacks: The tools, from an async or a sync provider.
 
     Raises:
