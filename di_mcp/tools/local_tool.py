@@ -35,6 +35,9 @@ class LocalTool:
         name: By default the function's.
         description: By default the docstring, without its sections.
         read_only: Annotates the tool as changing nothing.
+
+    Raises:
+        ConfigError: The function's parameters have no JSON schema.
     """
 
     def __init__(
@@ -72,10 +75,17 @@ class LocalTool:
         )
 
     async def run(self, arguments: Mapping[str, Any]) -> ToolResult:
-        """Check the arguments and call the function. What it raises becomes a failed result."""
+        """Check the arguments and call the function. What it raises becomes a failed result.
+
+        Args:
+            arguments: JSON values, by the parameters' names.
+
+        Raises:
+            ToolArgumentsError: They do not fit the schema.
+        """
         function = self._bind(arguments)
         try:
-            return _as_result(await call_user_off_loop(function))
+            return as_result(await call_user_off_loop(function))
         except Exception as error:  # As on a server, a tool's failure is a result that the model gets to see.
             logger.info("The local tool %r failed", self.tool.name, exc_info=True)
             return ToolResult(
@@ -163,7 +173,8 @@ def _arguments_model(
     return create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
 
 
-def _as_result(value: Any) -> ToolResult:
+def as_result(value: Any) -> ToolResult:
+    """Return what a function gave as a tool's result."""
     if isinstance(value, types.CallToolResult):
         return value if isinstance(value, ToolResult) else ToolResult.model_validate(wire_form(value))
     if value is None or isinstance(value, str):
