@@ -26,6 +26,9 @@ def tool_context(**values: Any) -> Iterator[None]:
 
     Blocks nest, and a call's own `context=` adds to them. A value leaves the process only for the
     clients whose `meta.forward` or headers name its key.
+
+    Args:
+        **values: The values, such as `tenant_id="acme"`.
     """
     outer, own = _ambient.get(), MappingProxyType(dict(current_context(values)))
     # No Python call stands between `try` and either `set`, where a signal's exception could skip one.
@@ -41,7 +44,11 @@ def tool_context(**values: Any) -> Iterator[None]:
 
 
 def current_context(extra: CallContext | None = None) -> CallContext:
-    """Return the ambient context with `extra` laid over it."""
+    """Return the ambient context with `extra` laid over it.
+
+    Args:
+        extra: Values that win over those of `tool_context`.
+    """
     ambient = _ambient.get()
     return {**ambient, **extra} if extra else ambient
 

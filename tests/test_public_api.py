@@ -39,6 +39,9 @@ def signature(function):
 def describe(name, value):
     if inspect.isfunction(value):
         yield f"{'async ' * inspect.iscoroutinefunction(value)}{name}{signature(value)}"
+    elif getattr(value, "_is_protocol", False) and "__call__" in vars(value):  # The type of a function.
+        yield name
+        yield from describe(f"{name}.__call__", value.__call__)
     elif inspect.isclass(value) and value.__module__.startswith("di_mcp"):
         yield from describe_class(name, value)
     else:

@@ -105,14 +105,22 @@ class EnvFile:
 
 
 def default_http_client(settings: ClientSettings) -> "httpx.AsyncClient":
-    """Return the client that di-mcp uses by default. Add hooks or an `auth` to it as you like."""
+    """Return the client that di-mcp uses by default. Add hooks or an `auth` to it as you like.
+
+    Args:
+        settings: The client's, as `http_client_factory` gets them.
+    """
     from di_mcp.transports.http.client import new_http_client
 
     return new_http_client(settings)
 
 
 def default_http_transport(settings: ClientSettings) -> "httpx.AsyncBaseTransport":
-    """Return the default transport, for you to wrap. It applies `tls`, `proxy` and the proxy variables."""
+    """Return the default transport, for you to wrap. It applies `tls`, `proxy` and the proxy variables.
+
+    Args:
+        settings: The client's, as `http_client_factory` gets them.
+    """
     from di_mcp.transports.http.pooled import PooledTransport
 
     return PooledTransport(settings)

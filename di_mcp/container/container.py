@@ -105,6 +105,9 @@ class MCPContainer(containers.DeclarativeContainer):
         """Return `providers.Container(MCPContainer, **overrides)`, in a form that type checkers can follow.
 
         Assign it in the body of your own container: `mcp = MCPContainer.nested()`.
+
+        Args:
+            **overrides: Providers or values in place of the container's own, by name.
         """
         return cast(Self, providers.Container(cls, **overrides))  # It passes every attribute on.
 

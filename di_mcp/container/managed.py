@@ -38,7 +38,14 @@ class ManagedResources:
         after_fork(self._reset)
 
     def add(self, resource: Resource) -> Resource:
-        """Start the resource and return it. One that already runs stays the caller's, and is never closed."""
+        """Start the resource and return it. One that already runs stays the caller's, and is never closed.
+
+        Args:
+            resource: Has `start`, `close` and `is_alive`.
+
+        Raises:
+            ClientClosedError: The container has been shut down.
+        """
         with self._lock:
             if self._is_closed():
                 raise shut_down_error()

@@ -138,7 +138,7 @@ def random_text(rng, key):
         return rng.choice(key.schema["enum"])
     if key.schema.get("type") == "boolean":
         return rng.choice(["true", "false", "yes", "no", "on", "off"])
-    if key.schema.get("type") == "integer" or key.path[-1] == "max_message_size":
+    if key.schema.get("type") == "integer" or key.path[-1] in ("max_message_size", "max_memory"):
         return str(rng.randint(1, 10**6))
     if key.schema.get("type") == ["string", "number"]:
         return f"{rng.randint(1, 999)}{rng.choice(['', '.5', 'ms', 's', 'm'])}"

@@ -7,8 +7,8 @@ import operator
 import threading
 from array import array
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 from di_mcp.extras import check_function
 from di_mcp.redaction import excerpt
@@ -18,11 +18,20 @@ from di_mcp.runtime.pacing import Steps
 
 logger = logging.getLogger("di_mcp.tools")
 
-Embedder = Callable[[list[str]], Any]
-
 TIMEOUT = 30.0
 _BATCH = 64
 _MAX_VECTORS = 50_000
+
+
+class Embedder(Protocol):
+    """A function, sync or async, with which search knows meaning. While it fails, search uses words."""
+
+    def __call__(self, texts: list[str], /) -> Any:
+        """Return a vector of numbers for each text, in order. All must have one length.
+
+        Args:
+            texts: Tools' descriptions and queries.
+        """
 
 
 class Embeddings:
