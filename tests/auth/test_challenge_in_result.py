@@ -75,3 +75,19 @@ def test_a_server_that_is_never_satisfied_gets_one_repeat_at_most(connect, site,
     assert (len(refused), len(site.grants)) == (calls, calls - 1)
     assert client.call_tool("count").is_error
     assert len(site.grants) == (2 if challenge == ["Bearer"] else calls - 1)
+
+
+def test_a_tasks_result_sends_its_user_to_a_login(worker, site):
+    result = {"content": [], "isError": True, "_meta": {"mcp/www_authenticate": "Bearer"}}
+    answers = {
+        "tools/call": {"resultType": "task", "taskId": "t", "status": "completed"},
+        "tasks/get": {"taskId": "t", "status": "completed", "result": result},
+    }
+    ask_in_results(site)
+    others = site.mcp.intercept
+    site.mcp.intercept = lambda x: (
+        x.respond(200, x.result(answers[x.method])) if x.method in answers else others(x)
+    )
+    with pytest.raises(di_mcp.LoginRequiredError) as raised:
+        worker().token(ANN)
+    assert raised.value.may_have_run

@@ -35,8 +35,11 @@ def legacy(web, tasks=TAKES_TASKS, **results):
         lambda x: x.respond(503),
         lambda x: x.respond(502, {"jsonrpc": "2.0", "id": None, "error": {"code": -1, "message": "Away"}}),
         lambda x: x.drop(),
+        lambda x: x.respond(404, b"404 page not found", "text/plain"),
+        lambda x: x.respond(200, b"<h1>Back soon</h1>", "text/html"),
+        lambda x: x.respond(200, b'{"jsonrpc": "2.0", "res'),
     ],
-    ids=["429", "503", "502 as JSON-RPC", "dropped"],
+    ids=["429", "503", "502 as JSON-RPC", "dropped", "no route", "maintenance page", "cut body"],
 )
 def test_an_outage_of_the_polls_does_not_end_the_task(connect, web, fault):
     server, failures = modern(web, DONE | {"result": text("done")}), iter(range(4))
@@ -69,6 +72,16 @@ def test_an_older_task_is_polled_where_a_gateway_ends_requests_that_wait(connect
     )
     assert connect({"url": server.url}).call_tool("slow").text == "done"
     assert (len(server.requests("tasks/get")), len(server.requests("tools/call"))) == (3, 1)
+
+
+def test_an_older_tasks_own_error_is_no_outage(connect, web):
+    server, error = legacy(web, get=TASK | {"status": "failed"}), {"code": -32603, "message": "No disk"}
+    server.intercept = lambda x: (
+        x.method == "tasks/result"
+        and x.respond(500, {"jsonrpc": "2.0", "id": x.message["id"], "error": error})
+    )
+    with pytest.raises(di_mcp.ServerError, match="No disk"):
+        connect({"url": server.url}).call_tool("slow", timeout=10)
 
 
 def test_an_older_task_reports_progress_until_it_ends(connect, web):

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable
 from typing import Self
 
+from di_mcp.auth.access import signed_requests
 from di_mcp.client.operations.paused import PausedCall, questions_in
 from di_mcp.client.operations.requests import OutgoingCall, request
 from di_mcp.client.protocol.session import server_error
@@ -12,11 +13,9 @@ from di_mcp.client.results import as_result_object
 from di_mcp.client.sessions.reconnector import Reconnector
 from di_mcp.errors import (
     ClientClosedError,
-    ConnectError,
     HTTPStatusError,
     InputRequiredError,
     LimitError,
-    OutcomeUnknownError,
     ProtocolError,
     RateLimitedError,
     ServerError,
@@ -88,7 +87,7 @@ async def await_legacy_task(reconnector: Reconnector, created: Message, call: Ou
             while (task := await running.poll(task)).get("status") == "working":
                 pass
             task = created["task"]  # Only that one is counted during the next wait.
-        return result
+    return await _outcome(result, call)
 
 
 class _Task:
@@ -131,17 +130,19 @@ class _Task:
         try:
             return await request(self._reconnector, method, self.reference | params)
         except (TransportError, ServerError) as error:
-            if not _is_outage(error):
+            if not _is_outage(error, method):
                 raise
         return None
 
 
-def _is_outage(error: TransportError | ServerError) -> bool:
+def _is_outage(error: TransportError | ServerError, method: str) -> bool:
     if isinstance(error, RateLimitedError):  # A wait that it names has been tried, and is too long.
         return not error.retry_after
-    if isinstance(error, HTTPStatusError | ServerError):
-        return error.status is not None and (error.status == 408 or error.status >= 500)
-    return isinstance(error, ConnectError | OutcomeUnknownError) and not isinstance(error, ClientClosedError)
+    if isinstance(error, ServerError):  # With a 500, it may be the failed task's own error.
+        return (error.status or 0) >= (501 if method == "tasks/result" else 500)
+    if isinstance(error, HTTPStatusError):  # Gateways answer 404 while no replica is up.
+        return error.status in (404, 408) or error.status >= 500
+    return not isinstance(error, LimitError | ClientClosedError)  # Also a cut body, or a maintenance page.
 
 
 async def _await_task(reconnector: Reconnector, task: Message, call: OutgoingCall, rounds: int) -> Message:
@@ -161,7 +162,7 @@ async def _await_task(reconnector: Reconnector, task: Message, call: OutgoingCal
                 await running.ask("tasks/update", inputResponses=answers)
             task = await running.poll(task)
     if task.get("result") is not None:
-        return as_result_object(task["result"])
+        return await _outcome(as_result_object(task["result"]), call)
     if task.get("error"):
         raise server_error(task, reconnector.client)
     raise ServerError(
@@ -169,6 +170,12 @@ async def _await_task(reconnector: Reconnector, task: Message, call: OutgoingCal
         code=INTERNAL_ERROR,
         client=reconnector.client,
     )
+
+
+async def _outcome(result: Message, call: OutgoingCall) -> Message:
+    """Return a task's result, after any login that it asks for. The task has run, so it is not repeated."""
+    await call.accepts(result, signed_requests.get() or [])
+    return result
 
 
 async def _answer_all(
