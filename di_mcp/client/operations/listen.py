@@ -9,7 +9,7 @@ from di_mcp.client.protocol.owner import LIST_CHANGES, RESOURCE_UPDATED
 from di_mcp.client.protocol.session import Deliver
 from di_mcp.client.sessions.reconnector import Reconnector
 from di_mcp.client.sessions.session_check import mark_for_check
-from di_mcp.errors import ClientClosedError, ConnectError, MCPError, TransportError
+from di_mcp.errors import ClientClosedError, ConnectError, MCPError, ServerError, TransportError
 from di_mcp.runtime import Backoff
 from di_mcp.transports.wire import Message
 
@@ -48,8 +48,8 @@ async def listen(
                 await _listen_once(reconnector, uris, deliver, opened, in_background=was_open)
         except ClientClosedError:
             pass  # Perhaps only this connection was, by a reload or an eviction.
-        except TransportError:
-            if not was_open:
+        except (TransportError, ServerError) as error:
+            if not was_open or (isinstance(error, ServerError) and (error.status or 0) < 500):
                 raise
         await asyncio.sleep(backoff.pause_after(time.monotonic() - started))
 

@@ -102,7 +102,8 @@ class LegacySession(Session):
             return True
         self.needs_check |= self._had_change_stream
         resumed, self._changes.last_id = self._changes.last_id, None  # It may be the id that was refused.
-        return status in _TRANSIENT_STATUSES or resumed is not None
+        is_passing = status != 405 if self._had_change_stream else status in _TRANSIENT_STATUSES
+        return is_passing or resumed is not None
 
     async def subscribe(self, uris: Sequence[str], deliver: Deliver, on_open: Callable[[], object]) -> None:
         def tap(message: Message) -> None:

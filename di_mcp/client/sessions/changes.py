@@ -4,7 +4,7 @@ import asyncio
 import functools
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from di_mcp.client.caller import Caller
 from di_mcp.client.protocol.session import Session
@@ -30,12 +30,14 @@ class ChangeStream:
         caller: Caller,
         on_lost: Callable[[MCPError], None],
         on_gap: Callable[[], None],
+        check: Callable[[], Awaitable[object]],
     ) -> None:
         self.was_open = False
         self._session = session
         self._caller = caller
         self._on_lost = on_lost
         self._on_gap = on_gap
+        self._check = check
         self._settled = asyncio.Event()
 
     async def wait_until_subscribed(self) -> None:
@@ -68,6 +70,8 @@ class ChangeStream:
         if not session.budget.streams.admit(session):
             return session.http is not None  # Until one is free, `tools.cache_ttl` brings the changes.
         try:
+            if session.needs_check and session.gap.receivers and self._settled.is_set():
+                await self._check()  # One who only listens sends no request that would.
             return await session.follow_changes(self._on_open)
         except ConnectError as error:
             self._on_lost(error)

@@ -248,7 +248,7 @@ class Reconnector:
         if self.state is not State.CONNECTING:  # A library's wait may swallow the cancellation.
             raise asyncio.CancelledError
         on_lost = partial(self.lose, session)
-        self._changes = ChangeStream(session, self._caller, on_lost, self._announce_gap)
+        self._changes = ChangeStream(session, self._caller, on_lost, self._announce_gap, self.checked)
         self._following = self._tasks.spawn(self._changes.keep_open())
         await self._changes.wait_until_subscribed()
         self._draining.remove(session)
@@ -261,6 +261,7 @@ class Reconnector:
         if had_failed or self.is_resting:
             self.is_resting = False
             self._announce_gap()
+            session.gap.send()  # A session that was resumed still has its listeners.
         self._owner.send(self._owner.events.connected, info=session.info)
         return session
 
