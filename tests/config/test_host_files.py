@@ -343,6 +343,8 @@ def test_a_second_root_without_servers_is_no_warning(write, caplog, other):
         ({"b": {"type": "http", "url": URL}}, "b"),
         ({"powers": {"mcpServers": {"b": RUN}}}, "powers.mcpServers"),
         ({"amp.mcpServers": {"b": {"url": URL}}}, "amp.mcpServers"),
+        ({"remote_mcps": [{"name": "b", "url": URL}]}, "remote_mcps"),
+        ({"agents": [{"mcpServers": {"b": RUN}}]}, "agents.mcpServers"),
         (
             {"customizations": {"vscode": {"mcp": {"servers": {"b": RUN}}}}},
             "customizations.vscode.mcp.servers",
@@ -361,6 +363,7 @@ def test_servers_outside_any_root_are_named(write, caplog, root, other, named):
     [
         ({"other.mcpServers": {"a": RUN}}, "other.mcpServers"),
         ({"powers": {"mcpServers": {"a": {"url": URL}}}}, "powers.mcpServers"),
+        ({"mcp": {"stdio_servers": [{"name": "a", **RUN}]}}, "mcp.stdio_servers"),
         ({"name": "bundle", "server": {"type": "node", "mcp_config": RUN}}, "server.mcp_config"),
     ],
 )
@@ -430,6 +433,12 @@ def test_a_credential_that_is_not_sent_is_named(write, caplog, keys):
         ("x.json", "$env:HUNTER2", "$NAME"),
         ("x.json", "%HUNTER2%", "%NAME%"),
         ("x.json", "{{ env.HUNTER2 }}", "{{NAME}}"),
+        ("x.json", "{{ .Env.HUNTER2 }}", "{{NAME}}"),
+        ("x.json", "{{ env_var('HUNTER2') }}", "{{NAME}}"),
+        ("x.json", "Bearer $(cat HUNTER2)", "$(...)"),
+        ("x.json", "Bearer $my_HUNTER2", "$NAME"),
+        ("x.json", "env(HUNTER2)", "env.NAME"),
+        ("x.json", "os.getenv('HUNTER2')", "os.environ/NAME"),
         ("x.json", "process.env.HUNTER2", "env.NAME"),
         ("x.json", "COPILOT_MCP_HUNTER2", "COPILOT_MCP_NAME"),
         (".cursor/mcp.json", "${HUNTER2}", "${NAME}"),

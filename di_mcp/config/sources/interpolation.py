@@ -22,12 +22,13 @@ OWN_SYNTAX = re.compile(
 _HOSTS_NAME = re.compile(r"(\$?\{(?!workspaceFolder)\w+:[\w./~-]*+)[^}]+\}")
 # How other programs write a variable. A warning gives only the form, since the text may be a password.
 _OTHER_SYNTAXES = {
-    "os.environ/NAME": r"\bos\.environ[/\[]",
-    "env.NAME": r"(^|\s)(process\.)?env[.:][A-Z_][A-Z0-9_]+$",
-    "{{NAME}}": r"\{\{\s*[A-Za-z_][\w.]*\s*\}\}",
+    "os.environ/NAME": r"\bos\.(environ[/\[.]|getenv\()",
+    "env.NAME": r"(^|\s)(process\.)?env([.:(]|://)[A-Z_][A-Z0-9_]+\)?$",
+    "{{NAME}}": r"\{\{\s*([A-Za-z_][\w.]*\s*\}\}|\.?[Ee]nv(_var)?\b)",
     "${NAME}": r"\$\{[A-Za-z_][^{}]*\}",
     "{env:NAME}": r"\{(env|file):[^{}]+\}",
-    "$NAME": r"(?<![\w$])\$(env:)?[A-Z_][A-Z0-9_]+\b",
+    "$NAME": r"(?<![\w$])\$(env:)?[A-Z_][A-Z0-9_]+\b|(^|\s)\$[a-z]+_\w+$",
+    "$(...)": r"(^|[\s=])\$\([A-Za-z_]",
     "%NAME%": r"%[A-Z_][A-Z0-9_]{2,}%(?![0-9A-F]{2})",
     "COPILOT_MCP_NAME": r"^COPILOT_MCP_\w+$",
 }

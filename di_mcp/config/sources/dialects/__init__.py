@@ -136,7 +136,8 @@ def _warn_of_stray_servers(file: HostFile, servers: Table) -> None:
     """Name the servers that are not read, as after a brace that closes too early."""
     document, root = file.document, file.host.root
     # Claude Code keeps other projects' servers under `projects`.
-    read = {id(each) for each in (document.table(*root), document.get("projects"), *servers.values())}
+    at_root = document.table(*root[:-1]).get(root[-1]) if root else None
+    read = {id(each) for each in (at_root, document.get("projects"), *servers.values())}
     for key, origin in known_hosts.stray_servers(document, read) if root else ():
         cause = f"{key} is ignored, since this file is read from {'.'.join(root)}."
         warn(origin, f"{cause} Move its servers there, or to a file of their own.")

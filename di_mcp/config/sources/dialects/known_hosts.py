@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from di_mcp.config.sources.interpolation import DEFAULT_GROUP
-from di_mcp.config.text import strings_in
+from di_mcp.config.text import children, strings_in
 from di_mcp.config.tree import Origin, Table
 
 # A syntax finds a host's variables. Its group `host_only` finds those that only the host has a value for.
@@ -177,15 +177,20 @@ def recognize(documents: list[Table], path: Path) -> Host | None:
 def stray_servers(table: Table, read: Container[int], *path: str) -> Iterator[tuple[str, Origin]]:
     """Yield each key that is a server or holds some. `read` has the ids of the tables to pass over."""
     for key, value in table.items():
-        if isinstance(value, Table) and id(value) not in read:
-            here, entries = (*path, key), (value.table(name) for name in value)
-            holds_some = any(map(_HOLDS_SERVERS.fullmatch, here)) and any(
-                _SERVERS_KEYS & entry.keys() for entry in entries if id(entry) not in read
-            )
-            if holds_some or ((not path or _HOLDS_SERVERS.fullmatch(key)) and _is_surely_a_server(value)):
-                yield ".".join(here), table.origins[key]
-            else:
-                yield from stray_servers(value, read, *here)
+        if id(value) in read:
+            continue
+        here = (*path, key)
+        entries = [each for each in children(value) if isinstance(each, Table) and id(each) not in read]
+        holds_some = any(map(_HOLDS_SERVERS.fullmatch, here)) and any(
+            _SERVERS_KEYS & entry.keys() for entry in entries
+        )
+        if holds_some or (
+            (not path or _HOLDS_SERVERS.fullmatch(key)) and _is_surely_a_server(table.table(key))
+        ):
+            yield ".".join(here), table.origins[key]
+        else:
+            for inner in [value] if isinstance(value, Table) else entries:
+                yield from stray_servers(inner, read, *here)
 
 
 def is_registry_entry(document: Table) -> bool:
