@@ -1,6 +1,7 @@
 """The mocks and the tracer that patch httpx see di-mcp's requests."""
 
 import json
+from unittest import mock
 
 import httpx
 import pytest
@@ -32,6 +33,14 @@ def test_respx_answers_in_place_of_the_server(connect, web, using):
     server = web()
     with respx.mock(using=using) as router:
         router.post(server.url).mock(side_effect=mocked_reply)
+        assert connect({"url": server.url}).call_tool("count").text == "mocked"
+    assert server.exchanges == []
+
+
+def test_an_autospecced_mock_answers_in_place_of_the_server(connect, web):
+    server = web()
+    with mock.patch.object(httpx.AsyncHTTPTransport, "handle_async_request", autospec=True) as handle:
+        handle.side_effect = lambda transport, request: mocked_reply(request)
         assert connect({"url": server.url}).call_tool("count").text == "mocked"
     assert server.exchanges == []
 

@@ -50,7 +50,7 @@ async def send_through(request: httpx.Request, send: Send) -> httpx.Response:
 
 def _is_patched(kind: type, package: str) -> bool:
     method = vars(kind)["handle_async_request"]
-    return type(method) is not FunctionType or not method.__globals__["__name__"].startswith(package)
+    return type(method) is not FunctionType or not method.__globals__.get("__name__", "").startswith(package)
 
 
 class _OneRequest:
