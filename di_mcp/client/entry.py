@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol
+from weakref import ref
 
 from di_mcp.auth.access import TokenStorage
 from di_mcp.client.caller import Tenant
@@ -117,7 +118,7 @@ class EntryFactory:
         spec = ConnectionSpec(
             name=name,
             settings=settings,
-            options=partial(_latest_options, self.owner, name, options),
+            options=partial(_latest_options, ref(self.owner) if self.owner else None, name, options),
             server_keys=tuple(getattr(settings, key) for key in _SERVER_KEYS),
             env_file=EnvFile(settings),
             client_info=self.client_info,
@@ -155,6 +156,8 @@ def retire_left_over(old: ClientSet, new: ClientSet) -> None:
             entry.pool.retire()
 
 
-def _latest_options(owner: Reloadable | None, name: str, first: ClientOptions) -> ClientOptions:
+def _latest_options(weak_owner: ref[Reloadable] | None, name: str, first: ClientOptions) -> ClientOptions:
+    """The I/O loop must not hold the owner, whose policies may lead to the container and so keep it open."""
+    owner = weak_owner() if weak_owner else None
     entry = owner.current.entries.get(name) if owner else None
     return entry.options if entry else first

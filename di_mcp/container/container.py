@@ -14,7 +14,7 @@ from di_mcp.container import handles, policies
 from di_mcp.container.lifetime import Lifetime, start_required
 from di_mcp.container.managed import ManagedResources
 from di_mcp.container.reloader import Reloader
-from di_mcp.container.services import relayed_events, with_services
+from di_mcp.container.services import RelayedEvents, with_services
 from di_mcp.container.settings_provider import SettingsProvider
 from di_mcp.errors import UsageError
 from di_mcp.events import MCPEvents
@@ -34,7 +34,7 @@ class MCPContainer(containers.DeclarativeContainer):
     """
 
     settings: Singleton[MCPSettings] = SettingsProvider(MCPSettings.load)
-    events: Singleton[MCPEvents] = Singleton(relayed_events)
+    events: Singleton[MCPEvents] = Singleton(RelayedEvents)
 
     _built: Singleton[policies.Built] = Singleton(dict)
     tool_filter = providers.Callable(policies.tool_filter, settings, _built)

@@ -20,16 +20,23 @@ class ContainerParts:
     workers: OtherWorkers | None
 
 
-def relayed_events(parts: Callable[[], ContainerParts]) -> MCPEvents:
-    """Return signals whose `tenant_changed` reaches other workers, even as a container's first use."""
+class RelayedEvents(MCPEvents):
+    """Signals whose `tenant_changed` reaches other workers, even as a container's first use."""
 
-    def relay(tenant: object, **_: object) -> None:
-        if workers := parts().workers:
+    __slots__ = ("_parts",)  # So that `vars` has only the signals.
+
+    def __init__(self, parts: Callable[[], ContainerParts]) -> None:
+        super().__init__()
+        self._parts: Callable[[], ContainerParts] | None = parts
+        self.tenant_changed.connect(self._relay)
+
+    def stop_relaying(self) -> None:
+        """The I/O loop holds the signals, and through the parts it would keep a dropped container open."""
+        self._parts = None
+
+    def _relay(self, tenant: object, **_: object) -> None:
+        if self._parts and (workers := self._parts().workers):
             workers.tell_of_tenant(tenant)
-
-    events = MCPEvents()
-    events.tenant_changed.connect(relay, weak=False)
-    return events
 
 
 def with_services(reloader: Reloader, runtime: Runtime, events: MCPEvents) -> ContainerParts:
@@ -46,5 +53,7 @@ def with_services(reloader: Reloader, runtime: Runtime, events: MCPEvents) -> Co
 
         relay = Relay(Bus(settings.redis_url.get_secret_value()), reloader, runtime, events)
         services.append(relay.listen)
+    elif isinstance(events, RelayedEvents):
+        events.stop_relaying()
     runtime.set_services(services)
     return ContainerParts(reloader, runtime, events, relay)

@@ -106,3 +106,14 @@ def test_what_the_application_has_dropped_ends_its_processes(kept):
     assert call().data["pid"] == pid
     del call
     eventually(lambda: gc.collect() is not None and not is_running(pid))
+
+
+def test_a_policy_that_leads_to_its_container_does_not_keep_it_open():
+    def script():
+        """Like a Streamlit page, whose functions refer to its globals."""
+        container = di_mcp.MCPContainer(settings=di_mcp.MCPSettings(clients={"srv": stdio()}))
+        container.tool_filter.override(lambda *_: container is not None)
+        return container.sync_tools().call("srv_process").data["pid"]
+
+    pid = script()
+    eventually(lambda: gc.collect() is not None and not is_running(pid))
