@@ -15,6 +15,13 @@ from tests.support.web import WebServer
 WAYS = ["stdio-modern", "stdio-legacy", "http-modern", "http-legacy", "sse-legacy"]
 
 
+def pytest_ignore_collect(collection_path, config):
+    """The interop tests import packages that only their own environment has."""
+    if collection_path == config.rootpath / "tests/interop" and config.getoption("markexpr") != "interop":
+        return True
+    return None
+
+
 def pytest_runtest_setup(item):
     if sys.platform == "win32" and item.get_closest_marker("posix"):
         pytest.skip("It needs POSIX.")

@@ -20,7 +20,7 @@ from pathlib import Path
 from tests.support.warm.parent import READ_AT_START
 
 LIBRARY = ("di_mcp.api",)
-COMMAND = (*LIBRARY, "di_mcp.cli.app", "aiohttp", "httpx", "jsonschema", "uvloop")
+COMMAND = (*LIBRARY, "di_mcp.cli.app", "httptools", "httpx", "jsonschema", "uvloop")
 SERVERS = (*COMMAND, "mcp.server.mcpserver", "uvicorn")
 
 _HERE = Path(__file__).parent
