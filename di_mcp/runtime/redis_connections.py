@@ -8,6 +8,7 @@ import functools
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
+from urllib.parse import parse_qs
 
 from di_mcp.errors import ConfigError, MCPError
 from di_mcp.extras import needs_extra
@@ -23,6 +24,8 @@ FAILURES = (redis.RedisError, OSError)
 # A key that is being moved takes two.
 _MAX_REDIRECTS = 3
 _ASYNC_CONNECTIONS = 8
+# redis-py takes these from a URL as text, and fails only when it uses them.
+_NEED_OBJECTS = {"connection_class", "credential_provider", "redis_connect_func", "retry", "retry_on_error"}
 _NO_SENTINEL = "di-mcp does not use Sentinel. Set `redis_url` to an address that leads to the primary."
 
 
@@ -30,6 +33,8 @@ def database_of(url: str) -> int:
     """Return the URL's database number. Raise a ConfigError if redis-py could not connect with the URL."""
     if "sentinel" in url.partition(":")[0].lower():
         raise ConfigError("redis_url names a Redis Sentinel.", fix=_NO_SENTINEL)
+    if names := sorted(_NEED_OBJECTS.intersection(parse_qs(url.partition("?")[2]))):
+        raise ConfigError(f"redis_url has the option {names[0]!r}, which no URL can set.", fix="Remove it.")
     try:
         for library in (redis, redis.asyncio):  # Neither connects yet.
             library.ConnectionPool(**_options(library, url)).make_connection()

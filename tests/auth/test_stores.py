@@ -173,6 +173,7 @@ def test_a_full_file_refuses_more_and_stays_readable():
     [
         ("redis://:PLANTED@redis.invalid/0?ssl=true", "option that redis-py lacks: 'ssl'"),
         ("redis://:PLANTED@redis.invalid/0?socket_timeout=soon", "Invalid value for 'socket_timeout'"),
+        ("redis://:PLANTED@redis.invalid/0?retry=3", "'retry', which no URL can set"),
         ("redis+sentinel://:PLANTED@redis.invalid/primary", "does not use Sentinel"),
         ("redis://:PLANTED/@redis.invalid", "is no Redis URL"),
         ("redis.invalid:6379", "is no Redis URL"),

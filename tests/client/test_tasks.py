@@ -74,6 +74,15 @@ def test_an_older_task_is_polled_where_a_gateway_ends_requests_that_wait(connect
     assert (len(server.requests("tasks/get")), len(server.requests("tools/call"))) == (3, 1)
 
 
+def test_a_tasks_timeout_says_why_its_polls_failed(connect, web):
+    server = modern(web, DONE)
+    client = connect({"url": server.url})
+    client.list_tools()
+    server.intercept = lambda x: x.method == "tasks/get" and x.respond(404, b"no route", "text/plain")
+    with pytest.raises(di_mcp.RequestTimeoutError, match=r"(?s)has the id .*HTTP 404.*no route"):
+        client.call_tool("slow", timeout=1.5)
+
+
 def test_an_older_tasks_own_error_is_no_outage(connect, web):
     server, error = legacy(web, get=TASK | {"status": "failed"}), {"code": -32603, "message": "No disk"}
     server.intercept = lambda x: (

@@ -45,6 +45,7 @@ class OutgoingCall:
         may_have_run: Some request of it has reached the server, or may have.
         first_failure: That of the first attempt which may have run.
         task_id: The server's id for it, if it runs as a task.
+        task_outage: Why the task could not be asked, until it answers again.
         was_challenged: A result has asked for a login, which is answered only once.
     """
 
@@ -58,6 +59,7 @@ class OutgoingCall:
     may_have_run: bool = False
     first_failure: BaseException | None = None
     task_id: object = None
+    task_outage: str | None = None
     was_challenged: bool = False
 
     async def accepts(self, result: Message, signed: list[SignedRequest]) -> bool:
@@ -86,6 +88,8 @@ class OutgoingCall:
             return before_sending(error)
         if self.task_id is not None and isinstance(error, RequestTimeoutError):
             reason = f"{error.reason} The server's task has the id {excerpt(self.task_id, 200)}."
+            if self.task_outage:
+                reason += f"\nThe last request about it failed: {self.task_outage}"
             error = RequestTimeoutError(reason, client=error.client, fix=error.fix)
         if isinstance(first := self.first_failure, MCPError) and not error.may_have_run:
             reason = f"the first attempt may have run: {first.reason}\nIts repeat failed too: {error.reason}"

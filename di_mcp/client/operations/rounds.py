@@ -96,6 +96,7 @@ class _Task:
     def __init__(self, reconnector: Reconnector, task: Message, call: OutgoingCall) -> None:
         call.task_id = task.get("taskId")
         self.reference = {"taskId": call.task_id}
+        self._call = call
         self._reconnector = reconnector
         self._began = time.monotonic()
         self._backoff = Backoff()
@@ -128,11 +129,14 @@ class _Task:
     async def attempt(self, method: str, **params: object) -> Message | None:
         """Return None if the server could not be asked just now."""
         try:
-            return await request(self._reconnector, method, self.reference | params)
+            result = await request(self._reconnector, method, self.reference | params)
         except (TransportError, ServerError) as error:
             if not _is_outage(error, method):
                 raise
-        return None
+            self._call.task_outage = error.reason
+            return None
+        self._call.task_outage = None
+        return result
 
 
 def _is_outage(error: TransportError | ServerError, method: str) -> bool:
