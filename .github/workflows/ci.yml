@@ -30,7 +30,7 @@ jobs:
         include:
           - {os: ubuntu-latest, python: "3.12", envs: tests}
           - {os: ubuntu-latest, python: "3.11", envs: lowest}
-          - {os: ubuntu-latest, python: "3.11", envs: "lint,types,docs"}
+          - {os: ubuntu-latest, python: "3.11", envs: "lint,types,types-windows,docs"}
           - {os: ubuntu-latest, python: "3.11", envs: "interop,conformance,soak", servers: true}
     steps:
       - name: Keep the files' line ends

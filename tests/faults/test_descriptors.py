@@ -35,13 +35,14 @@ async def main():
 
 asyncio.run(main())
 """
-    url = web().url
+    url = (server := web()).url
     clients = {"crowd": {"url": url, "per": "user"}, "other": {"url": url}, "local": stdio()}
     assert run_python(script, json.dumps(clients), imported=warm.LIBRARY).stdout.split() == [
         "remote",
         "local",
         "released",
     ]
+    assert len({each.client_address for each in server.exchanges}) < 200  # Those that waited took used ones.
 
 
 def test_with_none_left_each_error_names_the_limit(web):

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 
 import pytest
 
@@ -117,6 +118,6 @@ def test_a_missing_framework_names_its_extra_and_the_rest_needs_none():
             except MissingExtraError as error:
                 print(error.fix)
     """)
-    assert [line.partition(">=")[0] for line in done.stdout.splitlines()] == [
+    assert [re.split("[<>]", line)[0] for line in done.stdout.splitlines()] == [
         f'pip install "{package}' for package in ("langchain", "openai-agents", "pydantic-ai-slim")
     ]

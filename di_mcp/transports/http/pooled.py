@@ -119,7 +119,7 @@ class PooledTransport(httpx.AsyncBaseTransport):
         keep = functools.partial(origin.keep, budget and budget.idle_sockets)
         may_repeat = request.method in _REPEATABLE
         while True:
-            connection = origin.take() or await self._connect(origin.route, request)
+            connection = origin.take() or await self._connect(origin, request)
             connection.transport.write(encoded)
             response = Response(connection, timeout, keep, budget and budget.share)
             try:
@@ -134,18 +134,20 @@ class PooledTransport(httpx.AsyncBaseTransport):
             return httpx.Response(response.status, headers=response.headers, request=request)
         return httpx.Response(response.status, headers=response.headers, stream=response, request=request)
 
-    async def _connect(self, route: Route, request: httpx.Request) -> HTTPConnection:
+    async def _connect(self, origin: _Origin, request: httpx.Request) -> HTTPConnection:
         timeouts, began = request.extensions.get("timeout", _NO_TIMEOUTS), time.monotonic()
         while True:
             try:
                 async with asyncio.timeout(timeouts.get("connect")):
-                    connection = await route.connect(request.extensions.get(CHECK_ADDRESS))
+                    connection = await origin.route.connect(request.extensions.get(CHECK_ADDRESS))
             except TimeoutError:
                 raise httpx.ConnectTimeout("no connection within the time allowed") from None
             except OSError as error:
                 if not descriptors.is_shortage(error):
                     raise httpx.ConnectError(str(error)) from None
                 await _wait_for_descriptor(time.monotonic() - began, timeouts.get("pool"))
+                if kept := origin.take():  # A call that ends frees its connection, and no descriptor.
+                    return kept
                 continue
             if connection.is_closed:
                 connection.drop()
