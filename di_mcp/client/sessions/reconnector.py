@@ -122,7 +122,9 @@ class Reconnector:
     def has_stream_past_budget(self) -> bool:
         """Whether the session lives on a stream, as with HTTP+SSE, for which its tenant has no permit."""
         session = self.session
-        return session is not None and session.http is None and not session.budget.streams.admit(session)
+        if session is None or session.http is not None or not session.budget.is_limited:
+            return False
+        return not session.budget.streams.admit(session)
 
     @property
     def awaits_login(self) -> bool:

@@ -90,7 +90,7 @@ class HTTPTransport(Transport):
     ) -> None:
         share, hold = self._share, Hold(self._budget, self.client, "its replies")
         try:
-            async for chunk in chunks(response, self._share):
+            async for chunk in chunks(response, share):
                 for start in range(0, len(chunk), _PIECE_SIZE):
                     piece, before = chunk[start : start + _PIECE_SIZE], parser.size
                     share.begin()

@@ -14,6 +14,8 @@ from di_mcp.runtime.pacing import LoopShare
 _FRAMING = frozenset({b"content-length", b"transfer-encoding"})
 _BODILESS = frozenset({"GET", "HEAD", "OPTIONS"})
 _READ_AHEAD = 65_536
+# This much is parsed in one step. It may hold thousands of tiny chunks.
+_PIECE = 32_768
 # Bounds all that comes between two pieces of content: headers, interim responses, trailers, chunks' frames.
 _MOST_FRAMING = 131_072
 _MOST_HEADERS = 200
@@ -64,8 +66,9 @@ class HTTPConnection(asyncio.Protocol):
         if self.is_idle:
             self.drop()
             return
-        self._unread.append(data)
-        self._unread_size += len(data) + 64  # Each piece costs memory, however small.
+        for start in range(0, len(data), _PIECE):
+            self._unread.append(piece := data[start : start + _PIECE])
+            self._unread_size += len(piece) + 64  # Each piece costs memory, however small.
         if self._unread_size > _READ_AHEAD and not self._is_paused:
             self._is_paused = True
             self._socket.pause_reading()
