@@ -38,6 +38,6 @@ const onprogress = ({ progress }) => {
 };
 await call("s_wait", {}, { onprogress });
 await call("s_add_tool", { name: "new" });
-seen.added = (await changed.promise).at(-1).name;
+seen.added = (await changed.promise).map((tool) => tool.name).filter((name) => !seen.tools.includes(name));
 await client.close();
 console.log(JSON.stringify(seen));

@@ -63,7 +63,13 @@ class Worker:
         return self.ask(user, "POST", f"/conversations/{conversation}/tools/{tool}", {}).json()
 
     def processes(self):
-        return [each for each in psutil.Process(self.pid).children() if "demo-server" in each.cmdline()]
+        # This leaves out a child that ends while it is being read.
+        everyone = psutil.process_iter(["ppid", "cmdline"], ad_value=())
+        return [
+            each
+            for each in everyone
+            if each.info["ppid"] == self.pid and "demo-server" in each.info["cmdline"]
+        ]
 
 
 @pytest.fixture

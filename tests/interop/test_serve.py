@@ -35,5 +35,5 @@ def test_the_typescript_client_uses_it(npm_bin, listening, monkeypatch, transpor
         "asked": ["Run the tool 's_ask' with these arguments?", "Who?"],
         "answer": {"action": "accept", "content": {"name": "Ann"}},
         "progress": [0],
-        "added": "s_new",
+        "added": ["s_new"],
     }
