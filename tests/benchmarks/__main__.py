@@ -111,11 +111,11 @@ def service(origin):
 
 
 def stdio(origin):
-    rates("stdio", "stdio", (1, 64, 320))
+    rates("stdio", "stdio", (1, 64))
 
 
 def http(origin):
-    rates("HTTP with JSON replies", f"{origin}/mcp", (1, 64, 320))
+    rates("HTTP with JSON replies", f"{origin}/mcp", (1, 64))
 
 
 def session(origin):
