@@ -224,10 +224,6 @@ class ClientHandle:
 
 
 def _short(value: object) -> object:
-    return (
-        value[:_LONGEST_REPORT]
-        if isinstance(value, str)
-        else value
-        if isinstance(value, float | int)
-        else None
-    )
+    if isinstance(value, str):
+        return value[:_LONGEST_REPORT]
+    return value if isinstance(value, float | int) else None

@@ -17,7 +17,6 @@ from di_mcp.tools.exposure import ToolDefinition, check_unique
 from di_mcp.tools.handle import ProviderHandle
 from di_mcp.tools.index import Listed, OutdatedError
 from di_mcp.tools.sources import ServerSource, ToolSource
-from di_mcp.tools.tenants.clients import NO_CLIENTS
 
 
 class Connections:
@@ -103,7 +102,7 @@ class Connections:
         while True:
             index = self._provider.index()
             (listed,) = [each async for each in index.discover([source], context)]
-            theirs = index.tenants.last(context) if index.tenants else NO_CLIENTS
+            theirs = index.last_of_tenant(context)
             rivals = {
                 rival: None
                 for group in (index.own, theirs.sources)
@@ -148,13 +147,18 @@ async def survey(
     started = time.perf_counter()
     async with aclosing(provider.stream(context, live=live, only=only)) as arrivals:
         found = [
-            Finding(source.name, source.belongs_to_tenant, source, exposed, failure)._replace(
-                seconds=time.perf_counter() - started, has_key=_has_key(source, settings)
+            Finding(
+                source.name,
+                source.belongs_to_tenant,
+                source,
+                exposed,
+                failure,
+                seconds=time.perf_counter() - started,
+                has_key=_has_key(source, settings),
             )
             async for source, exposed, failure in arrivals
         ]
-    tenants = provider.index().tenants
-    theirs = tenants.last(context) if tenants else NO_CLIENTS
+    theirs = provider.index().last_of_tenant(context)
     found += [
         Finding(name, is_tenants_own=False) for name, own in settings.clients.items() if not own.enabled
     ]

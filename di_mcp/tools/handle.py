@@ -152,9 +152,7 @@ class ProviderHandle:
 
     def invalidate(self, client: str | None, context: CallContext) -> None:
         index = self.index(must_be_open=False)
-        servers = _servers(
-            [*index.own.all, *(index.tenants.last(context).sources.all if index.tenants else ())]
-        )
+        servers = _servers([*index.own.all, *index.last_of_tenant(context).sources.all])
         chosen = [each for each in servers if client in (None, each.name)]
         if client is not None and not chosen:
             names = [each.name for each in servers]

@@ -31,7 +31,7 @@ from di_mcp.runtime.pacing import Steps
 from di_mcp.tools.exposure import ExposedTool, ExposedTools, ExposureRules, check_unique, expose, refused_to
 from di_mcp.tools.policies import NamePrefixGenerator, start_of_names
 from di_mcp.tools.sources import ServerSource, SourceGroup, ToolSource
-from di_mcp.tools.tenants.clients import NO_CLIENTS
+from di_mcp.tools.tenants.clients import NO_CLIENTS, TenantClients
 from di_mcp.tools.tenants.directory import TenantDirectory
 
 logger = logging.getLogger("di_mcp.tools")
@@ -197,6 +197,10 @@ class ToolIndex:
         refused = refused_to(context, listed.exposed.tools, self._rules.caller_filter)
         return listed._replace(exposed=listed.exposed.without(refused, "caller_filter"))
 
+    def last_of_tenant(self, context: CallContext) -> TenantClients:
+        """Return the clients of the caller's tenant as they were last looked up. Nobody is asked."""
+        return self.tenants.last(context) if self.tenants else NO_CLIENTS
+
     def last_known(self, wanted: Wanted, context: CallContext) -> ExposedTool | None:
         """Return the tool as it was last listed, even if it is hidden."""
         for source, exposed, _ in self._last_listed(context):
@@ -206,7 +210,7 @@ class ToolIndex:
         return None
 
     def failures(self, context: CallContext) -> dict[str, MCPError]:
-        theirs = self.tenants.last(context) if self.tenants else NO_CLIENTS
+        theirs = self.last_of_tenant(context)
         if self._rules.lock or theirs.sources.all:  # Only these can withhold tools.
             found = {
                 each.source.name: each.failure or each.exposed.withheld for each in self._last_listed(context)
@@ -279,7 +283,7 @@ class ToolIndex:
 
     def _last_listed(self, context: CallContext) -> list[Listed]:
         """Return what each of the caller's sources last gave, without asking any."""
-        theirs = self.tenants.last(context) if self.tenants else NO_CLIENTS
+        theirs = self.last_of_tenant(context)
         sources = (*self.own.all, *theirs.sources.all)
         return self._without_name_clashes(
             [self._with_rules(source, source.last(context)) for source in sources]

@@ -189,7 +189,7 @@ class Transport(ABC):
             return
         request_id = self._as_sent(message.get("id"))
         self.unanswered.discard(request_id)
-        if (reply := self._pending.get(request_id)) is not None and not reply.done():
+        if (reply := self._awaited_reply(request_id)) is not None:
             reply.set_result(message)
             self._share.forgive()
         elif message.get("id") is None and "error" in message and self.is_duplex:

@@ -113,7 +113,7 @@ class Listeners:
         index = self._handle.index(must_be_open=False)
         groups = [index.own]
         with suppress(MCPError):  # The caller's tenant is no text.
-            groups += [index.tenants.last(context).sources] if index.tenants else []
+            groups.append(index.last_of_tenant(context).sources)
         for group in groups:
             for source in group.by_name.get(client, ()) if isinstance(client, str) else group.all:
                 with suppress(MCPError):  # It is closed, or not for this caller.
