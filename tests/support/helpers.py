@@ -18,16 +18,10 @@ from tests.support import warm
 from tests.support.web import hold_a_port
 
 ROOT = Path(__file__).parents[2]
-SERVER = Path(__file__).with_name("server.py")
+SERVER = Path(__file__).with_name("stdio_server.py")
 PATIENCE = 30
-# With the same options every test can use one cache, which is slow to fill.
-MYPY = [
-    "mypy",
-    "--strict",
-    "--config-file=",
-    "--follow-imports=silent",
-    f"--cache-dir={ROOT}/.mypy_cache/tests",
-]
+# With the project's own settings, which are strict, the tests use the cache that `tox -e types` has filled.
+MYPY = ["mypy", f"--config-file={ROOT}/pyproject.toml", f"--cache-dir={ROOT}/.mypy_cache"]
 
 
 def stdio(era="modern", **options):
