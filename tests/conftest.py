@@ -1,14 +1,17 @@
 import gc
 import os
+import shlex
 import shutil
 import signal
 import subprocess
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
 from di_mcp import MCPContainer, MCPSettings
+from tests.support import warm
 from tests.support.helpers import accepts, eventually, held_port, stdio
 from tests.support.web import WebServer
 
@@ -16,9 +19,10 @@ WAYS = ["stdio-modern", "stdio-legacy", "http-modern", "http-legacy", "sse-legac
 
 
 def pytest_ignore_collect(collection_path, config):
-    """The interop tests import packages that only their own environment has."""
-    if collection_path == config.rootpath / "tests/interop" and config.getoption("markexpr") != "interop":
-        return True
+    """These tests import packages that are slow to load, or that only their own environment has."""
+    for name in ("interop", "model"):
+        if collection_path == config.rootpath / "tests" / name and config.getoption("markexpr") != name:
+            return True
     return None
 
 
@@ -33,15 +37,36 @@ def pytest_xdist_auto_num_workers(config):
     return (yield) + (0 if config.getoption("markexpr") == "interop" else 2)
 
 
+def pytest_configure(config):
+    """Keep a worker and its children on one core. Waking a thread on another core is slow."""
+    if sys.platform == "linux" and (worker := getattr(config, "workerinput", None)):
+        cores = sorted(os.sched_getaffinity(0))
+        if worker["workercount"] > len(cores):
+            os.sched_setaffinity(0, [cores[int(worker["workerid"].removeprefix("gw")) % len(cores)]])
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    """Workers take turns at each file, so that only the first compiles it and what it imports."""
+    if not (isinstance(collector, pytest.Module) and hasattr(collector.config, "workerinput")):
+        return (yield)
+    from filelock import FileLock
+
+    run_folder = Path(collector.config.getoption("basetemp")).parent
+    with FileLock(run_folder / f"{collector.nodeid.replace('/', '.')}.lock"):
+        return (yield)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
-    """Collecting imports every framework. The garbage collector would go through them all again and again."""
+    """Collecting imports many modules. The garbage collector would go through them all again and again."""
     gc.disable()
     try:
         return (yield)
     finally:
         gc.collect()
         gc.freeze()
+        gc.set_threshold(10_000, 3, 3)  # Most of what a test makes is gone by then.
         gc.enable()
 
 
@@ -101,6 +126,26 @@ def way(request, web):
         return stdio(era)
     server = web(era)
     return {"url": server.url if transport == "http" else f"{server.origin}/sse"}
+
+
+@pytest.fixture(scope="session")
+def programs(tmp_path_factory):
+    """The start of a PATH on which `python`, `di-mcp` and `mcp-server-git` have done their imports."""
+    folder, installed = tmp_path_factory.mktemp("programs"), Path(sys.executable).parent
+    python, command = shlex.join(warm.python(warm.SERVERS)), shlex.quote(str(installed / "di-mcp"))
+    git = warm.server(installed / "mcp-server-git")
+    scripts = {
+        "python": f'exec {python} "$@"',
+        # The demo server has no imports to speak of.
+        "di-mcp": f'[ "$1" = demo-server ] && exec {command} "$@"\nexec {python} {command} "$@"',
+        "mcp-server-git": "exec env "
+        + shlex.join([*map("=".join, git["env"].items()), git["command"], *git["args"]])
+        + ' "$@"',
+    }
+    for name, script in scripts.items() if sys.platform == "linux" else ():
+        (folder / name).write_text(f"#!/bin/bash\n{script}\n")
+        (folder / name).chmod(0o755)
+    return f"{folder}{os.pathsep}{installed}"
 
 
 class RedisServer:

@@ -8,9 +8,7 @@ import importlib
 import os
 import pkgutil
 import re
-import shlex
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -30,21 +28,6 @@ def blocks_of(page):
     return [
         block[1:] for block in found if not block[0] and (block[2] or block[1] in {"python", "sh", "yaml"})
     ]
-
-
-@pytest.fixture(scope="module")
-def programs(tmp_path_factory):
-    """The start of a PATH whose `python` and `di-mcp` have done their imports. The demo server has none."""
-    folder, installed = tmp_path_factory.mktemp("programs"), Path(sys.executable).parent
-    python, command = shlex.join(warm.python(warm.SERVERS)), shlex.quote(str(installed / "di-mcp"))
-    scripts = {
-        "python": f'exec {python} "$@"',
-        "di-mcp": f'[ "$1" = demo-server ] && exec {command} "$@"\nexec {python} {command} "$@"',
-    }
-    for name, script in scripts.items() if sys.platform == "linux" else ():
-        (folder / name).write_text(f"#!/bin/bash\n{script}\n")
-        (folder / name).chmod(0o755)
-    return f"{folder}{os.pathsep}{installed}"
 
 
 def case_of(page):

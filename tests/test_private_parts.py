@@ -7,7 +7,6 @@ from pathlib import Path
 
 import httpx
 import pytest
-from agents import Agent, RunContextWrapper
 from dependency_injector import containers, providers
 from pydantic_settings import InitSettingsSource
 from rich.pretty import pretty_repr
@@ -15,7 +14,6 @@ from rich.pretty import pretty_repr
 from di_mcp import ConfigError, MCPContainer, MCPSettings, ToolCallbackProvider, reload
 from di_mcp.cli.serve.endpoints import Loopback
 from di_mcp.config import ClientSettings
-from di_mcp.integrations.openai_agents import mcp_server
 from di_mcp.integrations.server import as_server
 from tests.support.helpers import PATIENCE, write_config
 
@@ -85,6 +83,10 @@ async def test_uvicorn_serves_our_socket_leaves_us_the_signals_and_stops_when_to
 
 @pytest.mark.anyio
 async def test_openai_agents_asks_us_whether_a_calls_arguments_need_approval(make):
+    from agents import Agent, RunContextWrapper
+
+    from di_mcp.integrations.openai_agents import mcp_server
+
     def pay(amount: int) -> str:
         return "paid"
 

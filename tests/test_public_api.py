@@ -6,6 +6,7 @@ release may replace: what it has may gain options, and never go.
 
 import ast
 import enum
+import functools
 import importlib
 import inspect
 import re
@@ -48,6 +49,7 @@ def describe(name, value):
         yield name
 
 
+@functools.cache
 def set_on_self(kind):
     nodes = ast.walk(ast.parse(inspect.getsource(kind)))
     assigned = [each for each in nodes if isinstance(each, ast.Attribute) and isinstance(each.ctx, ast.Store)]

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -14,6 +13,7 @@ import pytest
 import di_mcp
 from tests.auth.mocks import Site
 from tests.auth.workers import race_workers
+from tests.support import warm
 from tests.support.helpers import eventually, write_config
 from tests.support.server import MODERN
 
@@ -254,7 +254,7 @@ def test_an_exiting_process_waits_for_the_rotated_refresh_token(site, logged_in,
     write_config(clients={"srv": site.client()})
     site.valid.clear()
     issued, release = site.hold_token_replies()
-    with Popen([sys.executable, "-c", script], stdin=PIPE, stdout=PIPE, text=True) as process:
+    with Popen([*warm.python(), "-c", script], stdin=PIPE, stdout=PIPE, text=True) as process:
         assert issued.wait(30)
         process.stdin.close()
         assert process.stdout.readline() == "exiting\n"

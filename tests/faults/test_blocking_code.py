@@ -94,7 +94,7 @@ def test_without_real_threads_the_first_use_says_what_to_run_instead(library, pa
             except di_mcp.UsageError as error:
                 print(repr(error))
     """
-    said = run_python(script).stdout.splitlines()
+    said = run_python(script, imported=warm.LIBRARY if before else None).stdout.splitlines()
     assert [library in line and "--worker-class gthread" in line for line in said] == [True, True]
 
 

@@ -2,6 +2,7 @@
 
 import json
 
+from tests.support import warm
 from tests.support.helpers import eventually, is_running, run_python, stdio
 
 HOST = """
@@ -33,7 +34,7 @@ attempt(lambda: container.sync_clients()["srv"].call_tool("count"))
 
 
 def test_a_dead_io_thread_fails_the_call_under_way_and_every_later_one():
-    done = run_python(HOST, json.dumps(stdio() | {"timeout": "1h"}))
+    done = run_python(HOST, json.dumps(stdio() | {"timeout": "1h"}), imported=warm.LIBRARY)
     pid, *errors = map(json.loads, done.stdout.splitlines())
     assert [error[:2] for error in errors] == [
         ["CallInterruptedError", True],

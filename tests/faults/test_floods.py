@@ -20,7 +20,8 @@ MESSAGES = ["noise", "ping", "notifications/message", "notifications/tools/list_
 
 
 def dropped(caplog):
-    return [int(found[1]) for each in caplog.messages if (found := re.search(r"'srv': dropped (\d+) ", each))]
+    said = (each.getMessage() for each in caplog.records if "dropped" in each.msg)
+    return [int(found[1]) for each in said if (found := re.search(r"'srv': dropped (\d+) ", each))]
 
 
 @pytest.mark.parametrize("stream", ["stderr", "stdout"])

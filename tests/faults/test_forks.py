@@ -51,7 +51,8 @@ print(len(psutil.Process().net_connections("tcp")) > 0, tools.call("srv_echo", {
 @pytest.mark.posix
 @pytest.mark.parametrize("module", ["uvloop.", "httpx.", "httptools."])
 def test_a_fork_during_the_first_connection_leaves_both_working(web, module):
-    assert run_python(DURING_IMPORT, json.dumps({"url": web().url}), module).stdout == "child\nparent\n"
+    done = run_python(DURING_IMPORT, json.dumps({"url": web().url}), module, imported=warm.LIBRARY)
+    assert done.stdout == "child\nparent\n"
 
 
 @pytest.mark.parametrize("transport", ["default", "httpx"])

@@ -303,7 +303,8 @@ client = SyncMCPClient(**json.loads(sys.argv[1]))
 
 
 def test_nothing_outlives_a_normal_exit_with_no_close():
-    done = run_python(HOST + "print(client.call_tool('spawn').text)", json.dumps(stdio(stubborn=True)))
+    code = HOST + "print(client.call_tool('spawn').text)"
+    done = run_python(code, json.dumps(stdio(stubborn=True)), imported=warm.LIBRARY)
     assert [is_running(pid) for pid in json.loads(done.stdout).values()] == [False, False]
     assert done.stderr == ""
 
@@ -311,7 +312,9 @@ def test_nothing_outlives_a_normal_exit_with_no_close():
 def test_nothing_outlives_a_killed_host():
     code = HOST + "print(client.call_tool('spawn').text, flush=True); os.kill(os.getpid(), 9)"
     done = subprocess.run(
-        [sys.executable, "-c", code, json.dumps(stdio(stubborn=True))], capture_output=True, timeout=60
+        [*warm.python(warm.LIBRARY), "-c", code, json.dumps(stdio(stubborn=True))],
+        capture_output=True,
+        timeout=60,
     )
     eventually(lambda: not any(map(is_running, json.loads(done.stdout).values())))
 
@@ -324,7 +327,8 @@ def test_ctrl_c_interrupts_a_sync_call_and_cancels_it(tmp_path):
         "try: client.call_tool('hang')\n"
         "except KeyboardInterrupt: print(client.call_tool('count').text)"
     )
-    assert run_python(code, json.dumps(stdio(journal=tmp_path / "log"))).stdout == "1\n"
+    done = run_python(code, json.dumps(stdio(journal=tmp_path / "log")), imported=warm.LIBRARY)
+    assert done.stdout == "1\n"
     cancellation = journal(tmp_path / "log", "notifications/cancelled")[0]
     assert cancellation["params"]["requestId"] == journal(tmp_path / "log", "tools/call")[0]["id"]
 

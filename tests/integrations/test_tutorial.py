@@ -2,14 +2,14 @@
 
 import os
 import subprocess
-import sys
 from pathlib import Path
 
+from tests.support import warm
 from tests.support.helpers import ROOT, run_python
 from tests.test_docs import blocks_of
 
 
-def test_the_agent_answers_from_the_tools_result(web, monkeypatch):
+def test_the_agent_answers_from_the_tools_result(web, programs, monkeypatch):
     def answer(exchange):
         *_, last = exchange.message["messages"]
         call = {"type": "tool_use", "id": "1", "name": "repo_git_status", "input": {"repo_path": "."}}
@@ -26,8 +26,8 @@ def test_the_agent_answers_from_the_tools_result(web, monkeypatch):
         if title:
             Path(title).write_text(code)
     subprocess.run(["git", "init", "-q"], check=True)
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    monkeypatch.setenv("PATH", programs, prepend=os.pathsep)
     monkeypatch.setenv("ANTHROPIC_BASE_URL", api.origin)
     monkeypatch.setenv("ANTHROPIC_API_KEY", "only-for-this-test")
-    printed = run_python("import agent").stdout
+    printed = run_python("import agent", imported=warm.COMMAND).stdout
     assert ("Untracked files" in printed, "mcp.yaml" in printed) == (True, True)

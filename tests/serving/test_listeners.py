@@ -4,7 +4,6 @@ import asyncio
 import json
 import signal
 import subprocess
-import sys
 from contextlib import asynccontextmanager
 from itertools import islice
 
@@ -17,6 +16,7 @@ from mcp_types import INTERNAL_ERROR, INVALID_PARAMS
 from di_mcp.integrations.server import as_server, changes
 from di_mcp.tools.sources import ServerSource
 from tests.serving.hosts import Changes, listed
+from tests.support import warm
 from tests.support.helpers import PATIENCE, eventually, stdio
 
 pytestmark = pytest.mark.anyio
@@ -213,7 +213,7 @@ uvicorn.Server(uvicorn.Config(app, ws="none", access_log=False)).run([listener])
 @pytest.mark.posix
 def test_uvicorn_stops_although_a_host_and_the_application_itself_are_listening():
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with subprocess.Popen([sys.executable, "-c", APPLICATION], **pipes) as process:
+    with subprocess.Popen([*warm.python(warm.SERVERS), "-c", APPLICATION], **pipes) as process:
         try:
             with httpx.Client(base_url=process.stdout.readline().strip(), timeout=PATIENCE) as http:
                 assert http.get("/greet").json() == "hello"

@@ -22,10 +22,11 @@ from tests.support.warm.parent import READ_AT_START
 LIBRARY = ("di_mcp.api",)
 COMMAND = (*LIBRARY, "di_mcp.cli.app", "httptools", "httpx", "jsonschema", "uvloop")
 SERVERS = (*COMMAND, "mcp.server.mcpserver", "uvicorn")
+_FORKED_FROM = {COMMAND: LIBRARY, SERVERS: COMMAND}
 
 _HERE = Path(__file__).parent
 _VARIABLES = dict(os.environ)  # As they are before any test changes them.
-_parents, _starting = ExitStack(), threading.Lock()
+_parents, _starting = ExitStack(), threading.RLock()
 atexit.register(_parents.close)
 for _name in {"COLUMNS", "LINES"} - os.environ.keys():
     os.unsetenv(_name)  # pytest imports readline, which sets them for children without telling `os.environ`.
@@ -43,7 +44,8 @@ def python(modules=COMMAND):
 def _address_of_parent(modules):
     address = Path(_parents.enter_context(tempfile.TemporaryDirectory()), "socket")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    command = [sys.executable, _HERE / "parent.py", address, *modules]
+    start = python(_FORKED_FROM[modules]) if modules in _FORKED_FROM else [sys.executable]
+    command = [*start, _HERE / "parent.py", address, *modules]
     parent = subprocess.Popen(command, cwd=address.parent, env=_VARIABLES, start_new_session=True, **pipes)
     said = _parents.enter_context(parent).stdout.readline()
     assert said == b"ready\n", (said + parent.communicate()[0]).decode()

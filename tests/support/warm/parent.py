@@ -23,6 +23,14 @@ READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ", "COVERAGE_", "OTEL_", "SSL_")
 READ_AT_START += ("TERM", "COLUMNS", "LINES", "COLORTERM", "NO_COLOR", "FORCE_COLOR", "TTY_")
 
 
+def build_models():
+    """The settings put off building their models, so each program would do it when it first loads."""
+    from di_mcp.config import ClientSettings, MCPSettings
+
+    for model in (MCPSettings, MCPSettings.model_fields["defaults"].annotation, ClientSettings):
+        model.model_rebuild()
+
+
 def accept_in_a_fork(listener):
     """Return a stand-in's connection, in a new process each time."""
     while True:
@@ -104,6 +112,7 @@ if __name__ == "__main__":
     del sys.path[0]
     for module in sys.argv[2:]:
         importlib.import_module(module)
+    build_models()
     assert threading.active_count() == 1, "a fork would lose the threads that these modules have started"
     gc.freeze()  # Or each fork's collector would copy all that it has inherited.
     listener = socket.create_server(sys.argv[1], family=socket.AF_UNIX)
