@@ -125,10 +125,11 @@ class AmbientContext:
 
     def __enter__(self) -> None:
         values = self._values
-        self._token = _ambient.set(values if values is _ambient.get() else MappingProxyType(dict(values)))
+        self._token = None if values is _ambient.get() else _ambient.set(MappingProxyType(dict(values)))
 
     def __exit__(self, *exc_info: object) -> None:
-        try:  # noqa: SIM105 - this is on every call's way
-            _ambient.reset(self._token)
+        try:
+            if self._token is not None:
+                _ambient.reset(self._token)
         except ValueError:  # An abandoned call is being collected, in another context.
             pass

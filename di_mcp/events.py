@@ -126,8 +126,10 @@ class MCPEvents:
 
 
 def _taken_by(receiver: Callable[..., Any], keywords: dict[str, Any]) -> dict[str, Any]:
-    if (code := getattr(receiver, "__code__", None)) and code.co_flags & inspect.CO_VARKEYWORDS:
-        return keywords
-    parameters = inspect.signature(receiver, follow_wrapped=False).parameters
-    takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-    return {key: value for key, value in keywords.items() if takes_all or key in parameters}
+    if code := getattr(receiver, "__code__", None):  # `inspect.signature` would take as long as a call.
+        takes_all = code.co_flags & inspect.CO_VARKEYWORDS
+        names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    else:
+        names = inspect.signature(receiver, follow_wrapped=False).parameters
+        takes_all = any(each.kind is each.VAR_KEYWORD for each in names.values())
+    return keywords if takes_all else {key: value for key, value in keywords.items() if key in names}

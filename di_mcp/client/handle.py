@@ -139,9 +139,9 @@ class ClientHandle:
         if meta:
             params["_meta"] = dict(meta)
         entry = self.open_entry()
-        retry = entry.options.settings.tools.retry
-        call = OutgoingCall(params, bool(retry) and matcher(retry)(name))
-        if entry.options.settings.elicitation == "pause":
+        settings = entry.options.settings
+        call = OutgoingCall(params, matcher(settings.tools.retry)(name))
+        if settings.elicitation == "pause":
             call.caller = entry.pool.callers.fingerprint(current_context())
         if resume is not None:
             call.resumed = PausedCall.read(resume.state, self.name, name, current_context())

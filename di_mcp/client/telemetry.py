@@ -4,6 +4,7 @@ Imported only once the application has set OpenTelemetry up.
 """
 
 import asyncio
+import functools
 import inspect
 import time
 from typing import Any, Self
@@ -52,7 +53,9 @@ class Observation:
         self, spec: ConnectionSpec, version: str, session_id: str | None, method: str, params: Message
     ) -> None:
         self._spec = spec
-        self._attributes = _connection_attributes(spec, version) | {"mcp.method.name": method}
+        self._attributes = _connection_attributes(spec.name, spec.settings.url, version) | {
+            "mcp.method.name": method
+        }
         target = params.get("name") if method in ("tools/call", "prompts/get") else None
         if method == "tools/call":
             self._attributes |= {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": target}
@@ -87,6 +90,16 @@ class Observation:
         _duration.record(time.perf_counter() - self._started, _labels(self._spec, self._attributes))
         self._in_span.__exit__(None, None, None)
 
+    def link(self, request: Message) -> dict[str, str]:
+        """Note the request's id on the span, and the span in its `_meta`. Return the span's headers."""
+        self._span.set_attribute("jsonrpc.request.id", str(request["id"]))
+        carrier: dict[str, str] = {}
+        _propagator.inject(carrier)
+        if carrier:
+            params = request["params"]
+            request["params"] = {**params, "_meta": {**params.get("_meta", {}), **carrier}}
+        return carrier
+
     def note_tool_result(self, result: Message) -> None:
         if result.get("isError"):
             self._attributes["error.type"] = "tool_error"
@@ -96,19 +109,10 @@ class Observation:
             self._span.set_attribute("gen_ai.tool.call.result", _as_text(result))
 
 
-def link_to_span(request: Message) -> dict[str, str]:
-    """Note the request's id on the current span, and the span in its `_meta`. Return the span's headers."""
-    trace.get_current_span().set_attribute("jsonrpc.request.id", str(request["id"]))
-    carrier: dict[str, str] = {}
-    _propagator.inject(carrier)
-    if carrier:
-        params = request["params"]
-        request["params"] = {**params, "_meta": {**params.get("_meta", {}), **carrier}}
-    return carrier
-
-
 def record_session(spec: ConnectionSpec, version: str, seconds: float, error_type: str | None) -> None:
-    attributes = _connection_attributes(spec, version) | ({"error.type": error_type} if error_type else {})
+    attributes = _connection_attributes(spec.name, spec.settings.url, version) | (
+        {"error.type": error_type} if error_type else {}
+    )
     _session_duration.record(seconds, _labels(spec, attributes))
 
 
@@ -122,11 +126,12 @@ def _labels(spec: ConnectionSpec, attributes: dict[str, Any]) -> dict[str, Any]:
     return labels | {"di_mcp.client": "tenant_clients"}
 
 
-def _connection_attributes(spec: ConnectionSpec, version: str) -> dict[str, Any]:
-    settings, attributes = spec.settings, {"mcp.protocol.version": version, "di_mcp.client": spec.name}
-    if settings.url is None:
+@functools.lru_cache(maxsize=256)
+def _connection_attributes(client: str, address: str | None, version: str) -> dict[str, Any]:
+    attributes = {"mcp.protocol.version": version, "di_mcp.client": client}
+    if address is None:
         return attributes | {"network.transport": "pipe"}
-    url = urlsplit(settings.url)
+    url = urlsplit(address)
     return attributes | {
         "network.transport": "tcp",
         "network.protocol.name": "http",

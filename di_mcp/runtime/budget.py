@@ -16,6 +16,7 @@ _OPERATORS_BACKGROUND_REQUESTS = 32
 # A message is parsed in one step, and so is each tool, block or question in it.
 _VALUES_IN_MESSAGE = 200_000
 _VALUES_IN_ITEM = 10_000
+_CONTAINERS = (dict, list)
 # In a request's `extensions`, it gives the default transport the budget that the request counts against.
 BUDGET = "di_mcp.budget"
 
@@ -78,16 +79,19 @@ class Budget:
 
     def weigh(self, client: str, item: object) -> int:
         """Return how many bytes one JSON item takes in memory, or raise if it has too many values."""
-        size, count, waiting = 0, 0, [item] if self.is_limited else []
-        while waiting:
-            value = waiting.pop()
-            size += sys.getsizeof(value)
-            if isinstance(value, str):
-                size += 2 * len(value)  # For its words in a search, and its text in a model's schema.
-            elif isinstance(value, dict | list):
-                if (count := count + len(value)) > _VALUES_IN_ITEM:
-                    raise _too_many_values(client, "a tool, a block or another item", _VALUES_IN_ITEM)
-                waiting += [*value, *value.values()] if isinstance(value, dict) else value
+        size, count, level = 0, 0, [item] if self.is_limited else []
+        while level:
+            size += sum(map(sys.getsizeof, level))
+            inner: list[object] = []
+            for value in level:
+                if type(value) is str:
+                    size += 2 * len(value)  # For its words in a search, and its text in a model's schema.
+                elif isinstance(value, _CONTAINERS) and value:
+                    if (count := count + len(value)) > _VALUES_IN_ITEM:
+                        raise _too_many_values(client, "a tool, a block or another item", _VALUES_IN_ITEM)
+                    inner += value
+                    inner += value.values() if isinstance(value, dict) else ()
+            level = inner
         return size
 
     def check_message(self, client: str, data: bytes) -> None:

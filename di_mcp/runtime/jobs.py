@@ -31,19 +31,6 @@ def has_caller() -> bool:
 class Job(Generic[T]):
     """One piece of work on another loop. `on_done` is called exactly once, from any thread."""
 
-    __slots__ = (
-        "_args",
-        "_caller",
-        "_context",
-        "_error",
-        "_function",
-        "_on_done",
-        "_running",
-        "_target",
-        "_task",
-        "_value",
-        "deadline",
-    )
     _value: T
 
     def __init__(
@@ -76,13 +63,20 @@ class Job(Generic[T]):
         if self in self._running:
             self._target.post(self._cancel_task)
 
-    def fail(self, error: BaseException) -> None:
-        self._finish(error)
+    def finish(self, error: BaseException | None) -> None:
+        """End it, unless it has ended already."""
+        try:
+            self._running.remove(self)  # Atomic, so only one of two racing threads goes on.
+        except KeyError:
+            return
+        self._error = error
+        self._caller.mailbox = None
+        self._on_done(self)
 
     def abort(self, error: BaseException) -> None:
         """Fail it now, and cancel its task once the loop gets to that."""
         if self in self._running:
-            self._finish(error)  # First, or the loop might tell the caller of the cancellation instead.
+            self.finish(error)  # First, or the loop might tell the caller of the cancellation instead.
             self._target.post(self._cancel_task)
 
     def result(self) -> T:
@@ -117,21 +111,12 @@ class Job(Generic[T]):
         except BaseException as error:  # Even SystemExit belongs to the caller, not to this loop.
             if isinstance(error, MCPError) and error.__suppress_context__:
                 error.__context__ = None  # A hidden context may hold what the message masks.
-            self._finish(error)
+            self.finish(error)
         else:
-            self._finish(None)
+            self.finish(None)
         self._task = None
 
     def _cancel_task(self) -> None:
         if self._task is not None:
-            self._task.add_done_callback(lambda _: self._finish(asyncio.CancelledError()))
+            self._task.add_done_callback(lambda _: self.finish(asyncio.CancelledError()))
             self._task.cancel()
-
-    def _finish(self, error: BaseException | None) -> None:
-        try:
-            self._running.remove(self)  # Atomic, so only one of two racing threads goes on.
-        except KeyError:
-            return
-        self._error = error
-        self._caller.mailbox = None
-        self._on_done(self)

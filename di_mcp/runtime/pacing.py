@@ -11,10 +11,10 @@ from di_mcp.runtime.waiting import own_mailbox
 
 # Work goes on for this long at a time.
 _TURN = 0.001
-# What nobody asked for gets a fifth of the loop, all of it together.
+# What nobody asked for gets a fifth of the loop, all of it together. So do one owner's long steps.
 _PAUSE_FACTOR = 4
 _LONGEST_PAUSE = 1.0
-# A step that could not be split is followed by a pause of its own length, within these bounds.
+# After a step that could not be split, nobody gets a turn for as long again, within these bounds.
 _LONG_STEP, _LONGEST_REST = 0.004, 0.1
 
 
@@ -24,8 +24,9 @@ class _Turns:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
         self._queues: OrderedDict[object, deque[asyncio.Future[None]]] = OrderedDict()
+        self._resting: set[object] = set()
         self._is_running = False
-        self._began: float | None = None
+        self._began: tuple[float, float] | None = None
 
     async def wait(self, *, has_begun: bool) -> None:
         client, tenant = current_subject.get()
@@ -34,30 +35,41 @@ class _Turns:
         turn = self.loop.create_future()
         # Work that has begun holds memory, so it ends before more of its owner's begins.
         queue.insert(0 if has_begun else len(queue), turn)
+        self._run()
+        await turn
+        self._began = time.perf_counter(), time.thread_time()
+
+    def _run(self) -> None:
         if not self._is_running:
             self._is_running = True
             self.loop.call_soon(self._grant, context=Context())
-        await turn
-        self._began = time.perf_counter()
 
     def _grant(self) -> None:
-        while self._queues:
-            owner, queue = self._queues.popitem(last=False)
+        while owner := next((each for each in self._queues if each not in self._resting), None):
+            queue = self._queues.pop(owner)
             turn = queue.popleft()
             if queue:
                 self._queues[owner] = queue
             if not turn.done():
                 turn.set_result(None)
-                self.loop.call_soon(self._after_step)
+                self.loop.call_soon(self._after_step, owner)
                 return
         self._is_running = False
 
-    def _after_step(self) -> None:
-        took, self._began = time.perf_counter() - self._began if self._began else 0.0, None
+    def _after_step(self, owner: object) -> None:
+        began, self._began = self._began, None
+        # Waiting for the processor is not the step's doing, and Windows counts a thread's time coarsely.
+        took = min(time.perf_counter() - began[0], time.thread_time() - began[1]) if began else 0.0
         if took < _LONG_STEP:
             self._grant()
-        else:
-            self.loop.call_later(min(took, _LONGEST_REST), self._grant)
+            return
+        self._resting.add(owner)
+        self.loop.call_later(min(took * _PAUSE_FACTOR, _LONGEST_PAUSE), self._end_rest, owner)
+        self.loop.call_later(min(took, _LONGEST_REST), self._grant)
+
+    def _end_rest(self, owner: object) -> None:
+        self._resting.remove(owner)
+        self._run()
 
 
 class _ThisLoop(threading.local):

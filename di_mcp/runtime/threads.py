@@ -99,7 +99,7 @@ class LoopThread:
             reason = f"di-mcp's {self._role} thread has died of {self.failure!r}."
             reason += " The call was under way; it may have run." if kind.may_have_run else ""
             fix = "Restart the process. The logger di_mcp.runtime has the traceback."
-        job.fail(kind(reason, client=job.deadline.client if job.deadline else None, fix=fix))
+        job.finish(kind(reason, client=job.deadline.client if job.deadline else None, fix=fix))
 
     def _run(self, loop: asyncio.AbstractEventLoop) -> None:
         try:

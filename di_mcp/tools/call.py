@@ -2,7 +2,7 @@
 
 import inspect
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any, Self
@@ -14,15 +14,7 @@ from di_mcp.client.handle import ProgressCallback
 from di_mcp.client.operations.paused import Resume
 from di_mcp.config.models.sections import SearchSettings
 from di_mcp.context import AmbientContext, CallContext, current_context
-from di_mcp.errors import (
-    ApprovalRequiredError,
-    ConfigError,
-    MCPError,
-    ToolError,
-    UsageError,
-    after_sending,
-    before_sending,
-)
+from di_mcp.errors import ApprovalRequiredError, ConfigError, MCPError, ToolError, UsageError, after_sending
 from di_mcp.logs import about_caller
 from di_mcp.redaction import redact
 from di_mcp.runtime import Deadline, call_user
@@ -30,7 +22,7 @@ from di_mcp.tool_result import ToolResult
 from di_mcp.tools.exposure import ExposedTool, ToolDefinition
 from di_mcp.tools.handle import ProviderHandle
 from di_mcp.tools.index import Wanted
-from di_mcp.tools.interceptors import ToolCall
+from di_mcp.tools.interceptors import Pipeline, ToolCall
 from di_mcp.tools.overrides import completed
 from di_mcp.tools.policies import forward_allowed
 from di_mcp.tools.resource_tools import call_resource_tool
@@ -77,7 +69,7 @@ class Call:
         self.tool: ToolDefinition | None = None
         self._on_progress: ProgressCallback | None = None
         self._resume: Resume | None = None
-        self._is_postponed = self._may_have_run = False
+        self._is_postponed = False
         self._record: ToolCall | None = None
         self._result: ToolResult | None = None
 
@@ -112,7 +104,7 @@ class Call:
                 else:
                     name, self.given = inner_call(self.given)
                     wanted = self.wanted = Wanted(name, None)
-            tool = self.tool = self.tool or await self._look_up(wanted, self.context, self._deadline)
+            tool = self.tool = self.tool or await self._provider.find(wanted, self.context, self._deadline)
             self.arguments = parse_arguments(self.given, tool.name, tool.client_name)
         return self.tool
 
@@ -121,7 +113,7 @@ class Call:
         tool = await self.find()
         if not isinstance(tool, ExposedTool) or self.approved is True:
             return False
-        return tool.needs_approval or (await self._judged(tool)).needs_approval
+        return tool.needs_approval or (await self._judged(tool, self._provider.pipeline)).needs_approval
 
     def postpone(self) -> None:
         """Send no `tool_called`, since the call will be made anew once a person has decided."""
@@ -142,16 +134,15 @@ class Call:
         if tool.is_pinned:  # Every policy is to judge the live definition.
             if not pipeline.interceptors and tool.needs_approval and self.approved is not True:
                 raise approval_required(tool)  # A call that nothing can approve starts no server.
-            tool = self.tool = await self._look_up(_original(tool), self.context, self._deadline, live=True)
+            tool = self.tool = await self._provider.find(
+                _original(tool), self.context, self._deadline, live=True
+            )
         self._on_progress, self._resume = on_progress, resume
-        call = self._record = await self._judged(tool)
-        try:
-            self._result = await pipeline.intercept(call, partial(self._send, tool))
-        except MCPError as error:
-            # An interceptor may raise any error after the tool has run.
-            if self._may_have_run and not error.may_have_run:
-                raise after_sending(error.copy()) from error
-            raise
+        call = self._record = await self._judged(tool, pipeline)
+        if pipeline.interceptors:
+            self._result = await self._intercepted(tool, pipeline, call)
+        else:
+            self._result = await self._send(tool, pipeline, self._deadline, call)
         if self._result.is_error:
             raise _tool_error(tool, self._result, call.context)
         return self._result
@@ -169,48 +160,58 @@ class Call:
             tool = ToolDefinition(str(name), client, Tool(name=str(name), input_schema={"type": "object"}))
         return self._tool_call(tool, arguments, None)
 
-    async def _look_up(
-        self, wanted: Wanted, context: CallContext, deadline: Deadline, *, live: bool = False
-    ) -> ExposedTool:
-        try:
-            return await self._provider.find(wanted, context, deadline, live=live)
-        except MCPError as error:
-            if (explained := before_sending(error)) is error:
-                raise
-            raise explained from None
-
-    async def _judged(self, tool: ExposedTool, passed_on: ToolCall | None = None) -> ToolCall:
+    async def _judged(
+        self, tool: ExposedTool, pipeline: Pipeline, passed_on: ToolCall | None = None
+    ) -> ToolCall:
         """Return a copy of the call as policies see it: with what will be sent, and its need of approval."""
         call = self._tool_call(tool, self.arguments, passed_on)
         if tool.override is not None:
             call.arguments = completed(
                 call.arguments, tool.original, tool.override, call.context, tool.client_name
             )
-        if (policy := self._provider.pipeline.approval_policy) and not call.needs_approval:
+        if (policy := pipeline.approval_policy) and not call.needs_approval:
             call.needs_approval = call.approved is not True and bool(await call_user(policy, call))
         return call
 
-    async def _send(self, tool: ExposedTool, call: ToolCall) -> ToolResult:
-        """Send what the interceptors passed on, under the current rules and with its own deadline."""
-        pipeline, deadline = self._provider.pipeline, self._deadline
-        with AmbientContext(call.context):
-            if pipeline.interceptors:  # They may have changed it, taken long, or be sending it twice.
-                deadline = Deadline(call.timeout, deadline.spent if call.timeout == deadline.seconds else 0.0)
-                if tool.source.is_outdated:
-                    tool = await self._look_up(_original(tool), call.context, deadline)
-                call = self._record = await self._judged(tool, call)
-            if deadline.seconds is None and tool.override is not None:
-                deadline.seconds = tool.override.timeout
-            deliver = partial(self._deliver, tool, deadline)
-            try:
-                result = await (tool.validation(call, deliver) if tool.validation else deliver(call))
-            except BaseException as error:
-                self._may_have_run |= getattr(error, "may_have_run", True)
-                raise
-        self._may_have_run = True
-        return result
+    async def _intercepted(self, judged: ExposedTool, first: Pipeline, call: ToolCall) -> ToolResult:
+        """Run the interceptors. They may change the call, take long, or pass it on twice."""
+        may_have_run = False
 
-    async def _deliver(self, tool: ExposedTool, deadline: Deadline, call: ToolCall) -> ToolResult:
+        async def send(passed_on: ToolCall) -> ToolResult:
+            nonlocal may_have_run
+            tool, pipeline, given = judged, self._provider.pipeline, self._deadline
+            deadline = Deadline(passed_on.timeout, given.spent if passed_on.timeout == given.seconds else 0.0)
+            with AmbientContext(passed_on.context):
+                if tool.source.is_outdated:
+                    tool = await self._provider.find(_original(tool), passed_on.context, deadline)
+                call = self._record = await self._judged(tool, pipeline, passed_on)
+                try:
+                    result = await self._send(tool, pipeline, deadline, call)
+                except BaseException as error:
+                    may_have_run |= getattr(error, "may_have_run", True)
+                    raise
+            may_have_run = True
+            return result
+
+        try:
+            return await first.intercept(call, send)
+        except MCPError as error:
+            if may_have_run and not error.may_have_run:  # An interceptor may raise any error after the run.
+                raise after_sending(error.copy()) from error
+            raise
+
+    def _send(
+        self, tool: ExposedTool, pipeline: Pipeline, deadline: Deadline, call: ToolCall
+    ) -> Awaitable[ToolResult]:
+        if deadline.seconds is None and tool.override is not None:
+            deadline.seconds = tool.override.timeout
+        if tool.validation is None:
+            return self._deliver(tool, pipeline, deadline, call)
+        return tool.validation(call, partial(self._deliver, tool, pipeline, deadline))
+
+    async def _deliver(
+        self, tool: ExposedTool, pipeline: Pipeline, deadline: Deadline, call: ToolCall
+    ) -> ToolResult:
         if call.needs_approval and call.approved is not True:
             raise approval_required(tool)
         source = tool.source
@@ -220,7 +221,7 @@ class Call:
         if tool.is_added:
             return await call_resource_tool(source.client, tool.original_name, call.arguments, deadline.left)
         # Whatever the operator's converter would send, a tenant's server gets only what its settings forward.
-        converter = forward_allowed if source.belongs_to_tenant else self._provider.pipeline.meta_converter
+        converter = forward_allowed if source.belongs_to_tenant else pipeline.meta_converter
         converted: Any = converter(tool.info, call.tool, call.context)
         if type(converted) is not dict:
             converted = await _as_entries(converted, source.name)

@@ -16,7 +16,7 @@ from di_mcp.config import credential_keys
 from di_mcp.config.models.sections import ResultsSettings
 from di_mcp.config.models.tenants import DEFAULT_TENANT_KEY
 from di_mcp.context import CallContext
-from di_mcp.errors import UnknownNameError, UsageError, did_you_mean, list_names
+from di_mcp.errors import MCPError, UnknownNameError, UsageError, before_sending, did_you_mean, list_names
 from di_mcp.events import MCPEvents
 from di_mcp.runtime import Deadline, Runtime
 from di_mcp.tools.exposure import ExposedTool, ExposedTools, ExposureRules, check_unique
@@ -102,8 +102,7 @@ class ProviderHandle:
     @property
     def tenant_key(self) -> str:
         """The context key that names a call's tenant."""
-        first = next(iter(self.index(must_be_open=False).own.all), None)
-        return first.pool.spec.tenant_key if isinstance(first, ServerSource) else self._policies().tenant_key
+        return self.index(must_be_open=False).tenant_key
 
     @property
     def pipeline(self) -> Pipeline:
@@ -126,6 +125,10 @@ class ProviderHandle:
                 return await self.index().find(wanted, context, deadline, live=live)
             except OutdatedError:
                 continue
+            except MCPError as error:
+                if (explained := before_sending(error)) is error:
+                    raise
+                raise explained from None
 
     async def stream(
         self, context: CallContext, *, live: bool = False, only: str | None = None
@@ -196,15 +199,11 @@ class ProviderHandle:
         )
         rules = replace(policies.rules, header_keys=header_keys)
         chosen = rules.toolset.clients if rules.toolset else None
-        sources: list[ToolSource] = [
-            *(server for server in servers if server.settings.enabled),
-            *policies.local,
-        ]
+        sources = [*(server for server in servers if server.settings.enabled), *policies.local]
+        sources = [source for source in sources if chosen is None or source.name in chosen]
+        tenant_key = next((each.pool.spec.tenant_key for each in _servers(sources)), policies.tenant_key)
         index = ToolIndex(
-            [source for source in sources if chosen is None or source.name in chosen],
-            rules,
-            policies.tenants if chosen is None else None,
-            self._runtime,
+            sources, rules, policies.tenants if chosen is None else None, tenant_key, self._runtime
         )
         return index, list(deployments.items())
 

@@ -77,10 +77,12 @@ class ToolIndex:
         sources: Sequence[ToolSource],
         rules: ExposureRules,
         tenants: TenantDirectory | None,
+        tenant_key: str,
         runtime: Runtime | None,
     ) -> None:
         self.own = SourceGroup(sources, rules.name_prefix_generator, names_kept=16_384)
         self.tenants = tenants
+        self.tenant_key = tenant_key
         self.search = rules.toolset.search if rules.toolset else None
         self._rules = rules
         self._runtime = runtime

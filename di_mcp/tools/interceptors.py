@@ -169,7 +169,7 @@ class Pipeline:
         """Pass the call through the interceptors, the first outermost, and then to `send`."""
         for interceptor in reversed(self.interceptors):
             send = partial(_pass_through, interceptor, send)
-        return call_user(send, call) if self.interceptors else send(call)
+        return call_user(send, call)
 
 
 async def _pass_through(interceptor: Interceptor, call_next: CallNext, call: ToolCall) -> ToolResult:

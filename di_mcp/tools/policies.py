@@ -143,7 +143,7 @@ def forward_allowed(info: ConnectionInfo, tool: Tool, context: CallContext) -> M
     if not (context and (allowed := _allowed(info))):
         return {}
     matches = matcher(tuple(allowed))
-    return {key: value for key, value in forward_all(info, tool, context).items() if matches(key)}
+    return forward_all(info, tool, {key: context[key] for key in filter(matches, context)})
 
 
 def forward_all(info: ConnectionInfo, tool: Tool, context: CallContext) -> Mapping[str, Any]:

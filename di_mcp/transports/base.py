@@ -225,8 +225,8 @@ class Transport(ABC):
             request_id if is_known or not request_id.isdecimal() or len(request_id) >= 20 else int(request_id)
         )
 
-    def _awaited_reply(self, request_id: object) -> asyncio.Future[Message] | None:
-        reply = self._pending.get(self._as_sent(request_id))
+    def _awaited_reply(self, request_id: Any) -> asyncio.Future[Message] | None:
+        reply = self._pending.get(request_id)
         return None if reply is None or reply.done() else reply
 
     def _fail(self, request_id: object, error: MCPError) -> bool:
@@ -244,9 +244,8 @@ class Transport(ABC):
         if not wire.looks_like_reply(head):
             return False
         request_id = wire.sniff_id(head, tail)
-        if request_id is None:
-            request_id = self._only_request()
-        self.unanswered.discard(self._as_sent(request_id))
+        request_id = self._only_request() if request_id is None else self._as_sent(request_id)
+        self.unanswered.discard(request_id)
         return self._fail(request_id, error)
 
     def _too_large(self) -> LimitError:

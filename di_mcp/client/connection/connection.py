@@ -12,16 +12,14 @@ from di_mcp.client.connection.tool_cache import Fetched, ListingTimes, ToolCache
 from di_mcp.client.operations import rounds
 from di_mcp.client.operations.listing import Listing
 from di_mcp.client.operations.requests import OutgoingCall, request
-from di_mcp.client.protocol.modern import MODERN_VERSION
 from di_mcp.client.protocol.owner import SessionOwner
-from di_mcp.client.protocol.session import Session
 from di_mcp.client.results import parse_tool_result
 from di_mcp.client.sessions.capacity import Capacity
 from di_mcp.client.sessions.factory import SessionFactory
 from di_mcp.client.sessions.reconnector import Reconnector, longest_connect
 from di_mcp.client.state import CallerState, StateOwner
 from di_mcp.context import CallContext
-from di_mcp.errors import MAY_HAVE_BEEN_SENT, MCPError, RequestTimeoutError, ServerError, StateLostError
+from di_mcp.errors import MAY_HAVE_BEEN_SENT, MCPError, RequestTimeoutError, ServerError
 from di_mcp.runtime import (
     Deadline,
     OverdueError,
@@ -197,46 +195,32 @@ class Connection:
         if not self._slots.take():
             await self._slots.wait()
         try:
-            session = self.reconnector.session or await self.reconnector.connect()
-            params, headers = call.params, None
+            reconnector, params, headers = self.reconnector, call.params, None
+            session = reconnector.session or await reconnector.connect()
             if session.mirrors_arguments or session.has_task_tools:
                 listing = await self.tools.for_call(params["name"], timeout)
-                if listing is not None and listing.needs:
-                    params, headers = listing.fit(params)
+                params, headers = listing.fit(params) if listing else (params, None)
             if call.state is not None:
                 await call.state.claim()
-            with session.observe("tools/call", params) as observation:
-                if call.resumed is None:
-                    result, params, headers = await self._first_round(session, call, params, headers)
-                elif session.version == MODERN_VERSION:
-                    result = call.resumed.result
-                else:  # It would take the next round for a new call.
-                    reason = "the server no longer speaks the revision in which it asked. Nothing was sent."
-                    raise StateLostError(reason, client=session.client, fix="Start the call again.")
+            resumed = call.resumed and call.resumed.result_in(session)
+            with session.observe("tools/call", params) as call.observation:
+                try:
+                    result = resumed or await request(reconnector, "tools/call", params, headers, call)
+                except ServerError as error:
+                    # By the specification, this refusal comes before the tool runs. Its headers have changed.
+                    if error.code != HEADER_MISMATCH or not session.mirrors_arguments:
+                        raise
+                    params, headers = (await self.tools.list_now()).fit(call.params)
+                    result = await request(reconnector, "tools/call", params, headers, call)
                 if "task" in params:
-                    result = await rounds.await_legacy_task(self.reconnector, result, call)
+                    result = await rounds.await_legacy_task(reconnector, result, call)
                 elif result.get("resultType", "complete") != "complete":
-                    result = await rounds.finish(
-                        self.reconnector, "tools/call", params, result, headers, call
-                    )
-                if observation is not None:
-                    observation.note_tool_result(result)
+                    result = await rounds.finish(reconnector, "tools/call", params, result, headers, call)
+                if call.observation is not None:
+                    call.observation.note_tool_result(result)
             return await parse_tool_result(result, session.client, session.budget)
         finally:
             self._slots.release()
-
-    async def _first_round(
-        self, session: Session, call: OutgoingCall, params: Message, headers: dict[str, str] | None
-    ) -> tuple[Message, Message, dict[str, str] | None]:
-        """Return the server's first answer, and the parameters and headers that it took."""
-        try:
-            return await request(self.reconnector, "tools/call", params, headers, call), params, headers
-        except ServerError as error:
-            # By the specification, this refusal comes before the tool runs. Its definition has changed.
-            if error.code != HEADER_MISMATCH or not session.mirrors_arguments:
-                raise
-        params, headers = (await self.tools.list_now()).fit(call.params)
-        return await request(self.reconnector, "tools/call", params, headers, call), params, headers
 
     def _timed_out(self, deadline: Deadline) -> RequestTimeoutError:
         if self.reconnector.session is not None:

@@ -8,8 +8,10 @@ from pydantic import BaseModel, ConfigDict
 
 from di_mcp.client.caller import has_fingerprint
 from di_mcp.client.handlers import answer_in_wire_form, parse_question
+from di_mcp.client.protocol.modern import MODERN_VERSION
+from di_mcp.client.protocol.session import Session
 from di_mcp.context import CallContext
-from di_mcp.errors import InputRequiredError, UsageError, list_names
+from di_mcp.errors import InputRequiredError, StateLostError, UsageError, list_names
 from di_mcp.transports.wire import Message
 
 
@@ -68,6 +70,13 @@ class PausedCall(BaseModel):
     def questions(self) -> Message:
         """The parameters of each question for a person, by its key."""
         return questions_in(self.result.get("inputRequests", {}))
+
+    def result_in(self, session: Session) -> Message:
+        """Return the result to go on from. An older revision would take the next round for a new call."""
+        if session.version != MODERN_VERSION:
+            reason = "the server no longer speaks the revision in which it asked. Nothing was sent."
+            raise StateLostError(reason, client=self.client, fix="Start the call again.")
+        return self.result
 
     def as_error(self) -> InputRequiredError:
         return InputRequiredError(

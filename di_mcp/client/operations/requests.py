@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from di_mcp.auth.access import SignedRequest, signed_requests
 from di_mcp.client.operations.paused import PausedCall
@@ -28,8 +29,11 @@ from di_mcp.runtime.tasks import RateLimitWait
 from di_mcp.transports.base import Headers
 from di_mcp.transports.wire import Message
 
+if TYPE_CHECKING:
+    from di_mcp.client.telemetry import Observation
+
 # For a request that is safe to repeat, the pauses before its second and third attempt.
-_RETRY_PAUSES = (0.0, 0.25)
+_RETRY_PAUSES: tuple[float, ...] = (0.0, 0.25)
 
 
 @dataclass(slots=True)
@@ -52,6 +56,7 @@ class OutgoingCall:
     params: Message
     is_repeatable: bool
     on_progress: Deliver | None = None
+    observation: "Observation | None" = None
     state: CallerState | None = None
     caller: dict[str, str] | None = None
     resumed: PausedCall | None = None
@@ -105,16 +110,19 @@ async def request(
     call: OutgoingCall | None = None,
 ) -> Message:
     """Send a request, and again if it provably did not run. Any but a tool's `call` is safe to repeat."""
-    state, on_progress = (call.state, call.on_progress) if call else (None, None)
-    is_repeatable, was_resent, limited = call is None or call.is_repeatable, False, None
-    pauses = iter(_RETRY_PAUSES if is_repeatable else ())
+    state, is_repeatable = (call.state, call.is_repeatable) if call else (None, True)
+    was_resent, limited, pauses = False, None, _RETRY_PAUSES if is_repeatable else ()
     while True:
         session = await _usable_session(reconnector, state)
         signed: list[SignedRequest] = []
         signed_requests.set(signed)
         holder = state.enter(session) if state else None
         try:
-            result = await session.request(method, params, headers, on_progress)
+            result = await (
+                session.send(method, params, headers, call.on_progress, call.observation)
+                if call
+                else session.request(method, params, headers)
+            )
         except (ConnectionGoneError, UnreachableError) as error:
             if holder is not None:
                 holder.calls -= 1
@@ -130,11 +138,10 @@ async def request(
             if call is not None:
                 call.note_failure(error)
             mark_for_check(session, error)
-            if (pause := next(pauses, None)) is None or not await _may_work_again(
-                reconnector, session, error
-            ):
+            if not (pauses and await _may_work_again(reconnector, session, error)):
                 raise
-            await asyncio.sleep(pause)
+            await asyncio.sleep(pauses[0])
+            pauses = pauses[1:]
         else:
             reconnector.early_deaths, session.was_refused = 0, False
             if call is None or await call.accepts(result, signed):

@@ -130,27 +130,39 @@ class Session(ABC):
     @abstractmethod
     def _on_request(self, request: Message) -> None: ...
 
-    async def request(
-        self, method: str, params: Message, headers: Headers = None, on_progress: Deliver | None = None
-    ) -> Message:
+    async def request(self, method: str, params: Message, headers: Headers = None) -> Message:
         """Return the request's result, or raise its error."""
+        with self.observe(method, params) as observation:
+            return await self.send(method, params, headers, None, observation)
+
+    async def send(
+        self,
+        method: str,
+        params: Message,
+        headers: Headers,
+        on_progress: Deliver | None,
+        observation: "Observation | None",
+    ) -> Message:
+        """Like `request`, for a tool call, whose span may go on after this request."""
         request_id = next_id()
         wants_progress = on_progress is not None or bool(self.owner.events.progress.receivers)
         if wants_progress:
             self._progress[request_id] = on_progress, copy_context()
             params = {**params, "_meta": {**params.get("_meta", {}), "progressToken": request_id}}
         try:
-            # A tool call's span is opened further up, since the call may go on after this request.
-            with _NOT_OBSERVED if method == "tools/call" else self.observe(method, params):
-                message, headers = self._compose(request_id, method, params, headers)
-                return self.unwrap(await self.transport.begin_request(message, headers), method)
+            prepared, own = self.prepare_request(method, params)
+            headers = {**own, **headers} if own and headers else own or headers
+            request = {"jsonrpc": "2.0", "id": request_id, "method": method, "params": prepared}
+            if observation is not None:
+                headers = {**observation.link(request), **(headers or {})}
+            return self.unwrap(await self.transport.begin_request(request, headers), method)
         except asyncio.CancelledError:
             self.abandon(request_id, method)
             raise
         finally:
             self.transport.end_request(request_id)
             if wants_progress and "task" in params and (call := asyncio.current_task()):
-                call.add_done_callback(lambda _: self._progress.pop(request_id))  # The task reports on.
+                call.add_done_callback(partial(self._progress.pop, request_id))  # The task reports on.
             elif wants_progress:
                 del self._progress[request_id]
 
@@ -219,18 +231,6 @@ class Session(ABC):
             logger.debug("Client %r: could not %s: %s", self.client, what, error)
         finally:
             self._sends_for_calls -= is_for_call
-
-    def _compose(
-        self, request_id: int, method: str, params: Message, headers: Headers
-    ) -> tuple[Message, Headers]:
-        params, own_headers = self.prepare_request(method, params)
-        headers = {**own_headers, **headers} if own_headers and headers else own_headers or headers
-        request = {"jsonrpc": "2.0", "id": request_id, "method": method, "params": params}
-        if self._is_observed():
-            from di_mcp.client.telemetry import link_to_span
-
-            headers = {**link_to_span(request), **(headers or {})}
-        return request, headers
 
     def _is_observed(self) -> bool:
         return _opentelemetry_is_set_up() and self.owner.spec.options().settings.telemetry.enabled

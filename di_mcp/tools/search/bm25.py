@@ -6,6 +6,8 @@ import math
 import re
 import unicodedata
 import weakref
+from array import array
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
@@ -30,12 +32,11 @@ class _Document(NamedTuple):
     """A tool's words, each between two spaces. An index of them would take many times the memory.
 
     Attributes:
-        ends: Where in the text each field ends.
-        lengths: How many words each field has.
+        fields: The words of each field.
+        lengths: How many each has.
     """
 
-    text: bytes
-    ends: tuple[int, ...]
+    fields: tuple[bytes, ...]
     lengths: tuple[int, ...]
 
 
@@ -54,29 +55,28 @@ async def scores_by_words(query: str, tools: Sequence[ExposedTool]) -> dict[int,
             document = _documents[tool] = _document_of(tool)
         documents.append(document)
     averages = [fmean(field) or 1 for field in zip(*(each.lengths for each in documents), strict=True)]
-    scores: dict[int, float] = defaultdict(float)
-    for term in list(dict.fromkeys(terms_in(query)))[:_MOST_QUERY_TERMS]:
-        word, weights = f" {term} ".encode(), {}
-        for start in range(0, len(documents), _TOOLS_IN_STEP):
+    words = [f" {term} ".encode() for term in dict.fromkeys(terms_in(query))][:_MOST_QUERY_TERMS]
+    frequencies = {word: array("d", [0.0]) * len(tools) for word in words}
+    for first in range(0, len(documents), _TOOLS_IN_STEP):
+        fields = [field for each in documents[first : first + _TOOLS_IN_STEP] for field in each.fields]
+        text, ends = b"".join(fields), list(itertools.accumulate(map(len, fields)))
+        for word in words:
             await steps.next()
-            for position, document in enumerate(documents[start : start + _TOOLS_IN_STEP], start):
-                if document.text.find(word) >= 0:
-                    weights[position] = _weight(word, document, averages)
-        rarity = math.log(1 + (len(tools) - len(weights) + 0.5) / (len(weights) + 0.5))
-        for position, weight in weights.items():
-            scores[position] += rarity * weight
+            end = 0
+            while (start := text.find(word, end)) >= 0:
+                index = bisect(ends, start)
+                end, (position, field) = ends[index], divmod(index, len(_FIELD_WEIGHTS))
+                length = documents[first + position].lengths[field] / averages[field]
+                weight = _FIELD_WEIGHTS[field] / (1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * length)
+                frequencies[word][first + position] += text.count(word, start, end) * weight
+    scores: dict[int, float] = defaultdict(float)
+    for of_word in frequencies.values():
+        await steps.next()
+        found = list(itertools.compress(enumerate(of_word), of_word))
+        rarity = math.log(1 + (len(tools) - len(found) + 0.5) / (len(found) + 0.5))
+        for position, frequency in found:
+            scores[position] += rarity * frequency / (frequency + _SATURATION)
     return scores
-
-
-def _weight(word: bytes, document: _Document, averages: list[float]) -> float:
-    weighted, start = 0.0, 0
-    for end, length, average, weight in zip(
-        document.ends, document.lengths, averages, _FIELD_WEIGHTS, strict=True
-    ):
-        if count := document.text.count(word, start, end):
-            weighted += count * weight / (1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * length / average)
-        start = end
-    return weighted / (weighted + _SATURATION)
 
 
 def _document_of(tool: ExposedTool) -> _Document:
@@ -91,10 +91,8 @@ def _document_of(tool: ExposedTool) -> _Document:
     )
     texts = (name, tool.client_name, tool.description, arguments)
     fields = [terms_in(text[:_LONGEST_FIELD])[: len(text)] for text in texts]
-    encoded = ["".join(f" {term} " for term in terms).encode() for terms in fields]
-    return _Document(
-        b"".join(encoded), tuple(itertools.accumulate(map(len, encoded))), tuple(map(len, fields))
-    )
+    encoded = tuple("".join(f" {term} " for term in terms).encode() for terms in fields)
+    return _Document(encoded, tuple(map(len, fields)))
 
 
 _CAMEL_CASE = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")

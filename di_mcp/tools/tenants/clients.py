@@ -24,6 +24,7 @@ from di_mcp.logs import Subject, about
 from di_mcp.redaction import SecretScope
 from di_mcp.runtime import Backoff, LoopLocal, SingleFlight, TaskSet, call_user_off_loop, call_user_repeatably
 from di_mcp.runtime.budget import Budget
+from di_mcp.runtime.pacing import Steps
 from di_mcp.tools.policies import NamePrefixGenerator, prefixed_name
 from di_mcp.tools.sources import ServerSource, SourceGroup
 
@@ -84,6 +85,7 @@ class CachedTenant:
         )
         self._backoff = Backoff()
         self._answer: _Answer | None = None
+        self._joined: Mapping[str, ClientSettings | MCPError | None] = {}
         self._built_with: Tenancy | None = None
         self._answered_at_change = -1
         self._expires = 0.0
@@ -96,7 +98,7 @@ class CachedTenant:
         """On the I/O loop. The application is asked once for all who wait."""
         wanted, has_failed = self.changes, LOOKUP_FAILURE in self.clients.failures
         if self._answer is not None and self._built_with is not tenancy:
-            self._build(self._answer, tenancy)
+            self._build(tenancy)
         if self.is_fresh(tenancy):
             return None
         if has_failed and self._answer is not None:
@@ -135,7 +137,8 @@ class CachedTenant:
             self._built_with = self._built_with or tenancy
         else:
             if answer != self._answer or LOOKUP_FAILURE in self.clients.failures:
-                self._build(answer, tenancy)
+                self._joined, self._answer = await self._with_defaults(answer), answer
+                self._build(tenancy)
             self._backoff.reset()
             lifetime = self._settings.cache_ttl
         self._answered_at_change, self._expires = change, time.monotonic() + lifetime
@@ -144,27 +147,42 @@ class CachedTenant:
         """Return a client under this tenant's rules and bounds, with state and signals of its own."""
         if name not in (self._answer or {}) and len(self._answer or {}) >= self._settings.max_clients:
             raise _too_many(name, self._settings.max_clients)
+        if name in tenancy.reserved:
+            raise _taken(name)
         runtime, events = tenancy.factory.runtime, MCPEvents()
         factory = replace(self._factory(tenancy), owner=None, events=events, shared=Shared(runtime))
-        entry = factory.build(name, self._settings_of(name, own, tenancy))
+        entry = factory.build(name, self._settings_of(name, own))
         return ServerSource(ClientHandle(entry, runtime, events, None))
 
-    def _build(self, answer: _Answer, tenancy: Tenancy) -> None:
-        factory, old = self._factory(tenancy), self.current
-        entries, failures, disabled = dict[str, ClientEntry](), dict[str, MCPError](), list[str]()
+    async def _with_defaults(self, answer: _Answer) -> dict[str, ClientSettings | MCPError | None]:
+        """Join each definition with the operator's settings. One that is switched off gives None."""
+        joined, steps = dict[str, ClientSettings | MCPError | None](), Steps()
         for name, own in answer.items():
+            await steps.next()
             try:
                 if isinstance(own, MCPError):
                     raise own.copy()
-                if own.enabled or name in tenancy.reserved:
-                    settings = self._settings_of(name, own, tenancy)
-                    entries[name] = factory.build(name, settings, old.entries.get(name))
-                else:
-                    disabled.append(name)
+                joined[name] = self._settings_of(name, own) if own.enabled else None
             except MCPError as error:
-                # Under the bare name, it would be taken for a fault of the operator's client.
-                failures[f"{name} (the tenant's)" if name in tenancy.reserved else name] = error.copy()
-        self.current, self._answer, self._built_with = ClientSet(entries, frozenset()), answer, tenancy
+                joined[name] = error.copy()
+        return joined
+
+    def _build(self, tenancy: Tenancy) -> None:
+        factory, old = self._factory(tenancy), self.current
+        entries, failures = dict[str, ClientEntry](), dict[str, MCPError]()
+        for name, settings in self._joined.items():
+            if name in tenancy.reserved:  # Under the bare name, it would be taken for the operator's client.
+                failures[f"{name} (the tenant's)"] = (
+                    settings if isinstance(settings, MCPError) else _taken(name)
+                )
+            elif isinstance(settings, MCPError):
+                failures[name] = settings
+            elif settings is not None:
+                entries[name] = factory.build(name, settings, old.entries.get(name))
+        disabled = [
+            name for name, own in self._joined.items() if own is None and name not in tenancy.reserved
+        ]
+        self.current, self._built_with = ClientSet(entries, frozenset()), tenancy
         handles = (ClientHandle(entry, factory.runtime, factory.events, self) for entry in entries.values())
         sources = SourceGroup(list(map(ServerSource, handles)), tenancy.generator, names_kept=256)
         self.clients = TenantClients(sources, failures, disabled)
@@ -175,10 +193,7 @@ class CachedTenant:
             tenancy.factory, owner=self, tenant=self._tenant, of_tenants=self._capacities, budget=self._budget
         )
 
-    def _settings_of(self, name: str, own: TenantClientSettings, tenancy: Tenancy) -> ClientSettings:
-        if name in tenancy.reserved:
-            reason = "a tenant's client cannot have this name, which is taken."
-            raise ConfigError(reason, client=name, fix="Give it another.")
+    def _settings_of(self, name: str, own: TenantClientSettings) -> ClientSettings:
         with SecretScope().entered():  # Only its own pool is to mask its secrets.
             return tenant_client_settings(name, own, self._settings)
 
@@ -197,6 +212,11 @@ async def _read_answer(lookup: TenantLookup, tenant: object, max_clients: int) -
         except ConfigError as error:
             answer[str(error.client)] = error.copy()
     return answer
+
+
+def _taken(name: str) -> ConfigError:
+    reason = "a tenant's client cannot have this name, which is taken."
+    return ConfigError(reason, client=name, fix="Give it another.")
 
 
 def _too_many(name: str, max_clients: int) -> ConfigError:

@@ -73,13 +73,17 @@ class HTTPTransport(Transport):
         self, messages: list[Message], size: int, deliver: Callable[[Message], None]
     ) -> None:
         """Take the messages out of the list one by one, so that a pause keeps only the rest of a batch."""
-        with Hold(self._budget, self.client, "its messages") as hold:
-            if len(messages) > 1:
-                hold.resize(size * _GROWTH_IN_PARSING)
-                messages.reverse()
+        hold = None
+        if len(messages) > 1:
+            hold = Hold(self._budget, self.client, "its messages").resize(size * _GROWTH_IN_PARSING)
+            messages.reverse()
+        try:
             while messages:
                 deliver(messages.pop())
                 await self._share.pace()
+        finally:
+            if hold is not None:
+                hold.release()
 
     async def _drain(self, response: httpx.Response) -> None:
         with suppress(TimeoutError, TransportError):

@@ -63,8 +63,12 @@ class SSEParser:
                 line, self._at_start = line.removeprefix(_BOM), False
             if line:
                 self._read_field(line)
-            elif (event := self._end_event()) is not None:
-                events.append(event)
+                continue
+            if self._data and not self._data.isspace():
+                del self._data[-1]
+                events.append(Event(self._name or "message", bytes(self._data)))
+            self._data.clear()
+            self._name, self.last_id = "", self._id
         if rest:
             self._add(rest)
         return events
@@ -95,10 +99,3 @@ class SSEParser:
             self._id = value or None
         elif field == b"retry" and value.isdigit() and len(value) < 10:
             self.retry = int(value) / 1000
-
-    def _end_event(self) -> Event | None:
-        del self._data[-1:]
-        event = Event(self._name or "message", bytes(self._data))
-        self._data, self._name = bytearray(), ""
-        self.last_id = self._id
-        return event if event.data and not event.data.isspace() else None

@@ -242,8 +242,8 @@ class StreamableTransport(HTTPTransport):
         if reply.get("id") in NO_IDS:
             return True
         # Servers that refuse a request before they have read it make up an id, such as "server-error".
-        sent = self._as_sent(reply["id"])
-        return isinstance(reply, Refusal) and isinstance(sent, str) and sent not in self.unanswered.senders
+        sent = isinstance(reply, Refusal) and self._as_sent(reply["id"])
+        return isinstance(sent, str) and sent not in self.unanswered.senders
 
     def _wrong_id_error(self) -> OutcomeUnknownError:
         """Describe a reply to another request. It is not quoted, since it may be another caller's."""
