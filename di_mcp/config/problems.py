@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from pydantic import BaseModel, ValidationError
@@ -30,21 +31,23 @@ _CAUSES = {
 
 
 class InvalidError(ValueError):
-    """A bad value or file, as validators and readers report it. Its text never quotes a value."""
+    """A bad value or file, as validators and readers report it. Its text never quotes a value.
 
-    def __init__(self, cause: str, *, fix: str | None = None, key: str | None = None, line: int = 0) -> None:
+    With `skips_client`, a mistake in another host's file only disables its client, with a warning.
+    """
+
+    def __init__(
+        self, cause: str, *, fix: str | None = None, key: str = "", line: int = 0, skips_client: bool = False
+    ) -> None:
         super().__init__(cause)
         self.fix = fix
         self.key = key
         self.line = line
+        self.skips_client = skips_client
 
     def at(self, where: object, path: KeyPath = ()) -> "Problem":
         """Return this error as a problem with the key at `path`, written in the place `where`."""
         return Problem(str(self), path, str(where), self.fix)
-
-
-class UnusableClientError(InvalidError):
-    """A mistake in another host's file that costs only its client, which is disabled with a warning."""
 
 
 class Problem(NamedTuple):
@@ -96,6 +99,15 @@ def config_error(problems: Sequence[Problem]) -> ConfigError:
     return ConfigError("\n".join([f"{len(problems)} problems in the settings:", *lines]), client=client)
 
 
+@contextmanager
+def fatal_at(where: object, path: KeyPath = ()) -> Iterator[None]:
+    """End the load with a ConfigError that names the place, if the block raises an InvalidError."""
+    try:
+        yield
+    except InvalidError as error:
+        raise config_error([error.at(f"{where}:{error.line}" if error.line else where, path)]) from None
+
+
 def problems_in(error: ValidationError, model: type[BaseModel]) -> Iterator[Problem]:
     """Yield pydantic's errors as problems, without their input values."""
     hints = Hints()
@@ -103,7 +115,7 @@ def problems_in(error: ValidationError, model: type[BaseModel]) -> Iterator[Prob
         path = tuple(key for key in detail["loc"] if key != "[key]")
         context = detail.get("ctx", {})
         if isinstance(invalid := context.get("error"), InvalidError):
-            yield Problem(str(invalid), (*path, invalid.key) if invalid.key else path, fix=invalid.fix)
+            yield invalid.at("", (*path, invalid.key) if invalid.key else path)
         elif detail["type"] == "extra_forbidden":
             known = shape_of(model).at(path[:-1]).fields
             hint = hints.did_you_mean(str(path[-1]).lower(), known)

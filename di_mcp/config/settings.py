@@ -1,6 +1,5 @@
 """`MCPSettings`, which holds all other settings and loads them."""
 
-from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Self, Unpack
@@ -10,7 +9,7 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 
 from di_mcp.config.key_shapes import shape_of
 from di_mcp.config.keys import SettingsKeys
-from di_mcp.config.merge.layers import Collector, merge_layers
+from di_mcp.config.merge.layers import merge_layers
 from di_mcp.config.merge.resolver import Resolver
 from di_mcp.config.models.client import ClientDefaults, ClientSettings
 from di_mcp.config.models.fields import (
@@ -29,7 +28,7 @@ from di_mcp.config.models.tenants import TenantsSettings
 from di_mcp.config.problems import KeyPath, config_error, problems_in
 from di_mcp.config.sources.environment import Environment, LoadRequest, client_repair
 from di_mcp.config.sources.interpolation import DEFAULT_PREFIX, Variables
-from di_mcp.config.sources.standard import ConfigFilesSource, StandardSource
+from di_mcp.config.sources.standard import Collector, ConfigFilesSource, StandardSource
 from di_mcp.config.tree import Origin, Source, Table, as_layer
 from di_mcp.errors import ConfigError
 
@@ -166,12 +165,10 @@ class MCPSettings(BaseSettings, Settings):
     @classmethod
     def _load(cls, request: LoadRequest) -> Self:
         root, environment = shape_of(cls), Environment(request)
-        results = Collector(cls, environment).collect()
-        tree, problems = merge_layers([layer for each in results for layer in each.layers], root, environment)
+        tree, problems = merge_layers(Collector(cls, environment).collect(), root, environment)
         settings: Self = cls.__new__(cls)  # A subclass's `__init__` is for settings that are built in code.
         settings._validate(tree, Resolver(root, environment.variables, problems, request.repair))
-        files = chain(*(each.files for each in results), environment.files, environment.variables.files)
-        settings._request, settings._source_files = request, tuple(dict.fromkeys(files))
+        settings._request, settings._source_files = request, environment.files()
         return settings
 
     def _validate(self, tree: Table, resolver: Resolver) -> None:

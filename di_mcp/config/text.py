@@ -46,7 +46,7 @@ class Expanded(str):
         return text
 
 
-def misplaced_context(key: str | None = None) -> InvalidError:
+def misplaced_context(key: str = "") -> InvalidError:
     return InvalidError(
         "${context:...} works only in headers, env, auth.bearer, an assertion and a tool's hidden argument.",
         fix="Send the value in one of those. If each tenant has an address of its own, use `tenant_clients`.",

@@ -1,4 +1,7 @@
-"""Unvalidated settings as nested tables in which every key knows where it was written."""
+"""Unvalidated settings as nested tables in which every key knows where it was written, and their limits.
+
+The limits turn a wrong file or a runaway reference into a quick error. A tenant's input has its own.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -7,11 +10,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from di_mcp.config.key_shapes import Shape
-from di_mcp.config.problems import InvalidError, config_error
-from di_mcp.config.size_limits import Expansion, check_depth
+from di_mcp.config.problems import InvalidError, fatal_at
 from di_mcp.config.text import children
 
 _LONG_KEY = 1024  # shorter keys are not worth counting
+_MAX_DEPTH = 64
+_MAX_VALUES = 200_000
+_MAX_CHARACTERS = 16_000_000
 
 
 @dataclass(eq=False, repr=False)
@@ -107,10 +112,13 @@ class Table(dict[str, Any]):
                 rest.put(key, value, self.origins[key])
         return rest
 
-    def open(self, key: str, origin: Origin) -> "Table":
-        """Return the table under `key`, putting one there if need be."""
-        if not isinstance(table := self.get(key), Table):
-            self.put(key, table := Table(), origin)
+    def open(self, *keys: str, origin: Origin) -> "Table":
+        """Return the table that `keys` lead to, putting tables on the way if need be."""
+        table = self
+        for key in keys:
+            if not isinstance(table.get(key), Table):
+                table.put(key, Table(), origin)
+            table = table[key]
         return table
 
     def rank(self, key: str) -> int:
@@ -133,10 +141,8 @@ class Layer(NamedTuple):
 
 def as_layer(values: Mapping[str, Any], source: Source, root: Shape) -> Layer:
     """Turn mappings and settings objects from code into tables."""
-    try:
+    with fatal_at(source.label):
         return Layer(_as_tree(values, Origin(source), root, 0), source)
-    except InvalidError as error:
-        raise config_error([error.at(source.label)]) from None
 
 
 def _as_tree(value: Any, origin: Origin, shape: Shape, depth: int) -> Any:
@@ -158,8 +164,59 @@ def merge(target: Table, layer: Table, shape: Shape) -> None:
     for name, value in layer.items():
         key = headers.pop(name.lower(), name)
         if isinstance(value, Table):
-            merge(target.open(key, layer.origins[name]), value, shape.child(key))
+            merge(target.open(key, origin=layer.origins[name]), value, shape.child(key))
         elif value is None and isinstance(target.get(key), Unsupported):
             del target[key]
         else:
             target.put(key, value, layer.origins[name])
+
+
+class TooDeepError(InvalidError):
+    """Something is nested past the limit. `what` starts the message."""
+
+    def __init__(self, what: str = "is", *, line: int = 0) -> None:
+        super().__init__(f"{what} nested more than {_MAX_DEPTH} levels deep.", line=line)
+
+
+class ExpansionError(InvalidError):
+    """Something expands past the limit. It ends the load, since each further key would fail too."""
+
+
+def check_depth(depth: int, what: str = "is", *, line: int = 0) -> None:
+    if depth > _MAX_DEPTH:
+        raise TooDeepError(what, line=line)
+
+
+class Expansion:
+    """Counts what one step of loading is about to make, such as the copies that YAML aliases stand for.
+
+    Args:
+        what: Starts the error's message, as in "its aliases expand to".
+        fix: The error's advice.
+    """
+
+    def __init__(self, what: str, fix: str) -> None:
+        self._what = what
+        self._fix = fix
+        self._values = 0
+        self._characters = 0
+
+    def add(self, values: int = 0, characters: int = 0, *, line: int = 0) -> None:
+        self._values += values
+        self._characters += characters
+        if self._values > _MAX_VALUES:
+            limit = f"{_MAX_VALUES:,} values"
+        elif self._characters > _MAX_CHARACTERS:
+            limit = f"{_MAX_CHARACTERS:,} characters"
+        else:
+            return
+        raise ExpansionError(f"{self._what} more than {limit}.", fix=self._fix, line=line)
+
+    def add_copies(self, value: Any, times: int = 1, *, line: int = 0) -> None:
+        """Count `times` copies of a value, with all the keys and values inside it."""
+        characters = len(value) if isinstance(value, str) else 0
+        if isinstance(value, dict):
+            characters = sum(len(str(key)) for key in value)
+        self.add(times, times * characters, line=line)
+        for item in children(value):
+            self.add_copies(item, times, line=line)

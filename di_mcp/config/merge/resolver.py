@@ -1,25 +1,25 @@
-"""Turns the merged tree into the models' input: applies defaults, and disables or skips clients."""
+"""Turns the merged tree into the models' input: applies defaults, expands variables, and skips clients."""
 
 import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from di_mcp.config.key_shapes import Shape
-from di_mcp.config.merge.precedence import effective_client, keep_default_filters, server_kind
-from di_mcp.config.merge.values import ValueResolver
+from di_mcp.config.key_shapes import SCALAR, Shape
+from di_mcp.config.merge.layers import default_filters, effective_client, server_kind
 from di_mcp.config.models.client import NO_SERVER, SERVER_KEYS, ClientDefaults
 from di_mcp.config.models.command_line import split_command
-from di_mcp.config.problems import Hints, InvalidError, KeyPath, Problem, config_error, logger
-from di_mcp.config.size_limits import Expansion, ExpansionError
+from di_mcp.config.problems import Hints, InvalidError, KeyPath, Problem, config_error, fatal_at, logger
 from di_mcp.config.sources.environment import ClientRepair
 from di_mcp.config.sources.filesystem import absolute
+from di_mcp.config.sources.formats import windows_paths
 from di_mcp.config.sources.interpolation import Variables, is_host_file, unfilled_variable
-from di_mcp.config.text import Expanded, is_off, names_in, strings_in, substitutions_in
-from di_mcp.config.tree import Computed, Origin, Source, Table
+from di_mcp.config.text import Expanded, Verbatim, is_off, names_in, strings_in, substitutions_in
+from di_mcp.config.tree import Computed, Expansion, ExpansionError, Origin, Source, Table, Unsupported
 from di_mcp.errors import list_names
 from di_mcp.redaction import printable
 
@@ -45,11 +45,11 @@ class Resolver:
         repair: ClientRepair | None = None,
     ) -> None:
         self._root = root
-        self._values = ValueResolver(root, variables, problems)
+        self._variables = variables
         self._repair = repair
         self._hints = Hints()
-        self.origins = self._values.origins
-        self.problems = self._values.problems
+        self.origins: dict[KeyPath, Origin] = {}
+        self.problems = list(problems)
 
     def resolve(self, tree: Table) -> dict[str, Any]:
         values = {}
@@ -58,9 +58,9 @@ class Resolver:
             if key == "clients" and isinstance(value, Table):
                 values[key] = self._clients(tree)
             elif key == "defaults" and isinstance(value, Table):
-                values[key] = self._values.resolve_leniently(value, (key,))
+                values[key] = self._lenient_table(value, (key,))
             elif value is not None or key not in self._root.fields:
-                values[key] = self._values.resolve(value, (key,), tree.origins[key])
+                values[key] = self._value(value, (key,), tree.origins[key])
         self._check_toolsets(values)
         return values
 
@@ -72,7 +72,7 @@ class Resolver:
         for problem in found:
             follows = any(problem.path[: length + 1] in known for length in range(len(problem.path)))
             if not follows and not (problem.client and (problem.path[2:], problem.cause) in in_defaults):
-                self._values.report(problem.cause, problem.path, problem.fix)
+                self._report(problem.cause, problem.path, problem.fix)
 
     def _check_toolsets(self, values: dict[str, Any]) -> None:
         toolsets, clients = values.get("toolsets"), values.get("clients", {})
@@ -84,13 +84,16 @@ class Resolver:
                 if isinstance(member, str) and member != "local" and member not in clients:
                     cause = f"no client is called {member!r}.{self._hints.did_you_mean(member, clients)}"
                     fix = f"Use one of: {list_names([*clients, 'local'])}."
-                    self._values.report(cause, ("toolsets", name, "clients"), fix)
+                    self._report(cause, ("toolsets", name, "clients"), fix)
 
     def _clients(self, tree: Table) -> dict[str, Any]:
         """Give each client its defaults and working folder, and skip those that cannot be used."""
         clients, defaults = tree.table("clients"), tree.table("defaults")
         if defaults:
-            _check_size(defaults, len(clients), tree.origins["defaults"])
+            fix = "Move what only some clients need out of defaults."
+            copies = Expansion(f"copied into {len(clients):,} clients, they make", fix)
+            with fatal_at(tree.origins["defaults"], ("defaults",)):
+                copies.add_copies(defaults, times=len(clients))
         resolved = {}
         for name, own in clients.items():
             path = ("clients", name)
@@ -100,15 +103,21 @@ class Resolver:
                 client = effective_client(own, defaults, shape)
                 resolved[name] = values = self._client(client, path, origin)
                 if not self._is_disabled(client):
-                    keep_default_filters(name, values, own, defaults, self._values)
+                    self._add_default_filters(values, default_filters(name, own, defaults), defaults)
                 if _lacks_server(client, shape):
                     hint = self._hints.did_you_mean(name, (other for other in clients if other != name))
                     fix = "Correct its name, or give it a command or a url."
-                    self._values.report(NO_SERVER + hint, path, fix)
+                    self._report(NO_SERVER + hint, path, fix)
                     values["enabled"] = False  # so that the model does not say it again
             elif own is not None:
                 resolved[name] = own
         return resolved
+
+    def _add_default_filters(self, values: dict[str, Any], keys: list[str], defaults: Table) -> None:
+        tools = defaults.table("tools")
+        for key in keys if values.get("tools") else ():
+            ours = self._value(tools[key], ("defaults", "tools", key), tools.origins[key])
+            values["tools"][key] += names_in(ours)
 
     def _client(self, client: Table, path: KeyPath, origin: Origin) -> dict[str, Any]:
         kind = server_kind(client)
@@ -120,10 +129,10 @@ class Resolver:
         before = len(problems)
         for key in client.keys() & {"command", "args"}:
             client.origins[key] = client.origins[key]._replace(in_env=frozenset(client.table("env")))
-        values = self._values.resolve_table(client, path)
+        values = self._table(client, path)
         if kind and _is_placeholder(kind, values.get(kind), client.origins[kind].source):
             fix = "Fill it in, there or in your own file."
-            self._values.report("is only a placeholder.", (*path, kind), fix, skips_client=True)
+            self._report("is only a placeholder.", (*path, kind), fix, skips_client=True)
         if kind and self._repair:
             problems[before:] = self._repair(values, kind, problems[before:])
         reasons = [problem for problem in problems[before:] if problem.skips_client]
@@ -141,7 +150,7 @@ class Resolver:
         return values
 
     def _disabled_client(self, client: Table, path: KeyPath, kind: str | None) -> dict[str, Any]:
-        values = self._values.resolve_leniently(client, path)
+        values = self._lenient_table(client, path)
         _drop_invalid_host_keys(values, client)
         if kind and kind not in values:
             values.setdefault("transport", "http" if kind == "url" else "stdio")
@@ -151,10 +160,74 @@ class Resolver:
         enabled = client.get("enabled")
         try:
             if isinstance(enabled, str | Computed):
-                enabled = self._values.expand(enabled, client.origins["enabled"])
+                enabled = self._expand(enabled, client.origins["enabled"])
         except InvalidError:
             return False
         return is_off(enabled)
+
+    def _lenient_table(self, table: Table, path: KeyPath) -> dict[str, Any]:
+        """Resolve settings that may never be used, leaving out each key that lacks a variable."""
+        before = len(self.problems)
+        values = self._table(table, path)
+        failed = {problem.path[len(path)] for problem in self.problems[before:]}
+        del self.problems[before:]
+        return {key: value for key, value in values.items() if key not in failed}
+
+    def _table(self, table: Table, path: KeyPath) -> dict[str, Any]:
+        values, shape = {}, self._root.at(path)
+        for key, value in table.items():
+            here, child = (*path, key), shape.child(key)
+            if value is None and child.kind != "json" and (shape.kind == "map" or key in shape.fields):
+                continue  # null restores the default
+            self.origins[here] = table.origins[key]
+            if isinstance(value, Unsupported):
+                cause = f"is not supported, and {value.consequence}."
+                fix = f"Disable this client, or accept that: in your own file, give it `{key}: null`."
+                self._report(cause, here, fix, skips_client=value.skips_client)
+                continue
+            resolved = self._value(value, here, table.origins[key])
+            if resolved is not None or value is None:  # a computed None leaves the key out
+                values[key] = resolved
+        return values
+
+    def _value(self, value: Any, path: KeyPath, origin: Origin) -> Any:
+        """Expand variables and make paths absolute. A value that fails is reported, and stays as written."""
+        if isinstance(value, Table):
+            return self._table(value, path)
+        if isinstance(value, list | tuple) and not isinstance(value, Computed):
+            return [self._value(item, (*path, index), origin) for index, item in enumerate(value)]
+        shape = self._root.at(path)
+        try:
+            if isinstance(value, str) and not isinstance(value, Verbatim) and origin.source.is_file:
+                _check_escapes(value, path, origin)
+            if isinstance(value, str | Computed):
+                value = self._expand(value, origin, shape)
+            if shape.kind == "path" and isinstance(value, str | Path):
+                if value == "" or "\0" in str(value):
+                    raise InvalidError("is blank, or not a path.")
+                return absolute(value, origin.source.folder)
+        except ExpansionError as error:
+            raise config_error([error.at(origin, path)]) from None
+        except InvalidError as error:
+            self._report(str(error), path, error.fix, skips_client=error.skips_client)
+        return value
+
+    def _expand(self, value: str | Computed, origin: Origin, shape: Shape = SCALAR) -> str | None:
+        """Return the text with its variables expanded. A problem is raised, not reported."""
+        if isinstance(value, Computed):
+            texts = [self._variables.expand(text, origin) for text in value.texts]
+            made = value.function(*texts)
+            return made and Expanded.of(made, substituted=substitutions_in(texts))
+        if not origin.source.is_file:
+            return value
+        text = self._variables.expand(value, origin, takes_context=shape.takes_context)
+        return Expanded.of(text) if "${" in text and not isinstance(text, Expanded) else text
+
+    def _report(self, cause: str, path: KeyPath, fix: str | None, *, skips_client: bool = False) -> None:
+        """Add a problem, at the place where its key, or the nearest one above it, was written."""
+        parents = (path[:length] for length in range(len(path), 0, -1))
+        where = next((str(self.origins[parent]) for parent in parents if parent in self.origins), "")
+        self.problems.append(Problem(cause, path, "" if where == "code" else where, fix, skips_client))
 
 
 def _warn_of_unfilled(table: Table, path: KeyPath, keys: Iterable[str]) -> None:
@@ -171,14 +244,6 @@ def _warn_of_unfilled(table: Table, path: KeyPath, keys: Iterable[str]) -> None:
 def _lacks_server(client: Table, shape: Shape) -> bool:
     # An unknown key may be a misspelt `command` or `url`, which the model reports better.
     return not client.keys() & SERVER_KEYS.keys() and client.keys() <= shape.fields.keys()
-
-
-def _check_size(defaults: Table, clients: int, origin: Origin) -> None:
-    fix = "Move what only some clients need out of defaults."
-    try:
-        Expansion(f"copied into {clients:,} clients, they make", fix).add_copies(defaults, times=clients)
-    except ExpansionError as error:
-        raise config_error([error.at(origin, ("defaults",))]) from None
 
 
 def _is_placeholder(kind: str, value: Any, source: Source) -> bool:
@@ -206,3 +271,12 @@ def _anchor_command(values: dict[str, Any], source: Source) -> None:
         values["command"] = Expanded.of(str(program), substituted=substitutions_in(name))
         if args:
             values["args"] = args
+
+
+def _check_escapes(value: str, path: KeyPath, origin: Origin) -> None:
+    """Point out a Windows path that lost its backslashes between double quotes."""
+    typed = windows_paths.as_typed(value)
+    if windows_paths.is_path(typed, str(path[-1])):
+        raise InvalidError("is a Windows path whose backslashes became escapes.", fix="Use 'single quotes'.")
+    if windows_paths.may_be_path(typed):
+        logger.warning("%s", Problem(windows_paths.AMBIGUOUS, path, str(origin)))

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 
 from di_mcp.config.key_shapes import Shape
 from di_mcp.config.problems import InvalidError, KeyPath, Problem
-from di_mcp.config.size_limits import check_depth
 from di_mcp.config.text import Expanded, Unquoted, reads_as_json, with_context_keys
-from di_mcp.config.tree import Origin, Table, merge
+from di_mcp.config.tree import Origin, Table, check_depth, merge
 from di_mcp.errors import did_you_mean, list_names
 
 # Variables that steer loading or a command, and so are not keys.
@@ -69,11 +68,10 @@ class OverrideReader:
             except InvalidError as error:
                 self._problems.append(error.at(override.origin, path))
                 continue
-            for key in reversed(path):
-                value, inner = Table(), value
-                value.put(key, inner, override.origin)
-            self._declare(value, (), self._root)
-            merge(layer, value, self._root)
+            table = Table()
+            table.open(*path[:-1], origin=override.origin).put(path[-1], value, override.origin)
+            self._declare(table, (), self._root)
+            merge(layer, table, self._root)
         return layer
 
     def _is_for_others(self, name: str) -> bool:

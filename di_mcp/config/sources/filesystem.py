@@ -6,7 +6,9 @@ import os
 from pathlib import Path, PureWindowsPath
 
 from di_mcp.config.problems import InvalidError
-from di_mcp.config.size_limits import MAX_FILE_SIZE, check_depth
+from di_mcp.config.tree import check_depth
+
+_MAX_FILE_SIZE = 5 * 2**20
 
 
 def absolute(text: str | Path, folder: Path | None) -> Path:
@@ -44,14 +46,14 @@ def read_text(path: Path) -> str:
     """Return a file's text, from UTF-8, UTF-16 or UTF-32, with no BOM and with plain line ends."""
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_FILE_SIZE + 1)
+            data = file.read(_MAX_FILE_SIZE + 1)
     except FileNotFoundError:
         raise InvalidError("no such file.", fix="Create it, or correct the path.") from None
     except (OSError, ValueError) as error:
         raise InvalidError(f"cannot be read: {getattr(error, 'strerror', None) or 'not a path'}.") from None
-    if len(data) > MAX_FILE_SIZE:
+    if len(data) > _MAX_FILE_SIZE:
         fix = "Check that this is the right file, or split it."
-        raise InvalidError(f"is larger than {MAX_FILE_SIZE // 2**20} MiB.", fix=fix)
+        raise InvalidError(f"is larger than {_MAX_FILE_SIZE // 2**20} MiB.", fix=fix)
     try:
         # Windows PowerShell saves UTF-16, and Notepad a BOM, which a tool that saves it again may double.
         return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read().lstrip("\ufeff")

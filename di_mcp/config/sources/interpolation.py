@@ -5,11 +5,10 @@ import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from di_mcp.config.problems import Hints, InvalidError, UnusableClientError
-from di_mcp.config.size_limits import Expansion, check_depth
+from di_mcp.config.problems import Hints, InvalidError
 from di_mcp.config.sources.filesystem import absolute, exists, read_text
 from di_mcp.config.text import Expanded, misplaced_context
-from di_mcp.config.tree import Origin, Source
+from di_mcp.config.tree import Expansion, Origin, Source, check_depth
 
 DEFAULT_PREFIX = "DI_MCP_"
 
@@ -117,10 +116,9 @@ class Variables:
         reference = _HOSTS_NAME.sub(r"\1...}", reference)  # a default or arguments may hold a secret
         label, value = self._input("_".join(re.findall(r"\w+", reference)))
         if value is None:
-            raise UnusableClientError(
-                f"holds {reference}, which only its host has a value for.",
-                fix=f"Set {label}, or give this key a value in your own file.",
-            )
+            cause = f"holds {reference}, which only its host has a value for."
+            fix = f"Set {label}, or give this key a value in your own file."
+            raise InvalidError(cause, fix=fix, skips_client=True)
         substituted[value] = label
         return value
 
@@ -130,7 +128,7 @@ class Variables:
         try:
             return str(path), self._read(path) if not is_optional or exists(path) else None
         except InvalidError as error:
-            raise _missing_value(str(error), error.fix, source) from None
+            raise InvalidError(str(error), fix=error.fix, skips_client=source.skips_unset) from None
 
     def _input(self, name: str) -> tuple[str, str | None]:
         suffix = "INPUT_" + re.sub(r"\W", "_", name).upper()
@@ -152,7 +150,7 @@ class Variables:
         fix = f"Set {label} in the environment or in .env, or disable the client."
         if label in origin.in_env:
             fix += f" If the program fills it in from `env`, write $${{{label}}}."
-        return _missing_value(cause, fix, origin.source)
+        return InvalidError(cause, fix=fix, skips_client=origin.source.skips_unset)
 
     def _lookup(self, name: str) -> str | None:
         if name in self._values:
@@ -164,10 +162,6 @@ class Variables:
         if path not in self._texts:
             self._texts[path] = read_secret(path)
         return self._texts[path]
-
-
-def _missing_value(cause: str, fix: str | None, source: Source) -> InvalidError:
-    return (UnusableClientError if source.skips_unset else InvalidError)(cause, fix=fix)
 
 
 def unfilled_variable(texts: Iterable[str], origin: Origin) -> str | None:

@@ -3,36 +3,31 @@
 import os
 from pathlib import Path
 
+from di_mcp.config.key_shapes import SCALAR
 from di_mcp.config.problems import InvalidError
-from di_mcp.config.sources.dialects import agents, editors, known_hosts
-from di_mcp.config.sources.dialects.claude import apply_claude
-from di_mcp.config.sources.dialects.gemini import apply_gemini
+from di_mcp.config.sources.dialects import known_hosts
 from di_mcp.config.sources.dialects.host_file import HostFile, tables_in, warn
-from di_mcp.config.sources.dialects.opencode import apply_opencode
-from di_mcp.config.sources.dialects.rules import RuleApplier, apply_top_level_lists
-from di_mcp.config.sources.dialects.servers import translate_server
+from di_mcp.config.sources.dialects.host_rules import apply_rules
+from di_mcp.config.sources.dialects.servers import ServerEntry
 from di_mcp.config.sources.dialects.spring import translate_spring
-from di_mcp.config.sources.interpolation import Variables
-from di_mcp.config.tree import Source, Table
+from di_mcp.config.sources.environment import Environment
+from di_mcp.config.tree import Source, Table, merge
 
 _NO_SERVERS = "declares no servers."
 _OUR_KEYS = ("defaults", "toolsets", "import", "lock", "tool_filter", "caller_filter", "interceptors")
-_RULES_BY_HOST = {
-    "OpenCode": apply_opencode,
-    "Zed": editors.apply_zed,
-    "VS Code": editors.apply_vs_code,
-    "Cursor": editors.apply_cursor,
-    "Goose": agents.apply_goose,
-}
 _BUILT_INTO_GOOSE = ("builtin", "platform", "frontend", "inline_python")
+_SECRETS_FILES = {
+    "mcp_agent.config.yaml": "mcp_agent.secrets.yaml",
+    "mcp-agent.config.yaml": "mcp-agent.secrets.yaml",
+    "fastagent.config.yaml": "fastagent.secrets.yaml",
+    "fast-agent.yaml": "fast-agent.secrets.yaml",
+}
 
 
-def translate(
-    documents: list[Table], path: Path, source: Source, current: Path, variables: Variables, files: list[Path]
-) -> Table | None:
+def translate(documents: list[Table], path: Path, source: Source, environment: Environment) -> Table | None:
     """Return another host's file in our keys, or None if it is no other host's.
 
-    `source` takes on the host's variables and workspace, and `files` the other files that were consulted.
+    `source` takes on the host's variables and workspace.
     """
     if known_hosts.is_registry_entry(documents[0]):
         raise InvalidError(
@@ -42,33 +37,25 @@ def translate(
     host = known_hosts.recognize(documents, path)
     if host is None:
         return None
-    workspace = known_hosts.workspace_of(path, current)
+    workspace = known_hosts.workspace_of(path, environment.folder)
     source.syntax, source.folder, source.skips_unset = host.syntax, workspace, host.skips_unset
     source.constants = _constants(documents[0], workspace, path)
-    file = HostFile(host, path, documents, source, variables)
-    settings = translate_spring(file) if host is known_hosts.SPRING else _translate_servers(file, current)
+    file = HostFile(host, path, documents, source, environment)
+    settings = translate_spring(file) if host is known_hosts.SPRING else _translate_servers(file)
     settings.put("clients", file.clients, file.origin)
-    files += file.consulted
     if not file.clients and "import" not in settings:
         warn(file.origin, _NO_SERVERS)
     return settings
 
 
-def _translate_servers(file: HostFile, current: Path) -> Table:
-    document, host = file.document, file.host
+def _translate_servers(file: HostFile) -> Table:
+    document = file.document
     _add_servers(file, servers := _find_servers(file))
     _warn_of_stray_servers(file, servers)
     if file.path.name == ".claude.json":
-        _add_servers(file, document.table("projects", current.as_posix(), "mcpServers"))
-    applier = RuleApplier(file)
-    if host.root in ((), ("mcpServers",)):  # several hosts share this root, and their keys do not clash
-        apply_claude(file, applier, current)
-        apply_gemini(file, applier)
-        agents.apply_librechat(file, applier)
-    if apply := _RULES_BY_HOST.get(host.name):
-        apply(file, applier)
-    if host.root:  # in a bare map, every key is a server
-        apply_top_level_lists(file, applier)
+        _add_servers(file, document.table("projects", file.current.as_posix(), "mcpServers"))
+    apply_rules(file)
+    if file.host.root:  # in a bare map, every key is a server
         for key in filter(document.__contains__, _OUR_KEYS):
             warn(document.origins[key], f"{key} is ignored here. Put it in a file that imports this one.")
     return Table()
@@ -98,7 +85,7 @@ def _add_servers(file: HostFile, servers: Table) -> None:
         origin = servers.origins[name]
         if not isinstance(entry, Table):
             raise InvalidError(f"the server {name!r} must be a mapping of keys to values.", line=origin.line)
-        client = translate_server(name, entry, file)
+        client = ServerEntry(name, entry, file).translate()
         if client.keys() & {"command", "url"} or not ("settings" in entry or client.get("enabled") is False):
             file.clients.put(name, client, origin)
         elif client.get("enabled") is not False:
@@ -118,7 +105,7 @@ def _find_servers(file: HostFile) -> Table:
         )
     servers = found or Table()
     if host is known_hosts.AGENTS:
-        return agents.with_secrets(file, servers)
+        return _with_secrets(file, servers)
     if host is known_hosts.GOOSE:
         return servers.without(
             name for name in servers if servers.table(name).get("type") in _BUILT_INTO_GOOSE
@@ -130,6 +117,20 @@ def _find_servers(file: HostFile) -> Table:
             if name not in servers and isinstance(parent.table(name).get("type"), str):
                 servers.put(name, parent[name], parent.origins[name])
     return servers
+
+
+def _with_secrets(file: HostFile, servers: Table) -> Table:
+    """Return the servers of mcp-agent or fast-agent, under the keys that its secrets file gives them."""
+    if "targets" in (mcp := file.document.table("mcp")):
+        warn(mcp.origins["targets"], "mcp.targets is not read. Give each a name under mcp.servers.")
+    merged = Table()
+    merge(merged, servers, SCALAR)  # a copy, since aliases share their tables
+    if name := _SECRETS_FILES.get(file.path.name):
+        for document in file.read_other(file.path.with_name(name)):
+            secrets = document.table("mcp", "servers")
+            for server in secrets.keys() & merged.keys():
+                merge(merged.table(server), secrets.table(server), SCALAR)
+    return merged
 
 
 def _warn_of_stray_servers(file: HostFile, servers: Table) -> None:

@@ -9,12 +9,11 @@ from contextlib import suppress
 from typing import Any
 
 from di_mcp.config.problems import InvalidError
-from di_mcp.config.size_limits import Expansion, check_depth
 from di_mcp.config.sources.dialects import tool_lists
 from di_mcp.config.sources.dialects.host_file import HostFile, as_list, warn
-from di_mcp.config.sources.dialects.servers import translate_server, with_unit
+from di_mcp.config.sources.dialects.servers import ServerEntry, with_unit
 from di_mcp.config.text import is_off
-from di_mcp.config.tree import Computed, Origin, Table
+from di_mcp.config.tree import Computed, Expansion, Origin, Table, check_depth
 
 # The section, its transport, and the key and default of its endpoint.
 _SECTIONS = (
@@ -52,7 +51,7 @@ def translate_spring(file: HostFile) -> Table:
             if isinstance(entry.get("args"), str):
                 entry["args"] = [word.strip() for word in _COMMA_OUTSIDE_VARIABLES.findall(entry["args"])]
             entry.put("type", transport, connections.origins[name])
-            client = translate_server(name, entry, file)
+            client = ServerEntry(name, entry, file).translate()
             if "request-timeout" in section:
                 timeout = with_unit(section["request-timeout"], "ms")
                 client.put("timeout", timeout, section.origins["request-timeout"])
@@ -87,7 +86,9 @@ def _apply_switches(file: HostFile, section: Table) -> Table:
             client.put("enabled", enabled["enabled"], enabled.origins["enabled"])
     if _is_disabled(file, callbacks):
         for server in [*file.clients, *imported]:
-            tool_lists.keep_only(file.clients.open(server, file.origin), [], callbacks.origins["enabled"])
+            tool_lists.keep_only(
+                file.clients.open(server, origin=file.origin), [], callbacks.origins["enabled"]
+            )
     return settings
 
 
@@ -158,14 +159,12 @@ def _nested(documents: list[Table]) -> Table:
 
 def _copy(table: Table, into: Table, path: tuple[str, ...]) -> None:
     for key, value in table.items():
-        origin, target = table.origins[key], into
+        origin = table.origins[key]
         *parents, name = parts = _parts(key, path, origin)
-        for parent in parents:
-            target = target.open(parent, origin)
         if isinstance(value, Table):
-            _copy(value, target.open(name, origin), (*path, *parts))
+            _copy(value, into.open(*parts, origin=origin), (*path, *parts))
         else:
-            target.put(name, value, origin)
+            into.open(*parents, origin=origin).put(name, value, origin)
 
 
 def _parts(key: str, path: tuple[str, ...], origin: Origin) -> list[str]:

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from di_mcp.config.problems import InvalidError
-from di_mcp.config.size_limits import check_depth
 from di_mcp.config.sources.formats import windows_paths
 from di_mcp.config.text import Unquoted
-from di_mcp.config.tree import Origin, Source, Table
+from di_mcp.config.tree import Origin, Source, Table, check_depth
 
 # An unclosed string or comment runs to the end, so that it is scanned only once.
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"?'

@@ -6,9 +6,8 @@ import tomllib
 from typing import Any
 
 from di_mcp.config.problems import InvalidError
-from di_mcp.config.size_limits import Expansion, TooDeepError, check_depth
 from di_mcp.config.text import Unquoted
-from di_mcp.config.tree import Origin, Source, Table
+from di_mcp.config.tree import Expansion, Origin, Source, Table, TooDeepError, check_depth
 
 _PART = re.compile(r""""[^"\n]*+"|'[^'\n]*+'|[\w-]++""")
 _KEY = re.compile(rf"\s*+(?P<header>\[+)?\s*+(?P<key>(?:(?:{_PART.pattern})\s*+\.?\s*+)++)(?(header)\]|=)")

@@ -7,9 +7,8 @@ from typing import Any
 import yaml
 
 from di_mcp.config.problems import InvalidError, logger
-from di_mcp.config.size_limits import Expansion, TooDeepError, check_depth
 from di_mcp.config.text import Unquoted, Verbatim, children, reads_as_json
-from di_mcp.config.tree import Origin, Source, Table
+from di_mcp.config.tree import Expansion, Origin, Source, Table, TooDeepError, check_depth
 
 _NULLS = {"", "~", "null", "Null", "NULL"}
 # YAML takes a no-break space for a letter, so one that stands for a space changes the structure.
