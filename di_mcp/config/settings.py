@@ -23,7 +23,7 @@ from di_mcp.config.models.fields import (
     importable,
 )
 from di_mcp.config.models.sections import ClientInfoSettings, LockSettings, ResultsSettings, ToolsetSettings
-from di_mcp.config.models.settings_base import Settings
+from di_mcp.config.models.settings_base import Settings, section, setting
 from di_mcp.config.models.tenants import TenantsSettings
 from di_mcp.config.problems import KeyPath, config_error, problems_in
 from di_mcp.config.sources.environment import Environment, LoadRequest, client_repair
@@ -44,48 +44,40 @@ class MCPSettings(BaseSettings, Settings):
 
     model_config = SettingsConfigDict(validate_default=False)
 
-    clients: dict[Name, ClientSettings] = Field(default={}, description="The servers to use, by name.")
-    defaults: ClientDefaults = Field(
-        default={}, validate_default=True, description="Values for every client."
-    )
-    toolsets: dict[Name, ToolsetSettings] = Field(default={}, description="Named subsets of the tools.")
+    clients: dict[Name, ClientSettings] = setting("The servers to use, by name.", default={})
+    defaults: ClientDefaults = section("Values for every client.")
+    toolsets: dict[Name, ToolsetSettings] = setting("Named subsets of the tools.", default={})
     import_: Annotated[tuple[Path, ...], ONE_OR_MANY] = Field(
         default=(), alias="import", description="Files to read first, ours or another host's."
     )
-    client_info: ClientInfoSettings = Field(
-        default={}, validate_default=True, description="How this application introduces itself."
+    client_info: ClientInfoSettings = section("How this application introduces itself.")
+    lock: LockSettings = section("Pins the servers' tools.")
+    watch: bool = setting("Reload when a file of the settings changes.", default=False)
+    redis_url: Secret | None = setting("A Redis that links the workers' caches.")
+    token_keys: Annotated[tuple[EncryptionKey, ...], ONE_OR_MANY] = setting(
+        "Encrypt stored tokens: the first key writes, and any reads.", default=()
     )
-    lock: LockSettings = Field(default={}, validate_default=True, description="Pins the servers' tools.")
-    watch: bool = Field(default=False, description="Reload when a file of the settings changes.")
-    redis_url: Secret | None = Field(default=None, description="A Redis that links the workers' caches.")
-    token_keys: Annotated[tuple[EncryptionKey, ...], ONE_OR_MANY] = Field(
-        default=(), description="Encrypt stored tokens: the first key writes, and any reads."
+    shutdown_grace: Seconds = setting("How long a shutdown lets calls finish.", default=0.0)
+    tenant_clients: Importable = setting("Gives a tenant's own servers.")
+    tenants: TenantsSettings = section("How those are used.")
+    caller_filter: Importable = setting("Hides tools from some callers.")
+    approval_policy: Importable = setting("Says which calls need a person's yes.")
+    results: ResultsSettings = section("How much of a result a model gets.")
+    embedder: Importable = setting("Turns texts into vectors, so that search knows meaning.")
+    tool_filter: Importable = setting("Hides tools, on top of the config's rules.")
+    name_prefix_generator: Annotated[Any, importable("default", "none"), IMPORT_STRING_SCHEMA] = setting(
+        "Makes the exposed names: `default`, `none` or your own."
     )
-    shutdown_grace: Seconds = Field(default=0.0, description="How long a shutdown lets calls finish.")
-    tenant_clients: Importable = Field(default=None, description="Gives a tenant's own servers.")
-    tenants: TenantsSettings = Field(default={}, validate_default=True, description="How those are used.")
-    caller_filter: Importable = Field(default=None, description="Hides tools from some callers.")
-    approval_policy: Importable = Field(default=None, description="Says which calls need a person's yes.")
-    results: ResultsSettings = Field(
-        default={}, validate_default=True, description="How much of a result a model gets."
+    meta_converter: Annotated[Any, importable("allow_list", "all", "none"), IMPORT_STRING_SCHEMA] = setting(
+        "Turns context into `_meta`: `allow_list`, `all`, `none` or your own."
     )
-    embedder: Importable = Field(
-        default=None, description="Turns texts into vectors, so that search knows meaning."
+    http_client_factory: Importable = setting("Builds each httpx.AsyncClient.")
+    handlers: Importable = setting("Elicitation, sampling and roots handlers.")
+    interceptors: Annotated[tuple[Importable, ...], ONE_OR_MANY] = setting(
+        "Wrap every tool call, the first outermost.", default=()
     )
-    tool_filter: Importable = Field(default=None, description="Hides tools, on top of the config's rules.")
-    name_prefix_generator: Annotated[Any, importable("default", "none"), IMPORT_STRING_SCHEMA] = Field(
-        default=None, description="Makes the exposed names: `default`, `none` or your own."
-    )
-    meta_converter: Annotated[Any, importable("allow_list", "all", "none"), IMPORT_STRING_SCHEMA] = Field(
-        default=None, description="Turns context into `_meta`: `allow_list`, `all`, `none` or your own."
-    )
-    http_client_factory: Importable = Field(default=None, description="Builds each httpx.AsyncClient.")
-    handlers: Importable = Field(default=None, description="Elicitation, sampling and roots handlers.")
-    interceptors: Annotated[tuple[Importable, ...], ONE_OR_MANY] = Field(
-        default=(), description="Wrap every tool call, the first outermost."
-    )
-    local_tools: Annotated[tuple[Importable, ...], ONE_OR_MANY] = Field(
-        default=(), description="Python functions, offered beside the servers' tools."
+    local_tools: Annotated[tuple[Importable, ...], ONE_OR_MANY] = setting(
+        "Python functions, offered beside the servers' tools.", default=()
     )
 
     _request: LoadRequest | None = PrivateAttr(None)

@@ -1,16 +1,9 @@
 """Validates and bounds a tenant's definition of a server, which is untrusted input."""
 
+import re
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, Unpack
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    ConfigDict,
-    Field,
-    StringConstraints,
-    ValidationError,
-    model_validator,
-)
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from di_mcp.config.keys import TenantClientKeys
 from di_mcp.config.models.client import ClientSettings, Revision
@@ -25,24 +18,11 @@ _SMALLER_BOUNDS = {"max_message_size": 4 * 2**20, "max_concurrency": 100}
 _MAX_WILDCARDS = 50
 _MAX_NAME_LENGTH = 64
 # A tenant may not set these, since they control the request or the protocol.
-_RESERVED_HEADERS = (
-    "connection",
-    "content-",
-    "expect",
-    "host",
-    "mcp-",
-    "proxy-",
-    "te",
-    "transfer-encoding",
-    "upgrade",
-)
+_RESERVED_HEADER = re.compile(r"connection|expect|host|te|transfer-encoding|upgrade|(content|mcp|proxy)-.*")
 
 
 def _check_not_reserved(name: str) -> str:
-    if any(
-        name.lower().startswith(ours) if ours.endswith("-") else name.lower() == ours
-        for ours in _RESERVED_HEADERS
-    ):
+    if _RESERVED_HEADER.fullmatch(name.lower()):
         raise InvalidError("is a header that only di-mcp may set.")
     return name
 
@@ -53,9 +33,10 @@ def _check_wildcards(patterns: list[str]) -> list[str]:
     return patterns
 
 
-_Short = Annotated[str, StringConstraints(min_length=1, max_length=256, pattern=r"^[^\x00-\x1f]*$")]
-_Value = Annotated[str, StringConstraints(max_length=8192, pattern=r"^[\t -~]*$")]
+_Short = Annotated[str, Field(min_length=1, max_length=256, pattern=r"^[^\x00-\x1f]*$")]
+_Value = Annotated[str, Field(max_length=8192, pattern=r"^[\t -~]*$")]
 _Url = Annotated[HttpUrl, Field(max_length=2048)]
+_HeaderName = Annotated[HeaderName, Field(max_length=256), AfterValidator(_check_not_reserved)]
 _Globs = Annotated[list[_Short], Field(max_length=1000), AfterValidator(_check_wildcards)]
 
 
@@ -115,10 +96,7 @@ class TenantClientSettings(_Definition):
     transport: Literal["http", "sse"] | None = None
     protocol: Revision | None = None
     enabled: bool = True
-    headers: Annotated[
-        dict[Annotated[HeaderName, Field(max_length=256), AfterValidator(_check_not_reserved)], _Value],
-        Field(max_length=32),
-    ] = Field(default={}, repr=False)
+    headers: dict[_HeaderName, _Value] = Field(default={}, max_length=32, repr=False)
     auth: TenantAuth | None = None
     tools: TenantTools = TenantTools()
 
@@ -151,10 +129,8 @@ def tenant_client_settings(name: str, own: TenantClientSettings, tenants: Tenant
     headers = {key: value for key, value in theirs.pop("headers").items() if key.lower() not in reserved}
     keys = _SMALLER_BOUNDS | defaults.__given_keys__()
     keys["headers"] = headers | defaults.headers
-    approval = [
-        *map(Expanded.of, defaults.tools.approval),
-        *theirs["tools"]["approval"],
-    ]  # A tenant only adds.
+    # A tenant only adds to these.
+    approval = [*map(Expanded.of, defaults.tools.approval), *theirs["tools"]["approval"]]
     keys["tools"] = defaults.tools.__given_keys__() | theirs.pop("tools") | {"approval": approval}
     if own.auth and own.auth.oauth:
         theirs["auth"]["oauth"] |= tenants.oauth.__given_keys__()

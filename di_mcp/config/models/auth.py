@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PlainValidator, WithJsonSchema
 
 from di_mcp.config.models.fields import (
+    ON_OR_OFF,
     ContextKey,
     ContextKeys,
     Header,
@@ -21,9 +22,11 @@ from di_mcp.config.models.fields import (
     Variable,
 )
 from di_mcp.config.models.masking import is_secret_name, mask_url, url_secrets
-from di_mcp.config.models.settings_base import Settings
+from di_mcp.config.models.settings_base import Settings, setting
 from di_mcp.config.problems import InvalidError
 from di_mcp.config.text import is_off, is_on
+
+_Grant = Literal["authorization_code", "client_credentials", "jwt_bearer", "token_exchange", "on_behalf_of"]
 
 _CLIENT_IDS = ("client_id", "client_metadata_url")
 _JWT_PROOFS = ("private_key", "private_key_file", "client_assertion_file")
@@ -31,7 +34,7 @@ _CLIENT_PROOFS = ("client_secret", *_JWT_PROOFS)
 _ASSERTIONS = ("assertion", "assertion_file")
 _EXCLUSIVE_KEYS = (_CLIENT_PROOFS, _ASSERTIONS, ("token_store", "token_store_file"))
 # For each grant, the groups of keys of which it needs one.
-_NEEDS: dict[str, list[tuple[str, ...]]] = {
+_NEEDS: dict[_Grant, list[tuple[str, ...]]] = {
     "authorization_code": [],
     "client_credentials": [_CLIENT_IDS],
     "jwt_bearer": [_ASSERTIONS],
@@ -91,76 +94,55 @@ class IdentityProviderSettings(Settings):
     """The company's identity provider, at which `token_exchange` trades an ID token."""
 
     token_endpoint: HttpUrl = Field(description="The identity provider's token endpoint.")
-    client_id: Text | None = Field(default=None, description="This application's id there.")
-    client_secret: Secret | None = Field(default=None, description="This application's secret there.")
+    client_id: Text | None = setting("This application's id there.")
+    client_secret: Secret | None = setting("This application's secret there.")
 
 
 class OAuthSettings(Settings):
     """OAuth 2.1. `true` stands for all the defaults."""
 
-    grant: Literal[
-        "authorization_code", "client_credentials", "jwt_bearer", "token_exchange", "on_behalf_of"
-    ] = Field(default="authorization_code", description="How tokens are obtained.")
-    issuer: HttpUrl | None = Field(default=None, description="The only authorization server to deal with.")
-    authorization_endpoint: HttpUrl | None = Field(
-        default=None, description="Where a login begins, for a server with no metadata."
+    grant: _Grant = setting("How tokens are obtained.", default="authorization_code")
+    issuer: HttpUrl | None = setting("The only authorization server to deal with.")
+    authorization_endpoint: HttpUrl | None = setting("Where a login begins, for a server with no metadata.")
+    token_endpoint: HttpUrl | None = setting("Where tokens are obtained, for a server with no metadata.")
+    client_id: Text | None = setting("The id of a client registered beforehand.")
+    client_secret: Secret | None = setting("That client's secret.")
+    private_key: Secret | None = setting("A PEM key, in place of a secret.")
+    private_key_file: Path | None = setting("A file that holds that key.")
+    key_id: Text | None = setting("The `kid` under which the key is registered.")
+    signing_algorithm: Text | None = setting("Unset means the key's usual one.")
+    client_assertion_file: Path | None = setting("A file with a platform's JWT, in place of a secret.")
+    assertion: Variable | None = setting("The token to trade. `${context:key}` is filled with each user's.")
+    assertion_file: Path | None = setting("A file that holds that token.")
+    identity_provider: IdentityProviderSettings | None = setting(
+        "Where `token_exchange` first trades an ID token."
     )
-    token_endpoint: HttpUrl | None = Field(
-        default=None, description="Where tokens are obtained, for a server with no metadata."
+    client_metadata_url: HttpUrl | None = setting(
+        "The address of this application's client ID metadata document."
     )
-    client_id: Text | None = Field(default=None, description="The id of a client registered beforehand.")
-    client_secret: Secret | None = Field(default=None, description="That client's secret.")
-    private_key: Secret | None = Field(default=None, description="A PEM key, in place of a secret.")
-    private_key_file: Path | None = Field(default=None, description="A file that holds that key.")
-    key_id: Text | None = Field(default=None, description="The `kid` under which the key is registered.")
-    signing_algorithm: Text | None = Field(default=None, description="Unset means the key's usual one.")
-    client_assertion_file: Path | None = Field(
-        default=None, description="A file with a platform's JWT, in place of a secret."
+    scopes: Texts = setting("The scopes to ask for. Unset means the server's choice.", default=())
+    resource: _Resource = setting("Another value for the `resource` parameter, or `false` for none.")
+    login_parameters: dict[Name, Secret] = setting(
+        "Further fields for the login's address, such as `access_type`.", default={}
     )
-    assertion: Variable | None = Field(
-        default=None, description="The token to trade. `${context:key}` is filled with each user's."
+    token_parameters: dict[Name, Secret] = setting(
+        "Further fields for token requests, such as `audience`.", default={}
     )
-    assertion_file: Path | None = Field(default=None, description="A file that holds that token.")
-    identity_provider: IdentityProviderSettings | None = Field(
-        default=None, description="Where `token_exchange` first trades an ID token."
+    per: ContextKey | None = setting("The context key of the user, if each has their own tokens.")
+    shared_across: ContextKeys = setting(
+        "Context keys that do not divide a user's login, such as `conversation_id`.", default=()
     )
-    client_metadata_url: HttpUrl | None = Field(
-        default=None, description="The address of this application's client ID metadata document."
-    )
-    scopes: Texts = Field(default=(), description="The scopes to ask for. Unset means the server's choice.")
-    resource: _Resource = Field(
-        default=None, description="Another value for the `resource` parameter, or `false` for none."
-    )
-    login_parameters: dict[Name, Secret] = Field(
-        default={}, description="Further fields for the login's address, such as `access_type`."
-    )
-    token_parameters: dict[Name, Secret] = Field(
-        default={}, description="Further fields for token requests, such as `audience`."
-    )
-    per: ContextKey | None = Field(
-        default=None, description="The context key of the user, if each has their own tokens."
-    )
-    shared_across: ContextKeys = Field(
-        default=(), description="Context keys that do not divide a user's login, such as `conversation_id`."
-    )
-    redirect_uri: HttpUrl | None = Field(default=None, description="Where the browser returns after a login.")
-    authorize: Importable = Field(
-        default=None, description="A callable in place of the browser: authorization URL to redirect URL."
-    )
-    dpop: bool = Field(default=False, description="Bind tokens to a key, and prove it with each request.")
-    token_store: Importable = Field(default=None, description="A TokenStore of your own.")
-    token_store_file: Path | None = Field(default=None, description="The file that keeps the tokens.")
-
-    @classmethod
-    def _normalize(cls, data: Any) -> Any:
-        return {} if is_on(data) else data
+    redirect_uri: HttpUrl | None = setting("Where the browser returns after a login.")
+    authorize: Importable = setting("A callable in place of the browser: authorization URL to redirect URL.")
+    dpop: bool = setting("Bind tokens to a key, and prove it with each request.", default=False)
+    token_store: Importable = setting("A TokenStore of your own.")
+    token_store_file: Path | None = setting("The file that keeps the tokens.")
 
     @property
     def has_credentials(self) -> bool:
         """Whether the settings hold a secret, a key or an assertion for the authorization server."""
-        return bool(self._given(_CLIENT_PROOFS + _ASSERTIONS)) or any(
-            map(is_secret_name, self.token_parameters)
-        )
+        in_parameters = any(map(is_secret_name, self.token_parameters))
+        return in_parameters or bool(self._given(_CLIENT_PROOFS + _ASSERTIONS))
 
     @property
     def has_proof(self) -> bool:
@@ -228,8 +210,8 @@ class OAuthSettings(Settings):
         for key in ("login_parameters", "token_parameters"):
             for name in getattr(self, key):
                 if (plain := name.strip().lower()) in _OUR_PARAMETERS:
-                    setting = _OUR_PARAMETERS[plain]
-                    fix = f"Set auth.oauth.{setting} instead." if setting else "Remove it."
+                    ours = _OUR_PARAMETERS[plain]
+                    fix = f"Set auth.oauth.{ours} instead." if ours else "Remove it."
                     raise InvalidError(
                         f"cannot set {plain}, which the protocol depends on.", key=key, fix=fix
                     )
@@ -269,21 +251,15 @@ def check_shared_across(per: str | None, shared_across: tuple[str, ...]) -> None
 class AuthSettings(Settings):
     """Exactly one way to authenticate. The word `oauth` stands for `{oauth: true}`."""
 
-    bearer: Header | None = Field(default=None, description="A token, sent as `Authorization: Bearer`.")
-    basic: BasicAuthSettings | None = Field(default=None, description="A user's name and password.")
-    token_file: Path | None = Field(default=None, description="A file that holds a bearer token.")
-    provider: Importable = Field(
-        default=None, description="A callable that returns a token, or an httpx.Auth."
-    )
-    oauth: OAuthSettings | None = Field(default=None, description="OAuth 2.1; `true` takes the defaults.")
+    bearer: Header | None = setting("A token, sent as `Authorization: Bearer`.")
+    basic: BasicAuthSettings | None = setting("A user's name and password.")
+    token_file: Path | None = setting("A file that holds a bearer token.")
+    provider: Importable = setting("A callable that returns a token, or an httpx.Auth.")
+    oauth: Annotated[OAuthSettings | None, ON_OR_OFF] = setting("OAuth 2.1; `true` takes the defaults.")
 
     @classmethod
     def _normalize(cls, data: Any) -> Any:
-        if isinstance(data, str) and data.lower() == "oauth":
-            return {"oauth": True}
-        if isinstance(data, dict) and is_off(data.get("oauth")):
-            return {**data, "oauth": None}
-        return data
+        return {"oauth": True} if isinstance(data, str) and data.lower() == "oauth" else data
 
     def _after_validation(self) -> None:
         ways = type(self).model_fields

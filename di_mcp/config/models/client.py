@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import parse_qs, urlsplit
 
-from pydantic import Field, PrivateAttr
+from pydantic import PrivateAttr
 
 from di_mcp.config.models import masking
 from di_mcp.config.models.auth import AuthSettings, OAuthSettings
@@ -25,7 +25,7 @@ from di_mcp.config.models.fields import (
     VariableName,
 )
 from di_mcp.config.models.sections import MetaSettings, TelemetrySettings, TLSSettings, ToolSettings
-from di_mcp.config.models.settings_base import Settings, secrets_in
+from di_mcp.config.models.settings_base import Settings, secrets_in, section, setting
 from di_mcp.config.problems import InvalidError
 from di_mcp.config.sources.formats.dotenv import read_dotenv
 from di_mcp.config.text import Expanded, substitutions_in
@@ -48,62 +48,50 @@ LogLevel = Literal["debug", "info", "notice", "warning", "error", "critical", "a
 class ClientDefaults(Settings):
     """Every key of a client, with none required: the values under `defaults`."""
 
-    command: Text | None = Field(default=None, description="The program of a stdio server.")
-    args: tuple[Text, ...] = Field(default=(), description="The program's arguments.")
-    env: dict[VariableName, Variable] = Field(
-        default={}, description="Variables for the program. `${context:key}` is filled for each caller."
+    command: Text | None = setting("The program of a stdio server.")
+    args: tuple[Text, ...] = setting("The program's arguments.", default=())
+    env: dict[VariableName, Variable] = setting(
+        "Variables for the program. `${context:key}` is filled for each caller.", default={}
     )
-    env_file: Path | None = Field(default=None, description="A .env file for the program; `env` wins.")
-    cwd: Path | None = Field(default=None, description="The program's folder. Unset means this file's.")
-    preset: Literal["filesystem", "git"] | None = Field(default=None, description="A well-known server.")
-    path: Path | None = Field(default=None, description="The folder that the preset serves.")
-    url: HttpUrl | None = Field(default=None, description="The address of a remote server.")
-    headers: dict[HeaderName, Header] = Field(
-        default={}, description="Sent with every request. `${context:key}` is filled for each call."
+    env_file: Path | None = setting("A .env file for the program; `env` wins.")
+    cwd: Path | None = setting("The program's folder. Unset means this file's.")
+    preset: Literal["filesystem", "git"] | None = setting("A well-known server.")
+    path: Path | None = setting("The folder that the preset serves.")
+    url: HttpUrl | None = setting("The address of a remote server.")
+    headers: dict[HeaderName, Header] = setting(
+        "Sent with every request. `${context:key}` is filled for each call.", default={}
     )
-    auth: AuthSettings | None = Field(default=None, description="Credentials: exactly one kind.")
-    tls: TLSSettings = Field(default={}, validate_default=True, description="Certificates.")
-    proxy: ProxyUrl | None = Field(default=None, description="The proxy for this server.")
-    trust_env: bool = Field(default=True, description="Obey HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY.")
-    allow_insecure_http: bool = Field(
-        default=False, description="Allow credentials over plain http to another machine."
+    auth: AuthSettings | None = setting("Credentials: exactly one kind.")
+    tls: TLSSettings = section("Certificates.")
+    proxy: ProxyUrl | None = setting("The proxy for this server.")
+    trust_env: bool = setting("Obey HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY.", default=True)
+    allow_insecure_http: bool = setting(
+        "Allow credentials over plain http to another machine.", default=False
     )
-    transport: Literal["stdio", "http", "sse"] | None = Field(
-        default=None, description="Unset means stdio for a command or preset, and http for a URL."
+    transport: Literal["stdio", "http", "sse"] | None = setting(
+        "Unset means stdio for a command or preset, and http for a URL."
     )
-    protocol: Revision = Field(default="auto", description="The MCP revision to speak.")
-    enabled: bool = Field(
-        default=True, description="Off means no process, no request and no variable needed."
+    protocol: Revision = setting("The MCP revision to speak.", default="auto")
+    enabled: bool = setting("Off means no process, no request and no variable needed.", default=True)
+    required: bool = setting("Raise this client's failure instead of logging it.", default=False)
+    timeout: Timeout = setting("The limit on one request.", default=60.0)
+    startup_timeout: Timeout = setting("The limit on starting and connecting.", default=60.0)
+    max_concurrency: Count = setting("Calls beyond this many wait.", default=1000)
+    max_message_size: Size = setting("Larger messages fail.", default=64 * 2**20)
+    max_callers: Count = setting("How many callers' sessions are kept open.", default=256)
+    per: ContextKeys = setting("The context keys whose values each get a session or process.", default=())
+    idle_timeout: Timeout | None = setting("Close a connection that was unused this long.")
+    lazy: bool = setting("List the tools from the lock file until one is called.", default=False)
+    elicitation: Literal["handler", "pause"] = setting(
+        "Whether a server's question goes to the handler, or pauses the call.", default="handler"
     )
-    required: bool = Field(default=False, description="Raise this client's failure instead of logging it.")
-    timeout: Timeout = Field(default=60.0, description="The limit on one request.")
-    startup_timeout: Timeout = Field(default=60.0, description="The limit on starting and connecting.")
-    max_concurrency: Count = Field(default=1000, description="Calls beyond this many wait.")
-    max_message_size: Size = Field(default=64 * 2**20, description="Larger messages fail.")
-    max_callers: Count = Field(default=256, description="How many callers' sessions are kept open.")
-    per: ContextKeys = Field(
-        default=(), description="The context keys whose values each get a session or process."
-    )
-    idle_timeout: Timeout | None = Field(
-        default=None, description="Close a connection that was unused this long."
-    )
-    lazy: bool = Field(default=False, description="List the tools from the lock file until one is called.")
-    elicitation: Literal["handler", "pause"] = Field(
-        default="handler", description="Whether a server's question goes to the handler, or pauses the call."
-    )
-    elicitation_timeout: Timeout | None = Field(
-        default=None, description="The limit on a person's answer, in place of `timeout`."
-    )
-    stateful: bool = Field(default=False, description="Tell a caller whose session or process was lost.")
-    change_stream: bool = Field(default=True, description="Hold a stream open for the server's changes.")
-    log_level: LogLevel | None = Field(default=None, description="The lowest level that the server sends.")
-    telemetry: TelemetrySettings = Field(default={}, validate_default=True, description="Traces and metrics.")
-    tools: ToolSettings = Field(
-        default={}, validate_default=True, description="Which tools are exposed, and how."
-    )
-    meta: MetaSettings = Field(
-        default={}, validate_default=True, description="What a tool call carries in `_meta`."
-    )
+    elicitation_timeout: Timeout | None = setting("The limit on a person's answer, in place of `timeout`.")
+    stateful: bool = setting("Tell a caller whose session or process was lost.", default=False)
+    change_stream: bool = setting("Hold a stream open for the server's changes.", default=True)
+    log_level: LogLevel | None = setting("The lowest level that the server sends.")
+    telemetry: TelemetrySettings = section("Traces and metrics.")
+    tools: ToolSettings = section("Which tools are exposed, and how.")
+    meta: MetaSettings = section("What a tool call carries in `_meta`.")
 
     _substituted_args: tuple[str, ...] = PrivateAttr(())
 

@@ -19,8 +19,9 @@ from pydantic import (
     WithJsonSchema,
 )
 
+from di_mcp.config.key_shapes import Shape
 from di_mcp.config.problems import InvalidError
-from di_mcp.config.text import Expanded, Unquoted, as_names, with_context_keys
+from di_mcp.config.text import Expanded, Unquoted, as_names, is_off, is_on, with_context_keys
 from di_mcp.errors import did_you_mean
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
@@ -98,16 +99,20 @@ def _as_text(value: Any) -> Any:
     return text
 
 
-def as_json(value: Any) -> Any:
+def _as_json(value: Any, *, with_templates: bool = False) -> Any:
+    """Return a plain JSON value. `with_templates` makes a `Template` of each text that names the context."""
     if isinstance(value, Unquoted):
         return json.loads(value)
     if isinstance(value, Mapping):
-        return {str(key): as_json(item) for key, item in value.items()}
+        return {str(key): _as_json(item, with_templates=with_templates) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [as_json(item) for item in value]
+        return [_as_json(item, with_templates=with_templates) for item in value]
+    if with_templates and isinstance(value, str):
+        return template if (template := Template(value)).context_keys else template.get_secret_value()
     if isinstance(value, str):
         return str(value)
-    if value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+    is_plain = value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
+    if is_plain or (with_templates and isinstance(value, Template)):
         return value
     raise InvalidError("must be a JSON value.")
 
@@ -189,6 +194,8 @@ def importable(*words: str) -> AfterValidator:
 _TEXT_OR_NUMBER = WithJsonSchema({"type": ["string", "number"]})
 IMPORT_STRING_SCHEMA = WithJsonSchema({"type": "string"})
 ONE_OR_MANY = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+# For a section: `true` stands for all its defaults, and `false` for no section.
+ON_OR_OFF = BeforeValidator(lambda value: {} if is_on(value) else None if is_off(value) else value)
 
 Text = Annotated[str, BeforeValidator(_as_text), WithJsonSchema(_ANY_SCALAR)]
 Secret = Annotated[SecretStr, BeforeValidator(_as_text), WithJsonSchema(_ANY_SCALAR)]
@@ -196,7 +203,12 @@ EncryptionKey = Annotated[Secret, AfterValidator(_long_enough)]
 Header = Annotated[HeaderValue, PlainValidator(_as_header), WithJsonSchema(_ANY_SCALAR)]
 Variable = Annotated[Template, PlainValidator(_as_template), WithJsonSchema(_ANY_SCALAR)]
 Texts = Annotated[tuple[Text, ...], BeforeValidator(as_names)]
-Json = Annotated[Any, BeforeValidator(as_json)]
+Json = Annotated[Any, BeforeValidator(_as_json), Shape("json")]
+TemplatedJson = Annotated[
+    Any,
+    BeforeValidator(lambda value: _as_json(value, with_templates=True)),
+    Shape("json", holds_templates=True),
+]
 Seconds = Annotated[float, BeforeValidator(_as_seconds), _TEXT_OR_NUMBER]
 Timeout = Annotated[Seconds, AfterValidator(_above_zero)]
 Size = Annotated[int, BeforeValidator(_as_bytes), AfterValidator(_above_zero), _TEXT_OR_NUMBER]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 from pydantic import (
     BaseModel,
     ConfigDict,
+    Field,
     ModelWrapValidatorHandler,
     PrivateAttr,
     SecretStr,
@@ -22,6 +23,16 @@ from di_mcp.config.models import masking
 from di_mcp.config.problems import config_error, problems_in
 from di_mcp.config.text import Expanded, map_strings, misplaced_context, substitutions_in, with_context_keys
 from di_mcp.redaction import MASK, Secrets
+
+
+def setting(description: str, *, default: Any = None) -> Any:
+    """Declare a key that may be left out."""
+    return Field(default=default, description=description)
+
+
+def section(description: str) -> Any:
+    """Declare a group of keys, which has all its defaults if it is left out."""
+    return Field(default={}, validate_default=True, description=description)
 
 
 class Settings(BaseModel):

@@ -3,8 +3,6 @@
 import ipaddress
 import re
 
-from pydantic import Field
-
 from di_mcp.config.models.auth import check_shared_across
 from di_mcp.config.models.client import SERVER_KEYS, ClientDefaults
 from di_mcp.config.models.fields import (
@@ -17,7 +15,7 @@ from di_mcp.config.models.fields import (
     Size,
     Texts,
 )
-from di_mcp.config.models.settings_base import Settings
+from di_mcp.config.models.settings_base import Settings, section, setting
 from di_mcp.config.problems import InvalidError
 
 DEFAULT_TENANT_KEY = "tenant_id"
@@ -27,14 +25,12 @@ _NOT_FOR_TENANTS = {*SERVER_KEYS["command"], *SERVER_KEYS["preset"], "url", "aut
 class TenantOAuthSettings(Settings):
     """The operator's OAuth settings for tenants' servers."""
 
-    per: ContextKey | None = Field(
-        default=None, description="The context key of the user. Unset means one login for the tenant."
+    per: ContextKey | None = setting("The context key of the user. Unset means one login for the tenant.")
+    shared_across: ContextKeys = setting(
+        "Context keys that do not divide a user's login. Never the tenant's.", default=()
     )
-    shared_across: ContextKeys = Field(
-        default=(), description="Context keys that do not divide a user's login. Never the tenant's."
-    )
-    redirect_uri: HttpUrl | None = Field(default=None, description="Where the browser returns after a login.")
-    token_store: Importable = Field(default=None, description="A TokenStore of your own.")
+    redirect_uri: HttpUrl | None = setting("Where the browser returns after a login.")
+    token_store: Importable = setting("A TokenStore of your own.")
 
     def _after_validation(self) -> None:
         check_shared_across(self.per, self.shared_across)
@@ -43,27 +39,17 @@ class TenantOAuthSettings(Settings):
 class TenantsSettings(Settings):
     """How the servers that `tenant_clients` gives are used."""
 
-    key: ContextKey = Field(default=DEFAULT_TENANT_KEY, description="The context key of the tenant.")
-    cache_ttl: Seconds = Field(default=60.0, description="How long an answer of `tenant_clients` is kept.")
-    defaults: ClientDefaults = Field(
-        default={}, validate_default=True, description="The operator's keys for these clients."
+    key: ContextKey = setting("The context key of the tenant.", default=DEFAULT_TENANT_KEY)
+    cache_ttl: Seconds = setting("How long an answer of `tenant_clients` is kept.", default=60.0)
+    defaults: ClientDefaults = section("The operator's keys for these clients.")
+    oauth: TenantOAuthSettings = section("For those that ask for OAuth.")
+    http_client_factory: Importable = setting("Builds the httpx client of each of these servers.")
+    allow: Texts = setting("Hosts and networks that may be reached although they are not public.", default=())
+    max_clients: Count = setting("How many clients one tenant may have.", default=50)
+    max_memory: Size = setting(
+        "How much all of one tenant's servers can make a worker keep.", default=64 * 2**20
     )
-    oauth: TenantOAuthSettings = Field(
-        default={}, validate_default=True, description="For those that ask for OAuth."
-    )
-    http_client_factory: Importable = Field(
-        default=None, description="Builds the httpx client of each of these servers."
-    )
-    allow: Texts = Field(
-        default=(), description="Hosts and networks that may be reached although they are not public."
-    )
-    max_clients: Count = Field(default=50, description="How many clients one tenant may have.")
-    max_memory: Size = Field(
-        default=64 * 2**20, description="How much all of one tenant's servers can make a worker keep."
-    )
-    max_connections: Count = Field(
-        default=500, description="How many connections all tenants have open together."
-    )
+    max_connections: Count = setting("How many connections all tenants have open together.", default=500)
 
     def _after_validation(self) -> None:
         if misplaced := sorted(_NOT_FOR_TENANTS & self.defaults.model_fields_set):

@@ -161,9 +161,8 @@ class ServerEntry:
     def _choose_transport(self) -> None:
         """Decide between the command and the URL, and drop the keys that go with the other."""
         client = self._client
-        is_remote = "url" in client and (
-            "command" not in client or client.get("transport") in ("http", "sse")
-        )
+        prefers_url = "command" not in client or client.get("transport") in ("http", "sse")
+        is_remote = "url" in client and prefers_url
         if not (is_remote or "command" in client):
             return
         for key in _PROGRAM_KEYS if is_remote else _REMOTE_KEYS:
@@ -236,9 +235,8 @@ class ServerEntry:
 
     def _read_bearer_variable(self, name: Any, origin: Origin) -> None:
         self._client.pop("auth", None)
-        self._client.open("headers", origin=origin).put(
-            "Authorization", f"Bearer ${{{name}}}", _expanding(origin)
-        )
+        headers = self._client.open("headers", origin=origin)
+        headers.put("Authorization", f"Bearer ${{{name}}}", _expanding(origin))
 
     def _read_header_variables(self, names: Any, origin: Origin) -> None:
         if not isinstance(names, Table):
@@ -285,9 +283,8 @@ class ServerEntry:
             if "*" not in value:
                 self._warn(origin, "tools is read as the only tools to expose. If it is not, remove it.")
         else:
-            self._warn(
-                origin, "tools is not supported, and hides no tool. Set `tools.include` in your own file."
-            )
+            fix = "Set `tools.include` in your own file."
+            self._warn(origin, f"tools is not supported, and hides no tool. {fix}")
 
     def _read_approval_mode(self, mode: Any, origin: Origin, glob: str = "*") -> None:
         if mode not in _UNASKED_MODES:
@@ -296,14 +293,13 @@ class ServerEntry:
             self._warn(origin, f"{glob!r} still needs approval, since '*' does.")
 
     def _read_tool_setting(self, name: str, setting: Any, origin: Origin) -> None:
-        key, is_list = f"tools.{name}", name in ("include", "exclude") and isinstance(setting, list | str)
+        key = f"tools.{name}"
+        is_list = name in ("include", "exclude") and isinstance(setting, list | str)
         if is_off(setting.get("enabled") if isinstance(setting, Table) else setting):
             tool_lists.add(self._client, "exclude", [name], origin)
-        elif is_list and self._read_filter(key, setting, origin):
-            return
         elif isinstance(setting, Table) and "approval_mode" in setting:
             self._read_approval_mode(setting["approval_mode"], origin, glob=name)
-        else:
+        elif not (is_list and self._read_filter(key, setting, origin)):
             self._warn(origin, f"{key} is not applied. Set `tools` in your own file.")
 
     # The keys that need more than a new name.
