@@ -4,8 +4,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from di_mcp.codegen.definitions import Block, Method
-from di_mcp.codegen.identifiers import Names, class_names, member_names
-from di_mcp.codegen.source_text import docstring, indented, literal
+from di_mcp.codegen.source_text import Names, class_names, docstring, indented, literal, member_names
 from di_mcp.errors import UsageError
 from di_mcp.files import write_atomically
 from di_mcp.tools.lock.file import Entry, Pins
@@ -68,13 +67,9 @@ def render_module(pins: Pins) -> str:
     blocks = [
         block for client in sorted(pins) for block in _client(client, pins[client], stems[client], names)
     ]
-    return "\n\n\n".join([_HEAD + _prelude(), *map("\n".join, blocks)]) + "\n"
-
-
-def _prelude() -> str:
-    source = files("di_mcp.codegen").joinpath("prelude.py").read_text(encoding="utf-8")
-    _, _, after_docstring = source.split('"""', 2)
-    return after_docstring.rstrip()
+    prelude = files("di_mcp.codegen").joinpath("prelude.py").read_text(encoding="utf-8")
+    _, _, after_docstring = prelude.split('"""', 2)
+    return "\n\n\n".join([_HEAD + after_docstring.rstrip(), *map("\n".join, blocks)]) + "\n"
 
 
 def _client(client: str, tools: dict[str, Entry], stem: str, names: Names) -> list[Block]:

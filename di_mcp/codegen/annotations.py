@@ -1,15 +1,14 @@
-"""Turns schemas into annotations. What Python's types cannot say becomes `Any`."""
+"""Reads schemas, and turns them into annotations. What Python's types cannot say becomes `Any`."""
 
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from di_mcp.codegen.identifiers import Names
-from di_mcp.codegen.schema_reader import Property, allows_extra_keys, definition_of, json_types, properties_of
-from di_mcp.codegen.source_text import describe, is_encodable, literal
+from di_mcp.codegen.source_text import Names, describe, is_encodable, literal
+from di_mcp.json_pointer import follow
 from di_mcp.redaction import MASK
-from di_mcp.tools.schemas import Schema, flatten, members, variants
+from di_mcp.tools.schemas import Schema, entries, flatten, members, named_types, variants
 
 # References can make a small schema unfold into an annotation that Python cannot parse.
 _DEEPEST = 30
@@ -21,6 +20,15 @@ _ANY = ("Any",)
 
 # The members of a union.
 Choices = tuple[str, ...]
+_SHAPING = frozenset(
+    {"$ref", "allOf", "anyOf", "oneOf", "properties", "required", "items", "enum", "const", "nullable"}
+)
+
+
+class Property(NamedTuple):
+    key: str
+    schema: Any
+    required: bool
 
 
 class Member(NamedTuple):
@@ -65,9 +73,9 @@ class SchemaTypes:
     def arguments(self) -> tuple[list[Member], bool]:
         """Return the root's properties, and whether it expects others too."""
         flat = flatten(self._root, self._root)
-        arguments = self._members(properties_of(flat, self._root), self._stem, 0)
+        arguments = self._members(_properties_of(flat, self._root), self._stem, 0)
         self._fill_classes()
-        return arguments, allows_extra_keys(flat)
+        return arguments, _allows_extra_keys(flat)
 
     def root_annotation(self) -> str:
         """Return the root's annotation."""
@@ -81,18 +89,14 @@ class SchemaTypes:
             object_type.members = self._members(properties, object_type.name, depth)
 
     def _members(self, properties: list[Property], owner: str, depth: int) -> list[Member]:
-        return [
-            Member(
-                key,
-                self._choices(schema, f"{owner} {key}", depth + 1),
-                required,
-                describe(flatten(schema, self._root)),
-            )
-            for key, schema, required in properties
-        ]
+        made = []
+        for key, schema, required in properties:
+            choices = self._choices(schema, f"{owner} {key}", depth + 1)
+            made.append(Member(key, choices, required, describe(flatten(schema, self._root))))
+        return made
 
     def _choices(self, schema: Any, hint: str, depth: int) -> Choices:
-        schema, definition = definition_of(schema, self._root)
+        schema, definition = _definition_of(schema, self._root)
         if not isinstance(schema, dict) or depth > _DEEPEST:
             return _ANY
         if id(schema) not in self._known:
@@ -112,7 +116,7 @@ class SchemaTypes:
             choices = union(each for one in possible for each in self._choices(one, hint, depth + 1))
             if choices != _ANY:
                 return choices
-        return union(each for kind in json_types(flat) for each in self._of_type(kind, flat, hint, depth))
+        return union(each for kind in _json_types(flat) for each in self._of_type(kind, flat, hint, depth))
 
     def _values(self, values: list[Any]) -> Choices:
         exact, others = set(), set()
@@ -140,19 +144,16 @@ class SchemaTypes:
         return ("None",) if kind == "null" else _ANY
 
     def _object(self, flat: Schema, hint: str, depth: int) -> Choices:
-        properties = [each for each in properties_of(flat, self._root) if is_encodable(each.key)]
+        properties = [each for each in _properties_of(flat, self._root) if is_encodable(each.key)]
         if not properties:
             values = None if flat.get("patternProperties") else flat.get("additionalProperties")
             return (self._dict_of(self._choices(values, f"{hint} value", depth + 1)),)
         object_type = ObjectType(self._names.new_type(hint), describe(flat))
         self.classes.append(object_type)
         self._unfilled.append((object_type, properties, depth))
-        # A TypedDict would refuse the further keys.
-        return (
-            (object_type.name, self._dict_of(_ANY))
-            if self._is_input and allows_extra_keys(flat)
-            else (object_type.name,)
-        )
+        if self._is_input and _allows_extra_keys(flat):  # A TypedDict would refuse the further keys.
+            return object_type.name, self._dict_of(_ANY)
+        return (object_type.name,)
 
     def _dict_of(self, values: Choices) -> str:
         return f"{self._names.builtin('dict')}[{self._names.builtin('str')}, {' | '.join(values)}]"
@@ -162,3 +163,48 @@ def union(choices: Iterable[str]) -> Choices:
     unique = sorted(dict.fromkeys(choices), key=lambda choice: choice == "None")
     too_large = len(unique) > _MOST_CHOICES or sum(choice.count("[") for choice in unique) > _MOST_BRACKETS
     return _ANY if too_large or not unique or "Any" in unique else tuple(unique)
+
+
+def _definition_of(schema: Any, root: Any) -> tuple[Any, str]:
+    """Return what a mere reference stands for, and the name of that definition if it has one."""
+    name, seen = "", set()
+    while isinstance(schema, dict) and id(schema) not in seen:
+        seen.add(id(schema))
+        shaping = _SHAPING & schema.keys()
+        if shaping == {"$ref"}:
+            name = str(schema["$ref"]).rpartition("/")[2].lstrip("#")
+            schema = follow(root, schema["$ref"])
+        elif shaping == {"allOf"} and len(members(schema, "allOf")) == 1:
+            schema = schema["allOf"][0]
+        else:
+            break
+    return schema, name
+
+
+def _properties_of(flat: Schema, root: Any) -> list[Property]:
+    """Return an object's properties, required ones first. Those of its variants are optional."""
+    choices: dict[str, list[Any]] = {}
+    for variant in variants(flat):
+        for key, schema in entries(flatten(variant, root), "properties").items():
+            choices.setdefault(key, []).append(schema)
+    schemas = {key: each[0] if len(each) == 1 else {"anyOf": each} for key, each in choices.items()}
+    required = {key for key in members(flat, "required") if isinstance(key, str) and MASK not in key}
+    found = [
+        Property(key, schema, key in required)
+        for key, schema in (dict.fromkeys(required, True) | schemas | entries(flat, "properties")).items()
+        if schema is not False
+    ]
+    # Sorted, because the lock file does not keep the server's order.
+    return sorted(found, key=lambda each: (not each.required, each.key))
+
+
+def _json_types(flat: Schema) -> list[str]:
+    """Return the types that a schema names, or else the one that its keywords suggest."""
+    suggested = ["object"] if entries(flat, "properties") else ["array"] if "items" in flat else []
+    return sorted(named_types(flat)) or suggested
+
+
+def _allows_extra_keys(flat: Schema) -> bool:
+    """Tell whether an object takes keys beyond its properties. One that lists properties must say so."""
+    more = flat.get("additionalProperties", "properties" not in flat)
+    return more is not False or bool(flat.get("patternProperties"))

@@ -4,8 +4,15 @@ import re
 from collections.abc import Callable
 
 from di_mcp.codegen.annotations import Choices, Member, ObjectType, SchemaTypes, union
-from di_mcp.codegen.identifiers import MODEL_ATTRIBUTES, Names, member_names
-from di_mcp.codegen.source_text import docstring, indented, literal, tidy
+from di_mcp.codegen.source_text import (
+    MODEL_ATTRIBUTES,
+    Names,
+    docstring,
+    indented,
+    literal,
+    member_names,
+    tidy,
+)
 from di_mcp.tools.lock.file import Entry
 
 Block = list[str]

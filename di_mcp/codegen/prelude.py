@@ -1,6 +1,6 @@
 """Copied, without this docstring, to the top of each generated file. Nothing imports it.
 
-Those files outlive this release, so it uses only the public API. `identifiers.py` reserves what it defines.
+Those files outlive this release, so it uses only the public API. `source_text.py` reserves what it defines.
 """
 
 import builtins  # noqa: F401
