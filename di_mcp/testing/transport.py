@@ -1,7 +1,7 @@
 """The fake's end of a connection: MCP of either era, in memory."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -18,6 +18,8 @@ from di_mcp.events import MCPEvents
 from di_mcp.transports import wire
 from di_mcp.transports.base import RETRY_ADVICE, Headers, Transport
 from di_mcp.transports.wire import META_PREFIX, METHOD_NOT_FOUND, Message
+
+Fault = Callable[[], Awaitable[Message | None]]
 
 _IDENTITY = {"name": "fake", "version": "1"}
 _CRASHED = "the fake server crashed."
@@ -42,25 +44,33 @@ class RecordedCall:
     answer: dict[str, Any] | None = None
 
 
-class Script(NamedTuple):
-    """What the fake sends during a call, before the tool runs: the parameters of each message."""
+@dataclass
+class OfferedTool:
+    """One of the fake's tools, and what happens in a call of it before `run` gets the arguments.
 
+    Attributes:
+        question: The parameters of the question that is asked first.
+        reports: The parameters of each report of progress.
+        fault: Runs last, and may return the reply in the tool's place.
+        faults_left: How many more calls get the fault.
+    """
+
+    definition: Tool
+    run: Callable[[dict[str, Any]], Any]
     question: Message | None = None
     reports: tuple[Message, ...] = ()
+    fault: Fault | None = None
+    faults_left: float = 0
 
 
 class Behaviour(NamedTuple):
-    """What the fake does. `accept` gets each new transport, and may refuse it.
-
-    `is_logged_in` gets the context of each request, and `script` the name of a tool.
-    """
+    """What the fake does. `accept` gets each new transport, and may refuse it."""
 
     instructions: str | None
-    list_tools: Callable[[], Iterable[Tool]]
+    tools: Mapping[str, OfferedTool]
     call_tool: Callable[[RecordedCall], Awaitable[Message]]
     accept: Callable[["FakeTransport"], None]
     is_logged_in: Callable[[CallContext], bool]
-    script: Callable[[str], Script]
 
 
 class FakeTransportFactory:
@@ -139,7 +149,7 @@ class FakeTransport(Transport):
             case "tools/call":
                 return await self._call(request["id"], params)
             case "tools/list":
-                result = {"tools": [wire_form(tool) for tool in self._server.list_tools()]}
+                result = {"tools": [wire_form(tool.definition) for tool in list(self._server.tools.values())]}
             case "server/discover":
                 meta = {META_PREFIX + "serverInfo": _IDENTITY}
                 result = {"supportedVersions": [MODERN_VERSION], "_meta": meta, **offer}
@@ -152,10 +162,10 @@ class FakeTransport(Transport):
         return {"result": result}
 
     async def _call(self, request_id: int, params: Message) -> Message:
-        script, meta = self._server.script(params["name"]), params.get("_meta") or {}
+        tool, meta = self._server.tools.get(params["name"]), params.get("_meta") or {}
         answer = params.get("inputResponses", {}).get("question")
-        if script.question and answer is None:
-            asked = {"method": "elicitation/create", "params": script.question}
+        if tool and tool.question and answer is None:
+            asked = {"method": "elicitation/create", "params": tool.question}
             if META_PREFIX + "protocolVersion" in meta:
                 return {"result": {"resultType": "input_required", "inputRequests": {"question": asked}}}
             waiting = self._questions[key := f"question-{request_id}"] = self._loop.create_future()
@@ -164,20 +174,12 @@ class FakeTransport(Transport):
                 answer = await waiting
             finally:
                 del self._questions[key]
-        for report in script.reports if "progressToken" in meta else ():
+        for report in tool.reports if tool and "progressToken" in meta else ():
             progress = {"progressToken": meta["progressToken"], **report}
             self._deliver({"jsonrpc": "2.0", "method": "notifications/progress", "params": progress})
-        return await self._server.call_tool(self._record(params, answer))
-
-    def _record(self, params: Message, answer: Message | None) -> RecordedCall:
-        meta = {
-            key: value
-            for key, value in (params.get("_meta") or {}).items()
-            if not key.startswith(META_PREFIX) and key != "progressToken"
-        }
-        return RecordedCall(
-            params["name"], params.get("arguments") or {}, meta, dict(self._caller.headers()), answer
-        )
+        own = {key: meta[key] for key in meta if not key.startswith(META_PREFIX) and key != "progressToken"}
+        arguments, headers = params.get("arguments") or {}, dict(self._caller.headers())
+        return await self._server.call_tool(RecordedCall(params["name"], arguments, own, headers, answer))
 
 
 def error_reply(code: int, message: str) -> Message:
