@@ -5,7 +5,6 @@ from di_mcp.config.models.client import (
     ClientSettings,
     credential_keys,
     is_loopback,
-    masked_url,
     oauth_of,
     user_token_keys,
 )
@@ -32,7 +31,6 @@ __all__ = [
     "is_loopback",
     "is_secret_name",
     "is_worth_masking",
-    "masked_url",
     "oauth_of",
     "secret_or_suspect",
     "user_token_keys",

@@ -14,7 +14,7 @@ from pydantic_settings import (
     YamlConfigSettingsSource,
 )
 
-from di_mcp.config import ClientSettings, MCPSettings, masked_url
+from di_mcp.config import ClientSettings, MCPSettings
 from di_mcp.config.report.explain import explain
 from di_mcp.errors import ConfigError, MCPError
 from di_mcp.testing.variables import without_server_variables
@@ -230,7 +230,8 @@ def test_clients_load_without_their_servers_variables_also_at_a_reload(write, re
 def test_a_masked_url_has_no_password_query_value_or_secret_variable(write, setenv):
     write("clients: {a: {url: 'https://me:hush@example.com/${PATH_TOKEN}?q=hush'}}")
     setenv(PATH_TOKEN="hush-path")
-    assert masked_url(MCPSettings.load().clients["a"]) == "https://me:***@example.com/***?q=***"
+    dumped = MCPSettings.load().clients["a"].model_dump(mode="json")
+    assert dumped["url"] == "https://me:***@example.com/***?q=***"
 
 
 def test_loading_skips_a_subclasss_own_constructor(write):

@@ -272,11 +272,6 @@ def is_loopback(host: str) -> bool:
         return host.rstrip(".") == "localhost"
 
 
-def masked_url(settings: ClientSettings) -> str:
-    """Return a client's URL without its password and query values, for messages."""
-    return settings.model_dump(mode="json", include={"url"})["url"] or ""
-
-
 def credential_keys(settings: ClientDefaults) -> frozenset[str]:
     """Return the context keys that fill the client's headers, variables and OAuth assertion."""
     templates = (*settings.headers.values(), *settings.env.values())
