@@ -9,9 +9,14 @@ from di_mcp.config.models.client import (
     user_token_keys,
 )
 from di_mcp.config.models.masking import is_secret_name, is_worth_masking, secret_or_suspect
-from di_mcp.config.models.sections import LockSettings, TLSSettings, ToolsetSettings, ToolSettings
+from di_mcp.config.models.sections import (
+    LockSettings,
+    TLSSettings,
+    ToolOverride,
+    ToolsetSettings,
+    ToolSettings,
+)
 from di_mcp.config.models.tenants import TenantsSettings
-from di_mcp.config.models.tool_overrides import ToolOverride
 from di_mcp.config.settings import MCPSettings
 from di_mcp.config.tenant_client import TenantClientSettings
 
