@@ -10,9 +10,8 @@ import typer
 
 from di_mcp.cli import output
 from di_mcp.cli.options import AsJSON, Target
-from di_mcp.config.report.explain import explain as explain_settings
-from di_mcp.config.report.schema import schema_text
-from di_mcp.config.report.starter import other_hosts_files, write_starter
+from di_mcp.config.report import explain as explain_settings
+from di_mcp.config.report import other_hosts_files, schema_text, write_starter
 from di_mcp.errors import UsageError
 
 _ALWAYS_SHOWN = (".transport", ".timeout")

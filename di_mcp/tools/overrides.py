@@ -11,7 +11,7 @@ from mcp_types import Tool, ToolAnnotations
 from di_mcp.client.caller import context_text
 from di_mcp.config import ToolOverride
 from di_mcp.config.models.fields import Template
-from di_mcp.config.models.tool_overrides import ArgumentOverride
+from di_mcp.config.models.sections import ArgumentOverride
 from di_mcp.config.text import children
 from di_mcp.context import CallContext
 from di_mcp.errors import did_you_mean, list_names

@@ -3,7 +3,7 @@
 import json
 from typing import NamedTuple
 
-from di_mcp.config.report.schema import schema_text
+from di_mcp.config.report import schema_text
 
 
 class Key(NamedTuple):

@@ -7,8 +7,7 @@ import jsonschema
 import yaml
 
 from di_mcp.config import MCPSettings
-from di_mcp.config.report.explain import explain
-from di_mcp.config.report.schema import schema_text
+from di_mcp.config.report import explain, schema_text
 from di_mcp.config.sources.env_overrides import CONTROLS
 from tests.config.keys import all_keys
 

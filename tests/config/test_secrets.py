@@ -5,7 +5,7 @@ import re
 import pytest
 
 from di_mcp.config import ClientSettings, MCPSettings
-from di_mcp.config.report.explain import explain
+from di_mcp.config.report import explain
 from di_mcp.errors import ConfigError, MCPError
 
 EVERY_PLACE = """

@@ -15,9 +15,9 @@ from pydantic_settings import (
 )
 
 from di_mcp.config import ClientSettings, MCPSettings
-from di_mcp.config.report.explain import explain
+from di_mcp.config.report import explain
 from di_mcp.errors import ConfigError, MCPError
-from di_mcp.testing.variables import without_server_variables
+from di_mcp.testing.install import without_server_variables
 
 URL = "https://example.com/mcp"
 WIKI = f"clients: {{wiki: {{url: '{URL}', timeout: 1}}}}"

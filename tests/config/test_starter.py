@@ -1,8 +1,7 @@
 import pytest
 
 from di_mcp.config import MCPSettings
-from di_mcp.config.report.explain import explain
-from di_mcp.config.report.starter import other_hosts_files, write_starter
+from di_mcp.config.report import explain, other_hosts_files, write_starter
 from di_mcp.errors import ConfigError
 
 
