@@ -5,14 +5,18 @@ from di_mcp.config.models.client import (
     ClientSettings,
     credential_keys,
     is_loopback,
-    masked_url,
     oauth_of,
     user_token_keys,
 )
 from di_mcp.config.models.masking import is_secret_name, is_worth_masking, secret_or_suspect
-from di_mcp.config.models.sections import LockSettings, TLSSettings, ToolsetSettings, ToolSettings
+from di_mcp.config.models.sections import (
+    LockSettings,
+    TLSSettings,
+    ToolOverride,
+    ToolsetSettings,
+    ToolSettings,
+)
 from di_mcp.config.models.tenants import TenantsSettings
-from di_mcp.config.models.tool_overrides import ToolOverride
 from di_mcp.config.settings import MCPSettings
 from di_mcp.config.tenant_client import TenantClientSettings
 
@@ -32,7 +36,6 @@ __all__ = [
     "is_loopback",
     "is_secret_name",
     "is_worth_masking",
-    "masked_url",
     "oauth_of",
     "secret_or_suspect",
     "user_token_keys",
