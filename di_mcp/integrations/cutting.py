@@ -1,7 +1,7 @@
 """Bounds what a model gets of each result, and lets it page and search what was cut."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -41,18 +41,9 @@ READ_RESULT = ToolDefinition(
 )
 
 
-def shares(sizes: Sequence[int], total: int, most: int) -> list[int]:
-    """Divide `total` evenly. What a small result does not need goes to the larger ones."""
-    granted = [0] * len(sizes)
-    for done, place in enumerate(sorted(range(len(sizes)), key=sizes.__getitem__)):
-        granted[place] = min(sizes[place], most, total // (len(sizes) - done))
-        total -= granted[place]
-    return granted
-
-
 @dataclass
 class TurnShare:
-    """Divides a turn's characters where a framework takes each result as soon as it is there.
+    """Divides a turn's characters evenly. What one result does not need goes to those that follow.
 
     Attributes:
         calls: How many of the turn's calls have yet to take their part.
@@ -63,7 +54,7 @@ class TurnShare:
 
     def take(self, size: int, most: int) -> int:
         """Return how many characters a result of that size may keep."""
-        granted = min(size, most, (most * RESULTS_IN_TURN - self.used) // max(self.calls, 1))
+        granted = min(size, most, max(most * RESULTS_IN_TURN - self.used, 0) // max(self.calls, 1))
         self.calls, self.used = self.calls - 1, self.used + granted
         return granted
 
@@ -129,11 +120,9 @@ def _matches(text: str, find: str, start: int, size: int) -> str:
     while match := pattern.search(text, start):
         if used >= size - 3 * _AROUND_MATCH and found:
             return "\n".join([*found, f"[There are more. Search on with offset {match.start()}.]"])
-        begin, start = (
-            max(match.start() - _AROUND_MATCH, 0),
-            match.start() + min(len(find), size) + _AROUND_MATCH,
-        )
-        found.append(f"[At offset {begin}] {text[begin:start]}")
+        begin = max(match.start() - _AROUND_MATCH, 0)
+        end = match.start() + min(len(find), size) + _AROUND_MATCH
+        found.append(f"[At offset {begin}] {text[begin:end]}")
         used += len(found[-1]) + 1
-        start = max(match.end(), start - len(find))
+        start = max(match.end(), end - len(find))
     return "\n".join(found) or "The text was not found."

@@ -3,7 +3,6 @@
 import asyncio
 import itertools
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,11 +12,10 @@ from di_mcp.client.operations.paused import PausedCall, Resume
 from di_mcp.client.results import wire_form
 from di_mcp.errors import DuplicateToolNameError, InputRequiredError, UsageError
 from di_mcp.extras import needs_extra
-from di_mcp.integrations.adapter import ApprovalRequest, FrameworkImages, ProviderAdapter, framework_adapter
+from di_mcp.integrations.adapter import AnyProvider, ContextReader, FrameworkImages, ProviderAdapter
+from di_mcp.integrations.content import Media
 from di_mcp.integrations.cutting import TurnShare
-from di_mcp.integrations.media import Media
 from di_mcp.integrations.offers import Offer
-from di_mcp.integrations.providers import AnyProvider, ContextReader
 from di_mcp.integrations.replies import NOT_APPROVED, is_cut, not_finished
 from di_mcp.runtime import run_blocking
 from di_mcp.tools.call import Call
@@ -38,6 +36,9 @@ __all__ = ["load_tools", "load_tools_sync", "middleware"]
 # Where the model classes put their API's reason for stopping.
 _STOP_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
 
+# What the middleware knows of one call, as keywords for `ProviderAdapter.reply`.
+_Step = dict[str, Any]
+
 _numbers = itertools.count(1)
 
 
@@ -57,7 +58,7 @@ async def load_tools(
         UsageError: `provider` is no provider, or `images` is unknown.
         MCPError: The failure of a `required` client.
     """
-    adapter = framework_adapter(provider, context, images)
+    adapter = ProviderAdapter(provider, context, images)
     return [_Tool.of(offer, adapter) for offer in await adapter.offers(None)]
 
 
@@ -88,17 +89,7 @@ def middleware(
     Raises:
         UsageError: `provider` is no provider, or `images` is unknown.
     """
-    return _LiveTools(framework_adapter(provider, context, images), instructions=instructions)
-
-
-@dataclass(frozen=True)
-class _Step:
-    """What the middleware knows of one call, beside its arguments."""
-
-    approved: bool = False
-    share: TurnShare | None = None
-    can_ask: bool = False
-    resume: Resume | None = None
+    return _LiveTools(ProviderAdapter(provider, context, images), instructions=instructions)
 
 
 class _Tool(BaseTool):
@@ -109,7 +100,7 @@ class _Tool(BaseTool):
     _step: _Step = PrivateAttr()
 
     @classmethod
-    def of(cls, offer: Offer, adapter: ProviderAdapter, step: _Step | None = None) -> BaseTool:
+    def of(cls, offer: Offer, adapter: ProviderAdapter, **step: Any) -> BaseTool:
         callback, schema = offer
         hints = callback.tool.annotations
         tool = cls(
@@ -120,7 +111,7 @@ class _Tool(BaseTool):
             response_format="content_and_artifact",
             handle_tool_error=True,
         )
-        tool._callback, tool._adapter, tool._step = callback, adapter, step or _Step()
+        tool._callback, tool._adapter, tool._step = callback, adapter, step
         return tool
 
     def _run(self, /, *text: str, **arguments: Any) -> tuple[Any, Any]:
@@ -129,8 +120,8 @@ class _Tool(BaseTool):
     async def _arun(self, /, *text: str, **arguments: Any) -> tuple[Any, Any]:
         context = self._adapter.context_of(_run_context())
         # By name, an approved call reaches the same tool that the person was asked about.
-        tool = self._callback.name if self._step.approved else self._callback
-        reply = await self._adapter.reply(tool, text[0] if text else arguments, context, **vars(self._step))
+        tool = self._callback.name if self._step.get("approved") else self._callback
+        reply = await self._adapter.reply(tool, text[0] if text else arguments, context, **self._step)
         if reply.failed:
             raise ToolException(reply.text)
         content = list(map(_block, reply.parts)) if reply.media else reply.text
@@ -163,13 +154,13 @@ class _LiveTools(AgentMiddleware[Any, Any]):
 
         def one_round() -> Any:
             try:
-                return handler(request.override(tool=_Tool.of(offer, self._adapter, step)))
+                return handler(request.override(tool=_Tool.of(offer, self._adapter, **step)))
             except InputRequiredError as error:
-                return _paused(error, request)
+                return self._adapter.question_request(offer.callback.name, error)
 
         # A resumed run starts this method again. What a task returned then comes from the checkpoint.
-        while isinstance(outcome := task(one_round)().result() if step.can_ask else one_round(), dict):
-            step = replace(step, resume=_ask_questions(outcome))
+        while isinstance(outcome := task(one_round)().result() if step["can_ask"] else one_round(), dict):
+            step["resume"] = _ask_questions(outcome)
         return outcome
 
     async def awrap_tool_call(
@@ -182,12 +173,12 @@ class _LiveTools(AgentMiddleware[Any, Any]):
 
         async def one_round() -> Any:
             try:
-                return await handler(request.override(tool=_Tool.of(offer, self._adapter, step)))
+                return await handler(request.override(tool=_Tool.of(offer, self._adapter, **step)))
             except InputRequiredError as error:
-                return _paused(error, request)
+                return self._adapter.question_request(offer.callback.name, error)
 
-        while isinstance(outcome := await (task(one_round)() if step.can_ask else one_round()), dict):
-            step = replace(step, resume=_ask_questions(outcome))
+        while isinstance(outcome := await (task(one_round)() if step["can_ask"] else one_round()), dict):
+            step["resume"] = _ask_questions(outcome)
         return outcome
 
     async def _with_tools(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
@@ -209,42 +200,33 @@ class _LiveTools(AgentMiddleware[Any, Any]):
     async def _prepare(self, request: ToolCallRequest) -> tuple[Offer, _Step] | ToolMessage | None:
         """Return how to run the call, its result if it is not to run, or None if the tool is not ours."""
         call, context = request.tool_call, self._adapter.context_of(request.runtime.context)
-        if (
-            request.tool is not None
-            or (offer := await self._adapter.offer_named(call["name"], context)) is None
-        ):
+        if request.tool is not None or not (found := await self._adapter.offers(context, call["name"])):
             return None
         failed = partial(ToolMessage, name=call["name"], tool_call_id=call["id"], status="error")
         messages = reversed(request.state["messages"])
         response = next((each for each in messages if getattr(each, "tool_calls", None)), AIMessage(""))
         if cut_by := next(filter(is_cut, map(response.response_metadata.get, _STOP_KEYS)), None):
             return failed(not_finished(cut_by))
-        handle = self._adapter.provider.handle
+        handle = self._adapter.handle
         approval = await self._adapter.approval_request(call["name"], call["args"], context)
         if handle.pipeline.approval_policy is not None:
             approval = await _as_first_judged(approval)
         # Here each call is a task of its own. Inside a tool, a resumed run could repeat other calls.
-        if approval is not None and (decision := _ask(approval))["type"] == "reject":
+        if approval is not None and (decision := _ask(**approval))["type"] == "reject":
             self._adapter.record_refusal(Call(handle, Wanted(call["name"], None), call["args"], context))
             return failed(decision.get("message") or NOT_APPROVED)
-        share = TurnShare(len(response.tool_calls))
-        return offer, _Step(approval is not None, share, await self._adapter.may_pause(context))
+        share, can_ask = TurnShare(len(response.tool_calls)), await self._adapter.may_pause(context)
+        return found[0], {"approved": approval is not None, "share": share, "can_ask": can_ask}
 
 
-async def _as_first_judged(request: ApprovalRequest | None) -> ApprovalRequest | None:
+async def _as_first_judged(request: dict[str, Any] | None) -> dict[str, Any] | None:
     """In a resumed run, return the request from the checkpoint. A policy's new verdict must not undo a no."""
 
     def approval_request() -> dict[str, Any] | None:
-        return request._asdict() if request else None
+        return request
 
     future = task(approval_request)()
-    first = await future if asyncio.isfuture(future) else future.result()
-    return ApprovalRequest(**first) if first else request
-
-
-def _paused(error: InputRequiredError, request: ToolCallRequest) -> dict[str, Any]:
-    questions = {key: wire_form(each) for key, each in error.questions.items()}
-    return {"name": request.tool_call["name"], "questions": questions, "state": error.state}
+    return (await future if asyncio.isfuture(future) else future.result()) or request
 
 
 def _ask_questions(paused: dict[str, Any]) -> Resume:
@@ -267,10 +249,10 @@ def _appended(message: SystemMessage | None, text: str) -> SystemMessage:
     return message.model_copy(update={"content": content})
 
 
-def _ask(request: ApprovalRequest) -> Mapping[str, Any]:
+def _ask(name: str, arguments: dict[str, Any]) -> Mapping[str, Any]:
     """Interrupt the run, with the request and the answer of LangChain's `HumanInTheLoopMiddleware`."""
-    action = {"name": request.name, "args": request.arguments, "description": "This call needs approval."}
-    review = {"action_name": request.name, "allowed_decisions": ["approve", "reject"]}
+    action = {"name": name, "args": arguments, "description": "This call needs approval."}
+    review = {"action_name": name, "allowed_decisions": ["approve", "reject"]}
     for attempt in itertools.count():  # A resumed run gets the answers that did not fit again.
         try:
             match interrupt({"action_requests": [action], "review_configs": [review]}):
@@ -281,7 +263,7 @@ def _ask(request: ApprovalRequest) -> Mapping[str, Any]:
                 break
             raise
     raise UsageError(
-        f"The answer about the call of {request.name!r} is neither a yes nor a no.",
+        f"The answer about the call of {name!r} is neither a yes nor a no.",
         fix='Resume with {"decisions": [{"type": "approve"}]}, or with "reject".',
     )
 

@@ -2,19 +2,19 @@
 
 import weakref
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
+from di_mcp.client.arguments import Arguments
 from di_mcp.client.results import wire_form
 from di_mcp.context import CallContext
 from di_mcp.errors import UsageError
 from di_mcp.extras import needs_extra
-from di_mcp.integrations.adapter import FrameworkImages, ProviderAdapter, framework_adapter
+from di_mcp.integrations.adapter import AnyProvider, ContextReader, FrameworkImages, ProviderAdapter
+from di_mcp.integrations.content import Media
 from di_mcp.integrations.cutting import TurnShare
-from di_mcp.integrations.media import Media
-from di_mcp.integrations.providers import AnyProvider, ContextReader
-from di_mcp.integrations.replies import failure, not_finished
-from di_mcp.tools.exposure import ToolDefinition
+from di_mcp.integrations.offers import Offer
+from di_mcp.integrations.replies import Reply, failure, not_finished
 
 with needs_extra("openai-agents", "di_mcp.integrations.openai_agents"):
     from agents import Agent, AgentBase, ModelBehaviorError, RunContextWrapper, ToolApprovalItem
@@ -26,7 +26,7 @@ with needs_extra("openai-agents", "di_mcp.integrations.openai_agents"):
 
 __all__ = ["instructions", "mcp_server"]
 
-_CONTEXT_KEY = "di-mcp/call-context"
+_REPLY_KEY = "di-mcp/reply"
 _NeedsApproval = Callable[[RunContextWrapper[Any], dict[str, Any], str], Awaitable[bool]]
 
 _shares: dict[tuple[int, int], TurnShare] = {}
@@ -57,7 +57,7 @@ def mcp_server(
             "`tool_meta_resolver` would send metadata past each client's `meta.forward`.",
             fix="Pass `context`, and list the keys under `meta.forward`.",
         )
-    return _ProviderServer(framework_adapter(provider, context, images), name, options)
+    return _ProviderServer(ProviderAdapter(provider, context, images), name, options)
 
 
 def instructions(
@@ -75,26 +75,13 @@ def instructions(
     Raises:
         UsageError: `provider` is no provider.
     """
-    adapter = framework_adapter(provider, context)
+    adapter = ProviderAdapter(provider, context)
 
     async def current(run_context: RunContextWrapper[Any], agent: AgentBase[Any]) -> str:
         theirs = await adapter.instructions(adapter.context_of(run_context.context))
         return "\n\n".join(filter(None, (own, theirs)))
 
     return current
-
-
-@dataclass(frozen=True)
-class _RunValues:
-    """What the run knows, inside `meta`: the SDK has no other way from the run to `call_tool`."""
-
-    context: CallContext | None = None
-    approved: bool = False
-    is_unfinished: bool = False
-    share: TurnShare | None = None
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self  # The SDK copies `meta`, and the context may hold anything.
 
 
 class _ApprovalTool(Tool):
@@ -130,24 +117,14 @@ class _ProviderServer(MCPServer):
         if run_context:  # A new turn begins, also with a model that does not count its requests.
             _shares.pop(_turn_of(run_context), None)
         context = self._adapter.context_of(run_context.context if run_context else None)
-        return [
-            _tool(
-                callback, schema, may_need_approval=await self._adapter.may_need_approval(callback, context)
-            )
-            for callback, schema in await self._adapter.offers(context)
-        ]
+        return [await self._tool(offer, context) for offer in await self._adapter.offers(context)]
 
     async def call_tool(
         self, tool_name: str, arguments: dict[str, Any] | None, meta: dict[str, Any] | None = None
     ) -> CallToolResult:
         meta = dict(meta or {})
-        run = meta.pop(_CONTEXT_KEY, _RunValues())
-        if run.is_unfinished:
-            reply = failure(not_finished("incomplete"))
-        else:
-            reply = await self._adapter.reply(
-                tool_name, arguments, run.context, approved=run.approved, meta=meta, share=run.share
-            )
+        reply_to = meta.pop(_REPLY_KEY, None) or partial(self._adapter.reply, context=None)
+        reply = await reply_to(tool_name, arguments, meta=meta)
         # The SDK does not pass `isError` on to the model.
         reply = reply.with_marks(lambda media: media.is_image)
         parts = reply.parts if reply.media else [reply.flagged_text]
@@ -161,12 +138,27 @@ class _ProviderServer(MCPServer):
     async def get_prompt(self, name: str, arguments: dict[str, Any] | None = None) -> GetPromptResult:
         raise UsageError("A provider offers tools only.", fix="Use get_prompt() of the prompt's client.")
 
+    async def _tool(self, offer: Offer, context: CallContext | None) -> Tool:
+        """Without `_meta`, which the SDK would send back with each call."""
+        callback, schema = offer
+        kind = _ApprovalTool if await self._adapter.may_need_approval(callback, context) else Tool
+        hints = callback.tool.annotations
+        texts = {"name": callback.name, "title": callback.tool.title, "description": callback.description}
+        return kind.model_validate(texts | {"inputSchema": schema, "annotations": hints and wire_form(hints)})
+
     def _meta_with_run_values(self, call: MCPToolMetaContext) -> dict[str, Any]:
+        """The SDK has no other way from the run to `call_tool`. It copies `meta`, but no function in it."""
         run = call.run_context
-        made = run.tool_call if isinstance(run, ToolContext) else None
-        is_unfinished = made is not None and made.status == "incomplete"
-        context = self._adapter.context_of(run.context)
-        return {_CONTEXT_KEY: _RunValues(context, _is_approved(run), is_unfinished, _join_turn(run))}
+        context, approved, share = self._adapter.context_of(run.context), _is_approved(run), _join_turn(run)
+
+        async def reply_to(name: str, arguments: Arguments, meta: dict[str, Any]) -> Reply:
+            if isinstance(run, ToolContext) and run.tool_call and run.tool_call.status == "incomplete":
+                return failure(not_finished("incomplete"))
+            return await self._adapter.reply(
+                name, arguments, context, approved=approved, meta=meta, share=share
+            )
+
+        return {_REPLY_KEY: reply_to}
 
     def _get_needs_approval_for_tool(self, tool: Tool, agent: AgentBase[Any] | None) -> bool | _NeedsApproval:
         """The SDK's only hook that sees the arguments. Were it not called, such calls would be refused."""
@@ -202,11 +194,8 @@ def _join_turn(run: RunContextWrapper[Any]) -> TurnShare:
 
 def _is_approved(run: RunContextWrapper[Any]) -> bool:
     """Tell whether the run's state holds a yes for the call at hand."""
-    if (
-        not isinstance(run, ToolContext)
-        or not isinstance(run.agent, Agent)
-        or run.tool_call is None
-        or not run.tool_call_id
+    if not (
+        isinstance(run, ToolContext) and isinstance(run.agent, Agent) and run.tool_call and run.tool_call_id
     ):
         return False
     call = ToolApprovalItem(agent=run.agent, raw_item=run.tool_call, tool_name=run.tool_name)
@@ -218,20 +207,6 @@ def _tell_model_or_raise(run_context: RunContextWrapper[Any], error: Exception) 
     if isinstance(error, ModelBehaviorError):
         return f"Error: {error}"
     raise error
-
-
-def _tool(callback: ToolDefinition, schema: dict[str, Any], *, may_need_approval: bool) -> Tool:
-    # Without `_meta`, which the SDK would send back with each call.
-    tool = callback.tool
-    return (_ApprovalTool if may_need_approval else Tool).model_validate(
-        {
-            "name": callback.name,
-            "title": tool.title,
-            "description": callback.description,
-            "inputSchema": schema,
-            "annotations": tool.annotations and wire_form(tool.annotations),
-        }
-    )
 
 
 def _block(part: str | Media) -> dict[str, str]:

@@ -5,13 +5,11 @@ from typing import Any
 from pydantic_core import SchemaValidator, core_schema
 
 from di_mcp.client.operations.paused import resume_from
-from di_mcp.client.results import wire_form
 from di_mcp.errors import InputRequiredError
 from di_mcp.extras import needs_extra
-from di_mcp.integrations.adapter import FrameworkImages, ProviderAdapter, framework_adapter
+from di_mcp.integrations.adapter import AnyProvider, ContextReader, FrameworkImages, ProviderAdapter
+from di_mcp.integrations.content import Media
 from di_mcp.integrations.cutting import TurnShare
-from di_mcp.integrations.media import Media
-from di_mcp.integrations.providers import AnyProvider, ContextReader
 from di_mcp.integrations.replies import is_cut, not_finished
 from di_mcp.tools import exposure
 
@@ -46,7 +44,7 @@ def toolset(
     Raises:
         UsageError: `provider` is no provider, or `images` is unknown.
     """
-    return _ProviderToolset(framework_adapter(provider, context, images), id, instructions=instructions)
+    return _ProviderToolset(ProviderAdapter(provider, context, images), id, instructions=instructions)
 
 
 class _ProviderToolset(AbstractToolset[Any]):
@@ -85,7 +83,7 @@ class _ProviderToolset(AbstractToolset[Any]):
         context = self._adapter.context_of(ctx.deps)
         approved = ctx.tool_call_approved
         if not approved and (request := await self._adapter.approval_request(name, tool_args, context)):
-            raise ApprovalRequired(metadata={"name": request.name, "arguments": request.arguments})
+            raise ApprovalRequired(metadata=request)
         given = ctx.tool_call_metadata or {}
         try:
             reply = await self._adapter.reply(
@@ -99,10 +97,7 @@ class _ProviderToolset(AbstractToolset[Any]):
             )
         except InputRequiredError as error:
             # Not as an approval, since a bare yes would run the first round again.
-            questions = {key: wire_form(each) for key, each in error.questions.items()}
-            raise CallDeferred(
-                metadata={"name": name, "questions": questions, "state": error.state}
-            ) from None
+            raise CallDeferred(metadata=self._adapter.question_request(name, error)) from None
         if reply.failed:
             raise ToolFailed(reply.text)  # ModelRetry would end the run at the second failure.
         value = list(map(_content, reply.parts)) if reply.media else reply.text

@@ -1,14 +1,11 @@
-"""What a model is told about a call: the content that it can take, and the failures that it survives."""
+"""What a model is told of a call, and of each failure that it can work around."""
 
-import json
 import logging
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
-
-import mcp_types as types
 
 from di_mcp.errors import (
     ApprovalRequiredError,
@@ -26,11 +23,7 @@ from di_mcp.errors import (
     ToolRefusedError,
     TransportError,
 )
-from di_mcp.integrations.limits import Limits
-from di_mcp.integrations.media import Media, file_in
-from di_mcp.integrations.structured import has_own_ui, holds_all_values
-from di_mcp.tool_result import ToolResult, block_text, mark_unknown
-from di_mcp.tools.exposure import ExposedTool, ToolDefinition
+from di_mcp.integrations.content import Media
 
 logger = logging.getLogger("di_mcp.integrations")
 
@@ -99,23 +92,6 @@ def not_finished(stop_reason: object) -> str:
     )
 
 
-def parts_of(result: ToolResult, tool: ToolDefinition, limits: Limits) -> tuple[str | Media, ...]:
-    """Return all of a result that is for the model, with a mark for each block that it cannot be given."""
-    settings = tool.source.settings if isinstance(tool, ExposedTool) else None
-    choice = settings.tools.structured_content if settings else "auto"
-    parts = list(filter(None, _blocks(result, limits)))
-    if result.data is None:
-        return tuple(parts)
-    has_text = any(isinstance(block, types.TextContent) and block.text for block in result.content)
-    if choice == "data":
-        parts = [part for part in parts if isinstance(part, Media)]
-    elif has_text and (
-        choice == "text" or has_own_ui(tool.tool) or holds_all_values("\n".join(map(str, parts)), result.data)
-    ):
-        return tuple(parts)
-    return (*parts, json.dumps(result.data, ensure_ascii=False, check_circular=False))
-
-
 def failure_text(error: Exception) -> str | None:
     """Return what a model is told of a failure, or None if only the application can repair it."""
     if isinstance(error, ApprovalRequiredError):  # Its fix is for the application.
@@ -160,16 +136,3 @@ def _transport_failure_text(error: TransportError) -> str:
     if isinstance(error, LimitError):
         return "The result was too large. The call may have run."
     return f"The tool's server gave no usable answer. The call {_MAY_HAVE_RUN}"
-
-
-def _blocks(result: ToolResult, limits: Limits) -> Iterator[str | Media]:
-    for block in result.content:
-        audience = block.annotations.audience if block.annotations else None
-        if audience and "assistant" not in audience:
-            yield f"[{block.type}: for the user only]"
-        elif isinstance(block, types.ResourceLink):
-            details = filter(None, (block.title or block.name, block.mime_type, block.description))
-            yield f"[resource link: {' | '.join([block.uri, *details])}]"
-        else:
-            yield file_in(block, limits) or block_text(block)
-    yield from map(mark_unknown, result.unknown_content)

@@ -12,7 +12,7 @@ from mcp.server.auth.settings import AuthSettings
 from mcp_types import INVALID_PARAMS, MISSING_REQUIRED_CLIENT_CAPABILITY, ElicitResult
 
 from di_mcp import Handlers
-from di_mcp.integrations.server import as_server, ask_host, paused
+from di_mcp.integrations.server import as_server, ask_host
 from tests.serving.hosts import Person, question, refusal_of, text_of
 from tests.support.helpers import PATIENCE, journal, stdio
 
@@ -224,7 +224,7 @@ async def test_a_yes_is_tied_to_the_authenticated_user_whatever_the_context(make
     ids=["one user", "one tenant's users"],
 )
 async def test_those_who_never_answer_push_out_only_their_own_calls(make, monkeypatch, careless):
-    monkeypatch.setattr(paused, "MAX_PAUSED", 4)
+    monkeypatch.setattr("di_mcp.integrations.server.hosts.MAX_PAUSED", 4)
     ann = {"user_id": "ann"}
     async with by_hand(make({"s": stdio() | GUARDED})) as host:
         anns = (await send(host, ann)).request_state

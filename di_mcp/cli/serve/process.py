@@ -97,7 +97,7 @@ class ServeProcess:
             if not self._has_host.is_set():  # Someone is trying the command, to see whether it would work.
                 await asyncio.wait([listing], timeout=_LISTING_TIMEOUT)
         finally:
-            self._server.end_paused_calls()  # Or the shutdown would wait out `shutdown_grace` for them.
+            self._server.paused.end_all()  # Or the shutdown would wait out `shutdown_grace` for them.
             self._stop()
 
     async def _inspect_host(self, ctx: Request, call_next: CallNext) -> HandlerResult:

@@ -1,24 +1,24 @@
 """Tools for a model API that you call yourself. No vendor's SDK is needed."""
 
-import hashlib
-import json
-from collections import Counter
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from functools import partial, wraps
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, get_args
 
-from di_mcp.client.caller import fingerprint_of
 from di_mcp.client.handle import ProgressCallback
-from di_mcp.context import CallContext, current_context
-from di_mcp.errors import UsageError, did_you_mean, list_names
-from di_mcp.integrations.adapter import ProviderAdapter, check_images_option
+from di_mcp.context import CallContext
+from di_mcp.errors import UsageError
+from di_mcp.integrations.adapter import AnyProvider, ProviderAdapter, check_images_option
 from di_mcp.integrations.limits import ModelAPI
-from di_mcp.integrations.model_apis.runner import TurnProgress, TurnRunner
-from di_mcp.integrations.model_apis.shapes import SHAPES, ModelCall, Response, Shape
-from di_mcp.integrations.model_apis.turn import PendingCall, StoredReply, Turn, TurnCall, WaitingCall
+from di_mcp.integrations.model_apis.shapes import Shape, shape_of
+from di_mcp.integrations.model_apis.turn import (
+    PendingCall,
+    Turn,
+    TurnProgress,
+    TurnRunner,
+    WaitingCall,
+    new_turn,
+)
 from di_mcp.integrations.offers import Offer, offers
-from di_mcp.integrations.providers import AnyProvider, as_async
-from di_mcp.integrations.replies import not_finished
 from di_mcp.runtime import blocking, call_user, run_blocking
 from di_mcp.tools.callback import SyncToolCallback, ToolCallback
 
@@ -36,9 +36,6 @@ T = TypeVar("T")
 P = ParamSpec("P")
 _Images = Literal["result", "message", "mark"]
 
-# With these reasons for stopping, an API leaves out the call that the model tried to make.
-_MALFORMED_CALL = ("malformed_function_call", "malformed_tool_use")
-
 
 # The lists hold Any, so that they fit the SDKs' TypedDict parameters without a cast.
 def definitions_for(api: str, callbacks: Iterable[ToolCallback | SyncToolCallback]) -> list[Any]:
@@ -53,7 +50,7 @@ def definitions_for(api: str, callbacks: Iterable[ToolCallback | SyncToolCallbac
     Raises:
         UsageError: There is no such API.
     """
-    shape = _shape_of(api)
+    shape = shape_of(api)
     tools = [getattr(each, "aio", each) for each in callbacks]
     return _definitions(shape, run_blocking(offers(tools, shape.limits)))
 
@@ -74,9 +71,11 @@ class ModelTools:
     def __init__(self, provider: AnyProvider, api: ModelAPI, *, images: _Images = "result") -> None:
         check_images_option(images, get_args(_Images))
         self._api = api
-        self._shape = _shape_of(api)
+        self._shape = shape_of(api)
         self._images = images
-        self._adapter = ProviderAdapter(as_async(provider), self._shape.limits, keeps_images=images != "mark")
+        self._adapter = ProviderAdapter(
+            provider, None, "mark" if images == "mark" else "result", self._shape.limits
+        )
 
     async def definitions(self, *, context: CallContext | None = None) -> list[Any]:
         """Return the `tools` of a request. Ask before each one: the list is cached, and follows changes.
@@ -99,16 +98,12 @@ class ModelTools:
         Raises:
             UsageError: The response is not a whole one of this API.
         """
-        return [
-            PendingCall(call.id, *request)
-            for call in self._turn_of(response).calls
-            if call.reply is None
-            and (
-                request := await self._adapter.approval_request(
-                    call.asked.name, call.asked.arguments, context
-                )
-            )
-        ]
+        found = []
+        for call in self._turn_of(response).calls:
+            name, arguments = call.asked.name, call.asked.arguments
+            if not call.reply and (request := await self._adapter.approval_request(name, arguments, context)):
+                found.append(PendingCall(call.id, **request))
+        return found
 
     async def start(
         self,
@@ -133,10 +128,7 @@ class ModelTools:
             UsageError: The response is not a whole one of this API.
             MCPError: A failure that only the application can repair. Its `turn` has every call's result.
         """
-        values = current_context(context)
-        turn = self._turn_of(response)
-        turn.tenant = fingerprint_of(values, [self._adapter.provider.handle.tenant_key])
-        return await TurnRunner(self._adapter, turn, values, timeout, on_progress, may_wait=True).start()
+        return await TurnRunner(self._adapter, self._turn_of(response), context, timeout, on_progress).start()
 
     async def resume(
         self,
@@ -167,10 +159,8 @@ class ModelTools:
             )
         if turn.api != self._api:
             raise UsageError(f"The turn is of {turn.api!r}, not of {self._api!r}.", fix="Use that API.")
-        copy, values = turn.model_copy(deep=True), current_context(context)
-        return await TurnRunner(self._adapter, copy, values, timeout, on_progress, may_wait=True).resume(
-            answers
-        )
+        copy = turn.model_copy(deep=True)
+        return await TurnRunner(self._adapter, copy, context, timeout, on_progress).resume(answers)
 
     async def run(
         self,
@@ -197,51 +187,15 @@ class ModelTools:
         granted = None if isinstance(approved, str | bool) else list(approved)
         if granted is None or not all(isinstance(each, str) for each in granted):
             raise UsageError("`approved` takes a list of ids.", fix="Pass [call.id for call in pending].")
-        turn, values = self._turn_of(response), current_context(context)
+        turn = self._turn_of(response)
         for call in turn.calls:
             call.approved = call.id in granted
         report = None if on_progress is None else lambda _, *progress: call_user(on_progress, *progress)
-        return (
-            await TurnRunner(self._adapter, turn, values, timeout, report, may_wait=False).start()
-        ).messages
+        await TurnRunner(self._adapter, turn, context, timeout, report, may_wait=False).start()
+        return turn.messages
 
-    def _turn_of(self, given: Any) -> Turn:
-        """Return a turn in which nothing has run. Calls that the model did not finish have their results."""
-        response, calls = self._read(given), []
-        for call, call_id in zip(response.calls, _unique_ids(response.calls), strict=True):
-            asked = call._replace(id=call.id or (call_id if self._shape.needs_ids else None))
-            reply = None
-            if response.cut_by or call.is_unfinished:
-                asked = asked._replace(arguments=None)
-                reply = StoredReply(parts=[not_finished(response.cut_by or "incomplete")], failed=True)
-            calls.append(TurnCall.model_construct(id=call_id, asked=asked, reply=reply))
-        is_malformed = (response.cut_by or "").lower() in _MALFORMED_CALL
-        return Turn(
-            api=self._api,
-            images_after=self._images == "message",
-            tenant={},
-            calls=calls,
-            notice="Your tool call was malformed, and did not run. Write it again." if is_malformed else None,
-        )
-
-    def _read(self, given: Any) -> Response:
-        # "No calls" ends the user's loop, so a mistake must not look like it.
-        response = self._shape.read(given)
-        if response is not None and response.calls:
-            return response
-        for api, shape in SHAPES.items():
-            if api != self._api and shape.calls_in(given):
-                raise UsageError(
-                    f"This response holds tool calls of {api!r}, not of {self._api!r}.",
-                    fix=f"Pass {api!r} as the API.",
-                )
-        if response is None:
-            raise UsageError(
-                f"This {type(given).__name__} is not a model's finished response of {self._api!r}.",
-                fix="Pass the whole response. Await the request, collect a stream into its final message, "
-                "or parse the JSON. Check that the request did not fail.",
-            )
-        return response
+    def _turn_of(self, response: Any) -> Turn:
+        return new_turn(self._api, response, images_after=self._images == "message")
 
 
 def _on_a_loop(
@@ -273,24 +227,3 @@ class SyncModelTools:
 
 def _definitions(shape: Shape, offered: list[Offer]) -> list[Any]:
     return shape.tools([shape.definition(each.name, each.description, schema) for each, schema in offered])
-
-
-def _unique_ids(calls: list[ModelCall]) -> list[str]:
-    """Return each call's id. One that is missing or repeated is made from the call and its place."""
-    uses, ids = Counter(call.id for call in calls), []
-    for place, call in enumerate(calls):
-        if call.id and uses[call.id] == 1:
-            ids.append(call.id)
-        else:
-            text = json.dumps([call.name, call.arguments or {}], sort_keys=True, default=str)
-            ids.append(f"call-{place}-{hashlib.sha256(text.encode()).hexdigest()[:32]}")
-    return ids
-
-
-def _shape_of(api: str) -> Shape:
-    if api not in SHAPES:
-        raise UsageError(
-            f"There is no model API {api!r}.{did_you_mean(str(api), SHAPES)}",
-            fix=f"Use one of: {list_names(SHAPES)}.",
-        )
-    return SHAPES[api]

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_jsonable_python
 
+from di_mcp.errors import UsageError, did_you_mean, list_names
+from di_mcp.integrations.content import Media, within_count
 from di_mcp.integrations.limits import ANTHROPIC, BEDROCK, GEMINI, OPENAI, Limits
-from di_mcp.integrations.media import Media, within_count
 from di_mcp.integrations.replies import Reply, is_cut
 
 JSON = dict[str, Any]
@@ -54,6 +55,8 @@ class Shape(ABC):
         not_ended: Their values for a response that is still being made, or has failed.
         needs_ids: Each result must have an id, even if its call had none.
         has_none_for_no_calls: Its SDK gives None in place of an empty list of calls.
+        schema_key: The member of a tool's definition that has its schema.
+        text_type: The `type` of a block of text, if blocks have one.
     """
 
     path: tuple[str, ...]
@@ -63,9 +66,8 @@ class Shape(ABC):
     not_ended: tuple[str, ...] = ()
     needs_ids = True
     has_none_for_no_calls = False
-
-    @abstractmethod
-    def definition(self, name: str, description: str, schema: JSON) -> JSON: ...
+    schema_key = "parameters"
+    text_type: str | None = "text"
 
     @abstractmethod
     def read_call(self, item: Any) -> ModelCall | None: ...
@@ -74,7 +76,15 @@ class Shape(ABC):
     def result(self, call: ModelCall, reply: Reply) -> JSON: ...
 
     @abstractmethod
-    def block(self, part: str | Media) -> JSON: ...
+    def media_block(self, media: Media) -> JSON: ...
+
+    def block(self, part: str | Media) -> JSON:
+        if isinstance(part, Media):
+            return self.media_block(part)
+        return {"type": self.text_type, "text": part} if self.text_type else {"text": part}
+
+    def definition(self, name: str, description: str, schema: JSON) -> JSON:
+        return {"name": name, "description": description, self.schema_key: schema}
 
     def tools(self, definitions: list[JSON]) -> list[JSON]:
         return definitions
@@ -84,8 +94,11 @@ class Shape(ABC):
         return [*results, {"role": "user", "content": after}] if after else results
 
     def is_item(self, item: Any) -> bool:
-        """Tell whether this may stand in the list that holds the calls."""
-        return isinstance(_member(item, "type"), str) and _member(item, "role") in (None, "assistant")
+        """Tell whether this may stand beside the calls. A call in another API's form may not."""
+        kind = _member(item, "type")
+        return (
+            isinstance(kind, str) and kind != "function_call" and _member(item, "role") in (None, "assistant")
+        )
 
     def read(self, value: Any) -> Response | None:
         """Return None for anything but a whole response of this API, its message, or a list of its calls."""
@@ -135,10 +148,8 @@ class Shape(ABC):
             reply = whole.with_marks(keeps)
             if images_after and reply.media:
                 kinds = "images" if all(each.is_image for each in reply.media) else "files"
-                after += [
-                    self.block(f"The {kinds} in the result of {call.name}:"),
-                    *self.blocks(reply.media, call),
-                ]
+                after.append(self.block(f"The {kinds} in the result of {call.name}:"))
+                after += self.blocks(reply.media, call)
                 reply = reply.with_marks()
             results.append(self.result(call, reply))
         return self.messages(results, after)
@@ -179,8 +190,7 @@ class OpenAIChat(Shape):
         return bool(_member(item, "type") == "custom")
 
     def definition(self, name: str, description: str, schema: JSON) -> JSON:
-        function = {"name": name, "description": description, "parameters": schema}
-        return {"type": "function", "function": function}
+        return {"type": "function", "function": super().definition(name, description, schema)}
 
     def read_call(self, item: Any) -> ModelCall | None:
         return _call(_member(item, "id"), _member(item, "function"), "arguments")
@@ -188,12 +198,10 @@ class OpenAIChat(Shape):
     def result(self, call: ModelCall, reply: Reply) -> JSON:
         return {"role": "tool", "tool_call_id": call.id, "content": reply.flagged_text}
 
-    def block(self, part: str | Media) -> JSON:
-        if isinstance(part, str):
-            return {"type": "text", "text": part}
-        if not part.is_image:
-            return {"type": "file", "file": {"filename": _FILE_NAME, "file_data": part.data_url}}
-        return {"type": "image_url", "image_url": {"url": part.data_url}}
+    def media_block(self, media: Media) -> JSON:
+        if not media.is_image:
+            return {"type": "file", "file": {"filename": _FILE_NAME, "file_data": media.data_url}}
+        return {"type": "image_url", "image_url": {"url": media.data_url}}
 
 
 class OpenAIResponses(Shape):
@@ -201,16 +209,11 @@ class OpenAIResponses(Shape):
     limits = OPENAI
     stop_keys, finished = ("status",), ("completed",)
     not_ended = ("queued", "in_progress", "failed", "cancelled")
+    text_type = "input_text"
 
     def definition(self, name: str, description: str, schema: JSON) -> JSON:
         # Strict mode would make every optional argument required.
-        return {
-            "type": "function",
-            "name": name,
-            "description": description,
-            "parameters": schema,
-            "strict": False,
-        }
+        return {"type": "function", **super().definition(name, description, schema), "strict": False}
 
     def read_call(self, item: Any) -> ModelCall | None:
         is_call = _member(item, "type") == "function_call" and _member(item, "call_id") is not None
@@ -222,32 +225,25 @@ class OpenAIResponses(Shape):
             echo={"caller": to_jsonable_python(caller, exclude_none=True)} if caller else None,
         )
 
-    def is_item(self, item: Any) -> bool:
-        return super().is_item(item) and _member(item, "type") != "function_call"
-
     def result(self, call: ModelCall, reply: Reply) -> JSON:
         output = list(map(self.block, reply.parts)) if reply.media else reply.flagged_text
         return {"type": "function_call_output", "call_id": call.id, "output": output, **(call.echo or {})}
 
-    def block(self, part: str | Media) -> JSON:
-        if isinstance(part, str):
-            return {"type": "input_text", "text": part}
-        if not part.is_image:
-            return {"type": "input_file", "filename": _FILE_NAME, "file_data": part.data_url}
-        return {"type": "input_image", "image_url": part.data_url}
+    def media_block(self, media: Media) -> JSON:
+        if not media.is_image:
+            return {"type": "input_file", "filename": _FILE_NAME, "file_data": media.data_url}
+        return {"type": "input_image", "image_url": media.data_url}
 
 
 class Anthropic(Shape):
     path = ("content",)
     limits = ANTHROPIC
     stop_keys, finished = ("stop_reason",), ("tool_use", "end_turn", "pause_turn")
+    schema_key = "input_schema"
 
     def is_ended(self, part: Any) -> bool:
         # The SDK closes a stream's JSON as it goes, so its arguments always look whole.
         return not _is_null(part, "stop_reason")
-
-    def definition(self, name: str, description: str, schema: JSON) -> JSON:
-        return {"name": name, "description": description, "input_schema": schema}
 
     def read_call(self, item: Any) -> ModelCall | None:
         return _call(_member(item, "id"), item, "input") if _member(item, "type") == "tool_use" else None
@@ -260,11 +256,9 @@ class Anthropic(Shape):
     def messages(self, results: list[JSON], after: list[JSON]) -> list[JSON]:
         return [{"role": "user", "content": results + after}]
 
-    def block(self, part: str | Media) -> JSON:
-        if isinstance(part, str):
-            return {"type": "text", "text": part}
-        source = {"type": "base64", "media_type": part.media_type, "data": part.base64}
-        return {"type": "image" if part.is_image else "document", "source": source}
+    def media_block(self, media: Media) -> JSON:
+        source = {"type": "base64", "media_type": media.media_type, "data": media.base64}
+        return {"type": "image" if media.is_image else "document", "source": source}
 
 
 class Gemini(Shape):
@@ -273,6 +267,10 @@ class Gemini(Shape):
     stop_keys, finished = ("finish_reason", "finishReason"), ("STOP", "FINISH_REASON_UNSPECIFIED")
     needs_ids = False
     has_none_for_no_calls = True
+    schema_key = (
+        "parameters_json_schema"  # `parameters` takes a subset of JSON Schema, which most tools exceed.
+    )
+    text_type = None
 
     def stop_reason(self, passed: list[Any]) -> str | None:
         feedback = _member(passed[0], "prompt_feedback") or _member(passed[0], "promptFeedback")
@@ -282,10 +280,6 @@ class Gemini(Shape):
     def is_item(self, item: Any) -> bool:
         is_object = isinstance(item, Mapping) or hasattr(item, "function_call")
         return is_object and not any(_member(item, key) for key in ("role", "type", "toolUse", "function"))
-
-    def definition(self, name: str, description: str, schema: JSON) -> JSON:
-        # `parameters` takes only a subset of JSON Schema, which most real tools exceed.
-        return {"name": name, "description": description, "parameters_json_schema": schema}
 
     def tools(self, definitions: list[JSON]) -> list[JSON]:
         return [{"function_declarations": definitions}] if definitions else []
@@ -312,10 +306,8 @@ class Gemini(Shape):
         # A turn of function responses may hold nothing else.
         return [{"role": "user", "parts": parts} for parts in (results, after) if parts]
 
-    def block(self, part: str | Media) -> JSON:
-        if isinstance(part, str):
-            return {"text": part}
-        return {"inline_data": {"mime_type": part.media_type, "data": part.base64}}
+    def media_block(self, media: Media) -> JSON:
+        return {"inline_data": {"mime_type": media.media_type, "data": media.base64}}
 
 
 class GeminiInteractions(Shape):
@@ -325,14 +317,11 @@ class GeminiInteractions(Shape):
     not_ended = ("queued", "in_progress", "failed", "cancelled")
 
     def definition(self, name: str, description: str, schema: JSON) -> JSON:
-        return {"type": "function", "name": name, "description": description, "parameters": schema}
+        return {"type": "function", **super().definition(name, description, schema)}
 
     def read_call(self, item: Any) -> ModelCall | None:
         is_call = _member(item, "type") == "function_call" and _member(item, "call_id") is None
         return _call(_member(item, "id"), item, "arguments") if is_call else None
-
-    def is_item(self, item: Any) -> bool:
-        return super().is_item(item) and _member(item, "type") != "function_call"
 
     def calls_among(self, items: list[Any]) -> list[ModelCall]:
         # An interaction that is fetched again has its earlier steps too.
@@ -347,20 +336,16 @@ class GeminiInteractions(Shape):
     def messages(self, results: list[JSON], after: list[JSON]) -> list[JSON]:
         return [*results, {"type": "user_input", "content": after}] if after else results
 
-    def block(self, part: str | Media) -> JSON:
-        if isinstance(part, str):
-            return {"type": "text", "text": part}
-        return {
-            "type": "image" if part.is_image else "document",
-            "mime_type": part.media_type,
-            "data": part.base64,
-        }
+    def media_block(self, media: Media) -> JSON:
+        kind = "image" if media.is_image else "document"
+        return {"type": kind, "mime_type": media.media_type, "data": media.base64}
 
 
 class Bedrock(Shape):
     path = ("output", "message", "content")
     limits = BEDROCK
     stop_keys, finished = ("stopReason",), ("tool_use", "end_turn")
+    text_type = None
 
     def is_item(self, item: Any) -> bool:
         return isinstance(item, Mapping) and len(item) == 1 and "role" not in item
@@ -393,10 +378,8 @@ class Bedrock(Shape):
     def messages(self, results: list[JSON], after: list[JSON]) -> list[JSON]:
         return [{"role": "user", "content": results + after}]
 
-    def block(self, part: str | Media) -> JSON:
-        if isinstance(part, str):
-            return {"text": part}
-        return {"image": {"format": part.media_type.removeprefix("image/"), "source": {"bytes": part.data}}}
+    def media_block(self, media: Media) -> JSON:
+        return {"image": {"format": media.media_type.removeprefix("image/"), "source": {"bytes": media.data}}}
 
 
 SHAPES: dict[str, Shape] = {
@@ -407,6 +390,35 @@ SHAPES: dict[str, Shape] = {
     "gemini-interactions": GeminiInteractions(),
     "bedrock": Bedrock(),
 }
+
+
+def shape_of(api: str) -> Shape:
+    if api not in SHAPES:
+        raise UsageError(
+            f"There is no model API {api!r}.{did_you_mean(str(api), SHAPES)}",
+            fix=f"Use one of: {list_names(SHAPES)}.",
+        )
+    return SHAPES[api]
+
+
+def read_response(api: str, given: Any) -> Response:
+    """Return a whole response, or raise. Having no calls ends the user's loop, which no mistake may do."""
+    response = SHAPES[api].read(given)
+    if response is not None and response.calls:
+        return response
+    for other, shape in SHAPES.items():
+        if other != api and shape.calls_in(given):
+            raise UsageError(
+                f"This response holds tool calls of {other!r}, not of {api!r}.",
+                fix=f"Pass {other!r} as the API.",
+            )
+    if response is None:
+        raise UsageError(
+            f"This {type(given).__name__} is not a model's finished response of {api!r}.",
+            fix="Pass the whole response. Await the request, collect a stream into its final message, "
+            "or parse the JSON. Check that the request did not fail.",
+        )
+    return response
 
 
 def _member(value: Any, name: str) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 from di_mcp.errors import UsageError
 from di_mcp.extras import needs_extra
-from di_mcp.integrations.providers import AnyProvider, as_async
+from di_mcp.integrations.adapter import AnyProvider, as_async
 
 with needs_extra("serve", "Serving"):
     from mcp.server import Server, ServerRequestContext

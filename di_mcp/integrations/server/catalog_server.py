@@ -1,10 +1,10 @@
-"""The SDK's server, with a handler for each request that it offers."""
+"""The SDK's server, with a handler for each request. A failure's details go to the operator's log."""
 
 import asyncio
 import inspect
 import logging
-from collections.abc import Callable
-from contextlib import AbstractContextManager, aclosing
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, aclosing, contextmanager
 from functools import partial
 from typing import Any
 
@@ -18,13 +18,34 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic_core import to_json
 
 from di_mcp.context import CallContext, current_context
+from di_mcp.errors import (
+    AuthError,
+    CallInterruptedError,
+    ClientClosedError,
+    ContextError,
+    MCPError,
+    ToolError,
+    ToolNotFoundError,
+    ToolRefusedError,
+)
+from di_mcp.integrations.adapter import checked_context, join_instructions
 from di_mcp.integrations.asgi import at_stop_signal
-from di_mcp.integrations.providers import checked_context, join_instructions
-from di_mcp.integrations.server.calls import as_rpc_error, run_call
+from di_mcp.integrations.replies import NOT_APPROVED, failure_text
 from di_mcp.integrations.server.changes import Listener, Listeners
-from di_mcp.integrations.server.hosts import HandshakeHost, Request, RunningCalls, caller_of
-from di_mcp.integrations.server.paused import PausedCalls
-from di_mcp.integrations.server.wire import DefinitionMask, definition
+from di_mcp.integrations.server.hosts import (
+    HandshakeHost,
+    Host,
+    PausedCalls,
+    Request,
+    RunningCalls,
+    caller_of,
+)
+from di_mcp.integrations.server.wire import DefinitionMask, Mask, call_result, definition
+from di_mcp.logs import about_caller
+from di_mcp.redaction import excerpt, visible_json
+from di_mcp.tools.call import Call
+from di_mcp.tools.exposure import ExposedTool, ToolDefinition
+from di_mcp.tools.index import Wanted
 from di_mcp.tools.provider import ToolCallbackProvider
 from di_mcp.version import __version__
 
@@ -34,6 +55,14 @@ logger = logging.getLogger("di_mcp.integrations")
 _INSTRUCTIONS_TIMEOUT = 3.0
 # The SDK keeps a request for as long as its stream is open.
 _LARGEST_LISTEN_REQUEST = 64 * 1024
+
+# With a field and no default, a host that accepts forms unseen approves nothing.
+_APPROVAL_FORM = {
+    "type": "object",
+    "properties": {"approve": {"type": "boolean", "title": "Run the tool"}},
+    "required": ["approve"],
+}
+_CANNOT_ASK = "The call needs a person's approval, and this host cannot ask for it. It did not run."
 
 
 class CatalogServer(Server[Any]):
@@ -59,7 +88,7 @@ class CatalogServer(Server[Any]):
         self._provider, self._handle = provider, provider.handle
         self._read_context = read_context
         self._running = running or RunningCalls()
-        self._paused = PausedCalls()
+        self.paused = PausedCalls()
         self.middleware.append(self._add_instructions)
         self.add_notification_handler(
             "notifications/initialized", types.NotificationParams, self._on_initialized
@@ -71,10 +100,6 @@ class CatalogServer(Server[Any]):
         """Over HTTP the SDK passes no options, and would say that the list never changes."""
         options = notification_options or NotificationOptions(tools_changed=True)
         return super().create_initialization_options(options, *args, **kwargs)
-
-    def end_paused_calls(self) -> None:
-        """Cancel the calls that wait for an answer, once no host can give one."""
-        self._paused.end_all()
 
     async def _add_instructions(self, ctx: Request, call_next: CallNext) -> HandlerResult:
         """They depend on the caller, and the SDK takes only a fixed text."""
@@ -106,7 +131,7 @@ class CatalogServer(Server[Any]):
         context = await self._context_of(request)
         if params and params.cursor:
             raise RPCError(types.INVALID_PARAMS, "There is no such cursor, since the list has only one page.")
-        with as_rpc_error("The tools could not be listed."):
+        with _as_rpc_error("The tools could not be listed."):
             callbacks = await self._provider.get_tool_callbacks(context=context)
             sources = {each.name: [each] for each in await self._handle.index().sources(context)}
             version = request.protocol_version
@@ -120,11 +145,40 @@ class CatalogServer(Server[Any]):
         self, request: Request, params: types.CallToolRequestParams
     ) -> types.CallToolResult | types.InputRequiredResult:
         context = await self._context_of(request)
-        call = partial(run_call, self._handle, self._running, params, context)
+        call = partial(self._run, params, context)
         if request.protocol_version in MODERN_PROTOCOL_VERSIONS:
             caller = caller_of(request, context, self._handle.tenant_key)
-            return await self._paused.start_or_resume(request, params, caller, call)
+            return await self.paused.start_or_resume(request, params, caller, call)
         return await call(HandshakeHost(request))
+
+    async def _run(
+        self, params: types.CallToolRequestParams, context: CallContext, host: Host
+    ) -> types.CallToolResult:
+        """Nothing of the host's request is passed on but the name and the arguments."""
+        try:
+            try:
+                with Call(self._handle, Wanted(params.name, None), params.arguments, context) as call:
+                    tool = await _find(call)
+                    if isinstance(tool, ExposedTool):
+                        mask = Mask([tool.source], context)
+                        if await call.needs_approval():
+                            shown = DefinitionMask([tool.source], context).data(tool.shown(call.arguments))
+                            await _get_approval(host, tool.name, shown)
+                            call.approved = True
+                    else:
+                        mask = DefinitionMask(await self._handle.index().sources(context), context)
+                    with self._running.call(host, tool.client_name):
+                        result = await call.run(partial(_report_progress, host, mask))
+            except ToolError as error:
+                result = error.result
+            promised = tool.tool.output_schema if tool.name == params.name else None
+            return call_result(result, promised, mask, host.request.protocol_version)
+        except _WrongRequestError:
+            raise
+        except Exception as error:
+            with about_caller(context, self._handle.tenant_key):
+                told = _text_for_host(error)
+            return types.CallToolResult(content=[types.TextContent(text=told)], is_error=True)
 
     async def _listen(
         self, request: Request, params: types.SubscriptionsListenRequestParams
@@ -153,8 +207,86 @@ class CatalogServer(Server[Any]):
         return self._listeners.add(caller_of(request, context, self._handle.tenant_key), context)
 
     async def _context_of(self, request: Request) -> CallContext:
-        with as_rpc_error("The caller could not be identified."):
+        with _as_rpc_error("The caller could not be identified."):
             context = self._read_context(request) if self._read_context else None
             if inspect.isawaitable(context):
                 context = await context
             return current_context(checked_context(context))
+
+
+class _WrongRequestError(RPCError):
+    """A fault of the host's request. The protocol wants an error for it, and a result for other failures."""
+
+
+async def _find(call: Call) -> ToolDefinition:
+    named = call.wanted
+    try:
+        return await call.find()
+    except ToolNotFoundError as error:
+        if call.wanted is not named:  # The host's `call_tool` exists, and the name is only its argument.
+            raise
+        raise _WrongRequestError(types.INVALID_PARAMS, error.text_for_model) from None
+
+
+async def _get_approval(host: Host, name: str, arguments: dict[str, Any]) -> None:
+    """Return after a yes, and raise otherwise."""
+    question = types.ElicitRequestFormParams(
+        message=f"Run the tool {name!r} with these arguments?\n{visible_json(arguments)}",
+        requested_schema=_APPROVAL_FORM,
+    )
+    if not host.can_ask(question):
+        if host.request.protocol_version not in MODERN_PROTOCOL_VERSIONS:  # They have no error for this.
+            raise ToolRefusedError(_CANNOT_ASK)
+        needed: dict[str, Any] = {"requiredCapabilities": {"elicitation": {"form": {}}}}
+        raise _WrongRequestError(types.MISSING_REQUIRED_CLIENT_CAPABILITY, _CANNOT_ASK, needed)
+    answer = await host.ask(question)
+    if answer.action != "accept" or (answer.content or {}).get("approve") is not True:
+        raise ToolRefusedError(NOT_APPROVED)
+
+
+async def _report_progress(host: Host, mask: Mask, progress: object, total: object, message: object) -> None:
+    if isinstance(progress, int | float):
+        await host.request.session.report_progress(
+            progress,
+            total if isinstance(total, int | float) else None,
+            mask.data(message) if isinstance(message, str) else None,
+        )
+
+
+def _text_for_host(error: Exception) -> str:
+    """Return the text of a call's failed result."""
+    if told := failure_text(error):
+        return told
+    # The other integrations raise the rest to the application. Here there is none to raise it to.
+    if isinstance(error, AuthError):
+        told = f"The server {error.client!r} has no valid credentials. The operator has to repair that."
+    elif isinstance(error, ContextError):
+        told = "The tool's server needs to know more of the caller than it was given. The call did not run."
+    elif isinstance(error, ClientClosedError) and not isinstance(error, CallInterruptedError):
+        told = "The tool's server has been shut down. The call did not run."
+    else:
+        told = (
+            f"The call failed with {type(error).__name__}, which the operator has to look into. "
+            "It may have run, so check before repeating it."
+        )
+    _log_failure(told, error)
+    return told
+
+
+@contextmanager
+def _as_rpc_error(message: str) -> Iterator[None]:
+    """An error's own text is for the operator, unless it is the SDK's and so meant for the host."""
+    try:
+        yield
+    except RPCError:
+        raise
+    except Exception as error:
+        _log_failure(message, error)
+        raise RPCError(types.INTERNAL_ERROR, f"{message} The server's log says why.") from None
+
+
+def _log_failure(told: str, error: Exception) -> None:
+    if isinstance(error, MCPError):
+        logger.warning("The host is told: %s %s", told, error)
+    else:
+        logger.error("The host is told: %s The cause is %s", told, excerpt(repr(error)), exc_info=error)
