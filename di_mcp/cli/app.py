@@ -1,4 +1,4 @@
-"""The commands, and what they share: exit codes, and the options that all take."""
+"""The commands, and what they share: exit codes, the options that all take, and the container."""
 
 import functools
 import inspect
@@ -9,10 +9,9 @@ from typing import Annotated, Any
 
 import typer
 
-from di_mcp.cli import call, check, configure, content, generate, invalidate, lock, log, login, output, tools
+from di_mcp.cli import call, configure, content, deployment, login, output, tools
 from di_mcp.cli.demo.story import demo
-from di_mcp.cli.options import Target
-from di_mcp.cli.serve.command import serve
+from di_mcp.cli.options import ContextPairs, Target
 from di_mcp.errors import ConfigError, MCPError, ToolArgumentsError, ToolNotFoundError, UsageError
 from di_mcp.redaction import EVERY_SECRET
 from di_mcp.version import __version__
@@ -20,11 +19,13 @@ from di_mcp.version import __version__
 _WRONG_USAGE = (ConfigError, ToolArgumentsError, ToolNotFoundError, UsageError)
 _Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show the debug log, and tracebacks.")]
 _Trace = Annotated[bool, typer.Option("--trace", help="Show each message to and from the servers.")]
+_option = functools.partial(inspect.Parameter, kind=inspect.Parameter.POSITIONAL_OR_KEYWORD)
+_CONTEXT_OPTION = _option("context", default=None, annotation=ContextPairs)
 _TARGET_OPTIONS = inspect.signature(Target).parameters
 _SHARED_OPTIONS = [
-    *(option.replace(kind=inspect.Parameter.KEYWORD_ONLY) for option in _TARGET_OPTIONS.values()),
-    inspect.Parameter("verbose", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=_Verbose),
-    inspect.Parameter("trace", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=_Trace),
+    *_TARGET_OPTIONS.values(),
+    _option("verbose", default=False, annotation=_Verbose),
+    _option("trace", default=False, annotation=_Trace),
 ]
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False)
@@ -45,19 +46,27 @@ def _root(
     """Use the MCP servers that your config declares."""
 
 
-def _register(panel: str, *commands: Callable[..., None]) -> None:
+def _register(panel: str, *commands: Callable[..., None], **overrides: Any) -> None:
     for command in commands:
-        app.command(rich_help_panel=panel)(_guarded(command))
+        app.command(rich_help_panel=panel)(_guarded(command, overrides))
 
 
-def _guarded(command: Callable[..., None]) -> Callable[..., None]:
+def _guarded(command: Callable[..., None], overrides: dict[str, Any]) -> Callable[..., None]:
+    """A command first takes the `target`, or a `container` with these overrides and the `--context`."""
+    first, *own = inspect.signature(command).parameters.values()
+
     @functools.wraps(command)
     def run(*, verbose: bool, trace: bool, **arguments: Any) -> None:
         EVERY_SECRET.enter()
-        log.show(verbose=verbose, trace=trace)
+        output.show_log(verbose=verbose, trace=trace)
         sys.path.append(str(Path.cwd()))  # For the modules that the config names.
         try:
-            command(Target(**{name: arguments.pop(name) for name in _TARGET_OPTIONS}), **arguments)
+            target = Target(**{name: arguments.pop(name) for name in _TARGET_OPTIONS})
+            if first.name == "target":
+                command(target, **arguments)
+            else:
+                with target.open(arguments.pop("context"), **overrides) as container:
+                    command(container, **arguments)
         except (typer.Exit, typer.Abort, typer.BadParameter, BrokenPipeError):
             raise
         except Exception as error:
@@ -68,23 +77,16 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
                 output.traceback(error)
             raise typer.Exit(2 if isinstance(error, _WRONG_USAGE) else 1) from None
 
-    _, *own = inspect.signature(command).parameters.values()  # The first is the target.
-    run.__signature__ = inspect.Signature([*own, *_SHARED_OPTIONS])  # type: ignore[attr-defined]
-    run.__annotations__ = {each.name: each.annotation for each in (*own, *_SHARED_OPTIONS)}
+    options = [*own, *([] if first.name == "target" else [_CONTEXT_OPTION]), *_SHARED_OPTIONS]
+    run.__signature__ = inspect.Signature(options)  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in options}
     return run
 
 
 _register("Get started", demo, configure.init)
 _register("Settings", configure.config, configure.schema)
-_register(
-    "Servers",
-    tools.tools,
-    call.call,
-    check.check,
-    content.resources,
-    content.read,
-    content.prompts,
-    content.prompt,
-)
-_register("OAuth", login.login, login.logout, login.forget)
-_register("Deployment", lock.lock, generate.generate, invalidate.invalidate, serve)
+_register("Servers", tools.tools, call.call, tools.check)
+_register("Servers", content.resources, content.read, content.prompts, content.prompt)
+_register("OAuth", login.login, login.logout, login.forget, **login.WITHOUT_TOOL_POLICIES)
+_register("Deployment", deployment.lock, deployment.generate, **deployment.FOR_PINNING)
+_register("Deployment", deployment.invalidate, deployment.serve)

@@ -7,7 +7,6 @@ from typing import Annotated, Any
 import typer
 
 from di_mcp.cli import output
-from di_mcp.cli.options import ContextPairs, Target
 from di_mcp.config import oauth_of
 from di_mcp.container import MCPContainer
 from di_mcp.context import current_context
@@ -19,7 +18,7 @@ from di_mcp.runtime import run_blocking
 ClientName = Annotated[str, typer.Argument(metavar="NAME", help="The client.")]
 
 # A login comes before the lock file can be written, and may run where these cannot be imported.
-_WITHOUT_TOOL_POLICIES: dict[str, Any] = {
+WITHOUT_TOOL_POLICIES: dict[str, Any] = {
     "lock": {"mode": "off"},
     "interceptors": [],
     "local_tools": [],
@@ -29,13 +28,12 @@ _WITHOUT_TOOL_POLICIES: dict[str, Any] = {
 
 
 def login(
-    target: Target,
+    container: MCPContainer,
     name: ClientName,
     scope: Annotated[
         list[str] | None, typer.Option("--scope", metavar="SCOPE", help="Ask for this too. Repeatable.")
     ] = None,
     browser: Annotated[bool, typer.Option(help="Open the browser, or only print the address.")] = True,
-    context: ContextPairs = None,
 ) -> None:
     """Log in to a server with OAuth, and store the tokens for the service."""
 
@@ -45,30 +43,27 @@ def login(
         if browser:  # Opening returns only when some browsers exit.
             threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
 
-    with target.open(context, **_WITHOUT_TOOL_POLICIES) as container:
-        record = run_blocking(_account(container, name).log_in_here(scope or [], show))
+    record = run_blocking(_account(container, name).log_in_here(scope or [], show))
     output.text(f"Logged in to {name}.")
     if record.refresh_token is None and record.expires_at is not None:
         output.note(f"The server gave no refresh token, so this lasts {record.seconds_left / 60:.0f} min.")
 
 
-def logout(target: Target, name: ClientName, context: ContextPairs = None) -> None:
+def logout(container: MCPContainer, name: ClientName) -> None:
     """Revoke a client's OAuth tokens, and forget them."""
-    with target.open(context, **_WITHOUT_TOOL_POLICIES) as container:
-        declared = container.settings().clients.get(name)
-        if declared is not None and (oauth := oauth_of(declared)) and oauth.per is None:
-            had_tokens = run_blocking(_account(container, name).log_out())
-        else:
-            had_tokens = container.sync_logins().logout(name)
+    declared = container.settings().clients.get(name)
+    if declared is not None and (oauth := oauth_of(declared)) and oauth.per is None:
+        had_tokens = run_blocking(_account(container, name).log_out())
+    else:
+        had_tokens = container.sync_logins().logout(name)
     output.text(f"Logged out of {name}." if had_tokens else f"Nobody was logged in to {name}.")
 
 
-def forget(target: Target, context: ContextPairs = None) -> None:
+def forget(container: MCPContainer) -> None:
     """Revoke and delete every login of the tenant or the user that --context names."""
-    if not context:
+    if not current_context():
         raise UsageError("forget needs to know whose.", fix="Add one such as --context tenant_id=acme.")
-    with target.open(context, **_WITHOUT_TOOL_POLICIES) as container:
-        count = container.sync_logins().forget(**current_context())
+    count = container.sync_logins().forget(**current_context())
     output.text(f"Forgot {count} login{'' if count == 1 else 's'}.")
 
 

@@ -11,16 +11,13 @@ from typing import Annotated, Any, cast
 import typer
 from dependency_injector import providers
 
-from di_mcp.cli import log, output
+from di_mcp.cli import output
 from di_mcp.config import MCPSettings
-from di_mcp.connections.connections import survey
-from di_mcp.connections.status import Finding
 from di_mcp.container import MCPContainer, reload
 from di_mcp.container.container import only_mcp_container
-from di_mcp.context import current_context, tool_context
+from di_mcp.context import tool_context
 from di_mcp.errors import UsageError
 from di_mcp.extras import import_object
-from di_mcp.runtime import run_blocking
 from di_mcp.tools.provider import ToolCallbackProvider
 
 ContextPairs = Annotated[
@@ -102,7 +99,7 @@ class Target:
 
     @cached_property
     def _of_service(self) -> tuple[MCPContainer, MCPSettings]:
-        with log.kept_from_service():
+        with output.kept_from_service():
             found = import_object(self.container, key="--container")
             is_factory = inspect.isclass(found) or inspect.isfunction(found)
             container = cast(MCPContainer, only_mcp_container(found() if is_factory else found))
@@ -134,25 +131,3 @@ def parse_pairs(pairs: list[str], what: str) -> dict[str, str]:
             )
         values[key] = value
     return values
-
-
-def survey_of(
-    container: MCPContainer, toolset: str | None = None, *, live: bool = True, only: str | None = None
-) -> list[Finding]:
-    """Return what `connections.status` finds of each client. With `live`, lazy ones are asked too."""
-    handle = provider_of(container, toolset).handle
-    asked = [
-        client
-        for name, client in container.clients().items()
-        if name in handle.index().own.by_name and only in (None, name)
-    ]
-    with output.starting(asked, container.events()):
-        return run_blocking(survey(handle, container.settings(), current_context(), live=live, only=only))
-
-
-def report_failures(findings: list[Finding]) -> bool:
-    """Print each failure, and return whether there was one."""
-    failures = [each.failure for each in findings if each.failure]
-    for failure in failures:
-        output.error(failure)
-    return bool(failures)

@@ -1,8 +1,10 @@
 """Printing: Rich on a terminal, plain text in a pipe. Foreign text is masked, and never markup or escapes."""
 
 import json
+import logging
+import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from traceback import format_exception
 from typing import Any
 
@@ -15,9 +17,12 @@ from di_mcp.client import MCPClient
 from di_mcp.config import ClientSettings
 from di_mcp.events import MCPEvents
 from di_mcp.redaction import printable, redact, redact_data
+from di_mcp.transports import wire_log
 
 out = Console(soft_wrap=True, highlight=False, markup=False, emoji=False)
 err = Console(stderr=True, soft_wrap=True, highlight=False, markup=False, emoji=False)
+
+_logger = logging.getLogger("di_mcp")
 
 
 def safe(value: object, style: str = "") -> Text:
@@ -74,11 +79,7 @@ def note(message: object) -> None:
 
 
 def error(message: object) -> None:
-    labelled("Error", "bold red", message)
-
-
-def labelled(label: str, style: str, message: object) -> None:
-    err.print(Text.assemble((f"{printable(label)}: ", style), _message(message)))
+    _labelled("Error", "bold red", message)
 
 
 def traceback(cause: BaseException) -> None:
@@ -102,6 +103,55 @@ def starting(clients: Iterable[MCPClient], events: MCPEvents) -> Iterator[None]:
         events.connected.connected_to(on_connected),
     ):
         yield
+
+
+def show_log(*, verbose: bool, trace: bool) -> None:
+    """Show the log on stderr, masked like all other output."""
+    handler = _StderrHandler()
+    if not verbose:
+        # The commands print these failures themselves.
+        handler.addFilter(lambda record: not hasattr(record, "is_reported"))
+    _logger.handlers = [handler]
+    _logger.setLevel(logging.DEBUG if verbose else logging.WARNING)
+    wire_log.logger.setLevel(logging.DEBUG if trace else logging.NOTSET)
+    wire_log.WireLog.shows_all_content = trace
+
+
+def show_whole_log() -> None:
+    """For `serve`, which prints no failures itself. Its libraries' warnings are shown too."""
+    handler = _StderrHandler()
+    _logger.handlers = [handler]
+    for library in ("mcp", "uvicorn"):
+        logging.getLogger(library).addHandler(handler)
+
+
+@contextmanager
+def kept_from_service() -> Iterator[None]:
+    """Keep the command's output and log as they are, whatever a service's module prints or sets up."""
+    ours = [
+        (each, each.level, list(each.handlers))
+        for name, each in logging.root.manager.loggerDict.items()
+        if name.partition(".")[0] == _logger.name and isinstance(each, logging.Logger)
+    ]
+    with redirect_stdout(sys.stderr):
+        yield
+    for each, level, handlers in ours:
+        each.setLevel(level)
+        # The service's own handlers must not get what `--trace` shows.
+        each.handlers, each.disabled, each.propagate = handlers, False, each is not _logger
+
+
+class _StderrHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        message = self.format(record) if _logger.isEnabledFor(logging.DEBUG) else record.getMessage()
+        if record.levelno < logging.WARNING:
+            _labelled(record.name, "dim", message)
+        else:
+            _labelled(record.levelname.capitalize(), "yellow", message)
+
+
+def _labelled(label: str, style: str, message: object) -> None:
+    err.print(Text.assemble((f"{printable(label)}: ", style), _message(message)))
 
 
 def _safe_text(value: object) -> str:

@@ -4,7 +4,7 @@ import inspect
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from pathlib import Path
 
 from dependency_injector import containers, providers
@@ -42,9 +42,7 @@ class App(containers.DeclarativeContainer):
     greeter = providers.Factory(Greeter, tools=mcp.sync_tools)
 
 
-def demo(
-    target: Target,
-) -> None:
+def demo(target: Target) -> None:
     """Show what di-mcp does, on a bundled server. It needs no network and no config."""
     if target != Target():
         output.note("The demo brings its own config. Try yours with `di-mcp check`.")
@@ -80,15 +78,14 @@ def demo(
 @contextmanager
 def _application(path: Path, **variables: str) -> Iterator[App]:
     # The user's own DI_MCP_ variables are meant for their config, and would not fit this one.
-    outer_environment, outer_folder = os.environ.copy(), Path.cwd()
+    outer_environment = os.environ.copy()
     try:
         for name in [name for name in os.environ if name.upper().startswith("DI_MCP_")]:
             del os.environ[name]
         os.environ.update(variables)
-        os.chdir(path.parent)
-        settings = MCPSettings.load(path)
+        with chdir(path.parent):
+            settings = MCPSettings.load(path)
     finally:
-        os.chdir(outer_folder)
         os.environ.clear()
         os.environ.update(outer_environment)
     app = App()
