@@ -182,7 +182,7 @@ class ProviderAdapter:
                     call.postpone()
                     raise approval_required(tool)
                 result = await call.run(on_progress, resume)
-            reply = Reply(parts_of(result, tool, self._limits), data=result.data)
+            reply = Reply(await parts_of(result, tool, self._limits), data=result.data)
         except MCPError as error:
             can_go_on = isinstance(error, InputRequiredError) or not error.may_have_run
             if can_go_on and isinstance(error, waits_for):
@@ -218,9 +218,9 @@ class ProviderAdapter:
             and isinstance(tool, ExposedTool)
             and error.client == tool.client_name
         ):
+            text = Reply(await parts_of(error.result, tool, self._limits)).text
             with tool.source.masking(call.context):
-                text = redact(Reply(parts_of(error.result, tool, self._limits)).text)
-            return text or "The tool failed and gave no reason."
+                return redact(text) or "The tool failed and gave no reason."
         if isinstance(error, ExchangeError) and error.fault == "provider":
             logger.warning("The model is told that an identity provider failed. %s", error)
             return f"The sign-in service for {error.client!r} is unavailable. {outcome_of(error)}"

@@ -8,12 +8,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from email.message import Message
+from functools import partial
 from itertools import islice
 from typing import Any
 
 import mcp_types as types
 
 from di_mcp.integrations.limits import Limits
+from di_mcp.runtime.pacing import Steps
 from di_mcp.tool_result import ToolResult, block_text, mark_unknown
 from di_mcp.tools.exposure import ExposedTool, ToolDefinition
 
@@ -31,6 +33,12 @@ _LONGEST_PARSED = 1_000_000
 _MOST_VALUES = 5_000
 # Counted in characters that are searched. Each attempt counts as some, too.
 _MOST_EFFORT, _ATTEMPT = 30_000_000, 1000
+# JSON is written a piece at a time, each of at most so many values and characters, and so many levels.
+_PIECE, _LEVELS_IN_PIECE = 20_000, 16
+_MEMBERS_IN_PIECE = 200
+
+_Members = list[Any] | dict[str, Any]
+_dumps = partial(json.dumps, ensure_ascii=False, check_circular=False)
 
 
 @dataclass(frozen=True)
@@ -56,23 +64,29 @@ class Media:
         return f"data:{self.media_type};base64,{self.base64}"
 
 
-def parts_of(result: ToolResult, tool: ToolDefinition, limits: Limits) -> tuple[str | Media, ...]:
-    """Return all of a result that is for the model, with a mark for each block that it cannot be given."""
-    settings = tool.source.settings if isinstance(tool, ExposedTool) else None
-    choice = settings.tools.structured_content if settings else "auto"
-    parts = list(filter(None, _blocks(result, limits)))
+async def parts_of(result: ToolResult, tool: ToolDefinition, limits: Limits) -> tuple[str | Media, ...]:
+    """Return all of a result that is for the model, with a mark for each block that it cannot be given.
+
+    A large result is read in steps, since this runs on the application's loop.
+    """
+    parts, steps = [], Steps()
+    for part in filter(None, _blocks(result, limits)):
+        parts.append(part)
+        await steps.next()
     if result.data is None:
         return tuple(parts)
+    settings = tool.source.settings if isinstance(tool, ExposedTool) else None
+    choice = settings.tools.structured_content if settings else "auto"
     has_text = any(isinstance(block, types.TextContent) and block.text for block in result.content)
     if choice == "data":
         parts = [part for part in parts if isinstance(part, Media)]
     elif has_text and (
         choice == "text"
         or _has_own_ui(tool.tool)
-        or _holds_all_values("\n".join(map(str, parts)), result.data)
+        or await _holds_all_values("\n".join(map(str, parts)), result.data)
     ):
         return tuple(parts)
-    return (*parts, json.dumps(result.data, ensure_ascii=False, check_circular=False))
+    return (*parts, await _json_in_steps(result.data))
 
 
 def within_count(media: Sequence[Media], limits: Limits) -> Callable[[Media], bool]:
@@ -206,26 +220,33 @@ def _has_own_ui(tool: types.Tool) -> bool:
     )
 
 
-def _holds_all_values(text: str, data: Any) -> bool:
+async def _holds_all_values(text: str, data: Any) -> bool:
     """Tell whether each string, number and boolean of the data stands in the text."""
     if len(text) <= _LONGEST_PARSED:
         with suppress(ValueError, RecursionError):
             # The official SDKs wrap a value that is no object.
             if data in ((parsed := json.loads(text)), {"result": parsed}):
                 return True
-    values, at, search = _values(data), 0, _Search(text)
-    for value in islice(values, _MOST_VALUES):
+    sought, at, search, steps = 0, 0, _Search(text), Steps()
+    for value in _values(data):
+        await steps.next()
+        if value in (None, ""):
+            continue
+        if (sought := sought + 1) > _MOST_VALUES:
+            return text[:100].lstrip().startswith(("{", "["))
         # Mostly they come in the same order.
         if (at := search.find(value, at)) < 0 and (at := search.find(value, 0)) < 0:
             return False
-    return next(values, None) is None or text[:100].lstrip().startswith(("{", "["))
+    return True
 
 
-def _values(data: Any) -> Iterator[str | float]:
+def _values(data: Any) -> Iterator[Any]:
+    """Yield each value in the data, and None for a list or an object, so that no step is long."""
     if isinstance(data, dict | list):
+        yield None
         for item in data.values() if isinstance(data, dict) else data:
             yield from _values(item)
-    elif data not in (None, ""):
+    else:
         yield data
 
 
@@ -239,6 +260,9 @@ class _Search:
     def find(self, value: str | float, start: int) -> int:
         """Return where a spelling of the value begins, or -1. The 7 in "17 items" is none."""
         text = self._text
+        if isinstance(value, str) and len(value) > _LONGEST_PARSED:  # Its start and its length have to do.
+            places = (text.find(each, start, start + _LONGEST_PARSED) for each in _spellings(value[:_PIECE]))
+            return max(places) if len(value) <= len(text) else -1
         for spelling in _spellings(value):
             at, limit = start, min(len(text), start + len(spelling) + _LONGEST_PARSED)
             while self._effort < _MOST_EFFORT:
@@ -264,3 +288,52 @@ def _spellings(value: str | float) -> Iterator[str]:
 
 def _joins(neighbour: str, edge: str) -> bool:
     return neighbour.isascii() and neighbour.isalnum() and edge.isalnum()
+
+
+async def _json_in_steps(data: Any) -> str:
+    """Return what `json.dumps` does. A thread would not help, since that holds the interpreter's lock."""
+    pieces, unfinished, steps = [], [_split([data])], Steps()
+    while unfinished:
+        await steps.next()
+        if (piece := next(unfinished[-1], None)) is None:
+            unfinished.pop()
+        elif isinstance(piece, str):
+            pieces.append(piece)
+        else:
+            unfinished.append(_split(piece))
+    return "".join(pieces)
+
+
+def _split(members: _Members) -> Iterator[str | _Members]:
+    """Yield what stands between the brackets: as JSON, or as fewer members that are to be split in turn."""
+    if _is_one_piece(members):
+        yield _dumps(members)[1:-1]
+    elif len(members) > 1:
+        rest: Iterator[Any] = iter(members.items() if isinstance(members, dict) else members)
+        count = min(len(members) // 4 + 1, _MEMBERS_IN_PIECE)
+        for start in range(0, len(members), count):
+            yield ", " if start else ""
+            yield type(members)(islice(rest, count))
+    else:  # One large string, list or object. An empty one gives its key, and its quotes or brackets.
+        [value] = members.values() if isinstance(members, dict) else members
+        empty = _dumps(
+            dict.fromkeys(members, type(value)()) if isinstance(members, dict) else [type(value)()]
+        )
+        yield empty[1:-2]
+        if isinstance(value, str):
+            yield from (_dumps(value[at : at + _PIECE])[1:-1] for at in range(0, len(value), _PIECE))
+        else:
+            yield value
+        yield empty[-2]
+
+
+def _is_one_piece(members: _Members) -> bool:
+    level: list[Any] = [members]
+    size = 0
+    for _ in range(_LEVELS_IN_PIECE):
+        size += sum(map(len, level))
+        if size > _PIECE or not level:
+            return size <= _PIECE
+        inner = (each.values() if type(each) is dict else each for each in level if type(each) is not str)
+        level = [value for values in inner for value in values if type(value) in (str, dict, list)]
+    return False
