@@ -10,7 +10,7 @@ from di_mcp.client import (
     SyncEventStream,
     SyncMCPClient,
 )
-from di_mcp.client.skills.models import Skill, SkillFile
+from di_mcp.client.skills import Skill, SkillFile
 from di_mcp.client.spec import default_http_client, default_http_transport
 from di_mcp.config import ClientSettings, MCPSettings, TenantClientSettings
 from di_mcp.connections import Connections, ConnectionStatus, SyncConnections, ToolStatus

@@ -21,9 +21,9 @@ MASK = "***"
 # Masking "1" or "on" everywhere would hide more than it protects.
 _SHORTEST_SECRET = 4
 _LONGEST_WORD = 10
-_LONGEST_QUOTED = 65_536
+LONGEST_QUOTED = 65_536
 _shallow = reprlib.Repr()
-_shallow.maxlevel, _shallow.maxdict, _shallow.maxlist, _shallow.maxstring = 4, 8, 8, 4 * _LONGEST_QUOTED
+_shallow.maxlevel, _shallow.maxdict, _shallow.maxlist, _shallow.maxstring = 4, 8, 8, 4 * LONGEST_QUOTED
 _BASE64 = re.compile(r"[A-Za-z0-9+/\r\n]*+=*\s*")
 _CONTROLS = {code: f"\\x{code:02x}" for code in (*range(0x20), *range(0x7F, 0xA0)) if chr(code) not in "\n\t"}
 
@@ -148,7 +148,7 @@ def visible_json(value: object, *, sort_keys: bool = False) -> str:
 def excerpt(value: object, limit: int = 300) -> str:
     """Return foreign text or JSON as one short line, masked first since a cut secret would not match."""
     text = value if isinstance(value, str) else _shallow.repr(value)
-    line = " ".join(redact(text[:_LONGEST_QUOTED]).split())
+    line = " ".join(redact(text[:LONGEST_QUOTED]).split())
     return printable(line if len(line) <= limit else line[:limit] + "...")
 
 

@@ -25,13 +25,12 @@ from di_mcp.errors import (
     did_you_mean,
     list_names,
 )
-from di_mcp.json_pointer import follow
 from di_mcp.runtime import Deadline, run_blocking
+from di_mcp.schemas import entries, follow, members
 from di_mcp.tools.call import Call
 from di_mcp.tools.exposure import ExposedTool, ToolDefinition
 from di_mcp.tools.handle import ProviderHandle
 from di_mcp.tools.index import Wanted
-from di_mcp.tools.schemas import entries, members
 from di_mcp.tools.search.meta_tools import META_TOOLS
 
 _BOOLEAN = TypeAdapter(bool)

@@ -22,8 +22,7 @@ from di_mcp.globs import matcher
 from di_mcp.redaction import redact_data
 from di_mcp.tools.exposure import check_unique
 from di_mcp.tools.lock.diff import Change, compare
-from di_mcp.tools.lock.file import Entry, LockFile, as_tool, entry_for, read_lock, write_lock
-from di_mcp.tools.lock.guard import HOW_TO_EXEMPT
+from di_mcp.tools.lock.file import HOW_TO_EXEMPT, Entry, LockFile, as_tool, entry_for, read_lock, write_lock
 from di_mcp.tools.overrides import Overrides, offered
 
 # Every caller's tools are pinned, whatever the file says now.

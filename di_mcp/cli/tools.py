@@ -16,9 +16,9 @@ from di_mcp.context import current_context
 from di_mcp.errors import UsageError
 from di_mcp.integrations.limits import ModelAPI
 from di_mcp.runtime import Deadline, run_blocking
+from di_mcp.schemas import entries, flatten, members, variants
 from di_mcp.tools.exposure import ToolDefinition, check_unique
 from di_mcp.tools.index import Wanted
-from di_mcp.tools.schemas import entries, flatten, members, variants
 
 _LIMITS = ("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems", "format", "pattern")
 _DEEPEST = 3

@@ -10,21 +10,18 @@ from typing import Any, Self, TypeVar, Unpack
 import mcp_types as types
 from pydantic import BaseModel
 
-from di_mcp.client import results
+from di_mcp.client import results, skills
 from di_mcp.client.arguments import Arguments, parse_arguments
 from di_mcp.client.connection.connection import Connection
 from di_mcp.client.entry import EntryFactory
 from di_mcp.client.handle import ClientHandle, ProgressCallback
 from di_mcp.client.handlers import ConnectionInfo, Handlers
 from di_mcp.client.operations import listing, raw
-from di_mcp.client.operations.listen import listen
 from di_mcp.client.operations.paused import resume_from
 from di_mcp.client.protocol.session import Deliver
-from di_mcp.client.skills import requests as skills
-from di_mcp.client.skills.files import WantedFile
-from di_mcp.client.skills.models import Skill, SkillFile
+from di_mcp.client.skills import Skill, SkillFile, WantedFile
 from di_mcp.client.spec import HTTPClientFactory, Shared, default_http_client
-from di_mcp.client.streams import EventStream
+from di_mcp.client.streams import EventStream, listen
 from di_mcp.config import ClientSettings
 from di_mcp.config.keys import ClientKeys
 from di_mcp.context import AmbientContext, CallContext, current_context

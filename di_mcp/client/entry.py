@@ -8,10 +8,9 @@ from weakref import ref
 
 from di_mcp.auth.access import TokenStorage
 from di_mcp.client.caller import Tenant
-from di_mcp.client.connection.limits import ClientLimits
 from di_mcp.client.connection.pool import ConnectionPool
 from di_mcp.client.handlers import Handlers, capabilities_of
-from di_mcp.client.sessions.capacity import Capacity
+from di_mcp.client.limits import Capacity, ClientLimits
 from di_mcp.client.sessions.transports import real_transports
 from di_mcp.client.spec import (
     ClientOptions,

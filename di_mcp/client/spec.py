@@ -110,7 +110,7 @@ def default_http_client(settings: ClientSettings) -> "httpx.AsyncClient":
     Args:
         settings: The client's, as `http_client_factory` gets them.
     """
-    from di_mcp.transports.http.client import new_http_client
+    from di_mcp.transports.http.pooled import new_http_client
 
     return new_http_client(settings)
 

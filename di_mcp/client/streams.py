@@ -1,15 +1,30 @@
-"""Messages from a server, as something to iterate over."""
+"""Messages from a server as something to iterate over, and subscriptions that outlive a connection."""
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Generator
+import time
+from collections.abc import Awaitable, Callable, Generator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Self
 
 from di_mcp.client.handle import ClientHandle
+from di_mcp.client.protocol.owner import LIST_CHANGES, RESOURCE_UPDATED
 from di_mcp.client.protocol.session import Deliver
+from di_mcp.client.sessions.reconnector import Reconnector
+from di_mcp.client.sessions.session_check import mark_for_check
 from di_mcp.context import AmbientContext, CallContext
-from di_mcp.errors import LimitError, OutcomeUnknownError, RequestTimeoutError, UsageError
-from di_mcp.runtime import Channel, Job, run_blocking
+from di_mcp.errors import (
+    ClientClosedError,
+    ConnectError,
+    LimitError,
+    MCPError,
+    OutcomeUnknownError,
+    RequestTimeoutError,
+    ServerError,
+    TransportError,
+    UsageError,
+)
+from di_mcp.runtime import Backoff, Channel, Job, run_blocking
 from di_mcp.transports.wire import Message
 
 MAX_QUEUED = 10_000
@@ -148,3 +163,74 @@ async def _pump(client: ClientHandle, source: Source, channel: Channel[Message])
             client=client.name,
             fix="Read it faster, or hand its messages to a queue of your own.",
         )
+
+
+async def listen(
+    current: Callable[[], AbstractContextManager[Reconnector]],
+    uris: Sequence[str],
+    deliver: Deliver,
+    on_open: Callable[[], object],
+) -> None:
+    """Deliver list changes and these resources' updates until the client is closed."""
+    was_open = False
+
+    def opened() -> None:
+        nonlocal was_open
+        if not was_open:
+            was_open = True
+            on_open()
+            return
+        # Nothing is replayed after a gap, so anything may have changed.
+        for method, params in [
+            *((name, {}) for name in LIST_CHANGES),
+            *((RESOURCE_UPDATED, {"uri": uri}) for uri in uris),
+        ]:
+            deliver({"jsonrpc": "2.0", "method": method, "params": params})
+
+    backoff = Backoff()
+    while True:
+        started = time.monotonic()
+        try:
+            listened = current()
+        except ClientClosedError:
+            return
+        try:
+            with listened as reconnector:
+                await _listen_once(reconnector, uris, deliver, opened, in_background=was_open)
+        except ClientClosedError:
+            pass  # Perhaps only this connection was, by a reload or an eviction.
+        except (TransportError, ServerError) as error:
+            if not was_open or (isinstance(error, ServerError) and (error.status or 0) < 500):
+                raise
+        await asyncio.sleep(backoff.pause_after(time.monotonic() - started))
+
+
+async def _listen_once(
+    reconnector: Reconnector,
+    uris: Sequence[str],
+    deliver: Deliver,
+    on_open: Callable[[], object],
+    *,
+    in_background: bool,
+) -> None:
+    def tap(message: Message) -> None:
+        if message["method"] in LIST_CHANGES:
+            deliver(message)
+
+    session = await reconnector.checked(in_background=in_background)
+    session.taps.add(tap)
+    try:
+        with session.gap.connected_to(lambda _: on_open()):
+            if uris:
+                await session.subscribe(uris, deliver, on_open)
+            else:
+                on_open()
+                await session.ended.wait()
+    except ConnectError as error:
+        reconnector.lose(session, error)
+        raise
+    except MCPError as error:
+        mark_for_check(session, error)
+        raise
+    finally:
+        session.taps.discard(tap)

@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from di_mcp.codegen.source_text import Names, describe, is_encodable, literal
-from di_mcp.json_pointer import follow
 from di_mcp.redaction import MASK
-from di_mcp.tools.schemas import Schema, entries, flatten, members, named_types, variants
+from di_mcp.schemas import Schema, entries, flatten, follow, members, named_types, variants
 
 # References can make a small schema unfold into an annotation that Python cannot parse.
 _DEEPEST = 30

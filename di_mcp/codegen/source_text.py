@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from di_mcp.config.text import children
-from di_mcp.tools.schemas import members
+from di_mcp.schemas import members
 
 _LONGEST_TYPE_NAME = 80
 _BUILTINS = frozenset({"bool", "dict", "float", "int", "list", "str"})

@@ -22,7 +22,7 @@ from di_mcp.errors import (
 from di_mcp.tools.exposure import ExposedTool, ExposedTools
 from di_mcp.tools.index import NO_TOOLS
 from di_mcp.tools.sources import ToolSource
-from di_mcp.tools.tenants.clients import LOOKUP_FAILURE
+from di_mcp.tools.tenants import LOOKUP_FAILURE
 
 State = Literal["ready", "needs_login", "needs_credentials", "disabled", "failed"]
 

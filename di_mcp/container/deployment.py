@@ -20,11 +20,10 @@ from di_mcp.tools.kept_results import KeptResults
 from di_mcp.tools.local_tool import LOCAL
 from di_mcp.tools.search.meaning import Embedder, Embeddings
 from di_mcp.tools.sources import local_sources
-from di_mcp.tools.tenants.clients import LOOKUP_FAILURE, Tenancy
-from di_mcp.tools.tenants.directory import TenantDirectory
+from di_mcp.tools.tenants import LOOKUP_FAILURE, Tenancy, TenantDirectory
 
 if TYPE_CHECKING:
-    from di_mcp.tools.lock.guard import LockGuard
+    from di_mcp.tools.lock.file import LockGuard
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,7 +148,7 @@ def _from_lock_file(settings: MCPSettings) -> tuple["LockGuard | None", dict[str
     mode = settings.lock.mode
     if mode == "off" and not lazy:
         return None, {}
-    from di_mcp.tools.lock.guard import LockGuard, load_lock, pinned_listing
+    from di_mcp.tools.lock.file import LockGuard, load_lock, pinned_listing
 
     if (lock := load_lock(settings.lock)) is None:
         return None, {}

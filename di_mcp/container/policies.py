@@ -24,7 +24,7 @@ from di_mcp.tools.policies import (
     unprefixed_name,
 )
 from di_mcp.tools.search.meaning import Embedder
-from di_mcp.tools.tenants.clients import TenantLookup
+from di_mcp.tools.tenants import TenantLookup
 
 # A container builds each policy class once, so that its state outlasts a reload.
 Built = dict[type, Any]

@@ -18,11 +18,10 @@ from di_mcp.client.arguments import as_json
 from di_mcp.context import NAMES_A_REQUEST, AmbientContext, CallContext, current_context
 from di_mcp.errors import UsageError, list_names
 from di_mcp.integrations.adapter import ProviderAdapter
-from di_mcp.json_pointer import follow
 from di_mcp.runtime import run_blocking
+from di_mcp.schemas import entries, flatten, follow, named_types, variants
 from di_mcp.tools.exposure import ToolDefinition
 from di_mcp.tools.provider import SyncToolCallbackProvider, ToolCallbackProvider
-from di_mcp.tools.schemas import entries, flatten, named_types, variants
 
 __all__ = ["as_functions"]
 

@@ -30,7 +30,7 @@ from di_mcp.logs import about_caller
 from di_mcp.redaction import SecretScope
 from di_mcp.runtime import in_empty_context
 from di_mcp.tools.handle import ToolPolicies
-from di_mcp.tools.tenants.clients import Tenancy
+from di_mcp.tools.tenants import Tenancy
 
 logger = logging.getLogger("di_mcp.auth")
 

@@ -19,7 +19,7 @@ from di_mcp.logins.account import Account
 from di_mcp.runtime import blocking
 from di_mcp.tools.handle import ProviderHandle
 from di_mcp.tools.sources import ServerSource
-from di_mcp.tools.tenants.clients import LOOKUP_FAILURE, NO_CLIENTS
+from di_mcp.tools.tenants import LOOKUP_FAILURE, NO_CLIENTS
 
 if TYPE_CHECKING:
     from di_mcp.logins.erasure import Deployed, Erasure

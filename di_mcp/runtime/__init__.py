@@ -3,10 +3,17 @@
 from di_mcp.runtime.deadlines import Deadline, Pause, current_deadline
 from di_mcp.runtime.io import Runtime
 from di_mcp.runtime.jobs import Job, has_caller
-from di_mcp.runtime.sync import blocking, iterate_blocking, run_blocking
 from di_mcp.runtime.tasks import Backoff, LoopLocal, SingleFlight, TaskSet, in_empty_context
 from di_mcp.runtime.user_code import call_user, call_user_off_loop, call_user_repeatably
-from di_mcp.runtime.waiting import Channel, OverdueError, on_io_thread, within
+from di_mcp.runtime.waiting import (
+    Channel,
+    OverdueError,
+    blocking,
+    iterate_blocking,
+    on_io_thread,
+    run_blocking,
+    within,
+)
 
 __all__ = [
     "Backoff",

@@ -14,10 +14,9 @@ from di_mcp.redaction import SecretScope
 from di_mcp.runtime.deadlines import Deadline
 from di_mcp.runtime.fork import after_fork
 from di_mcp.runtime.jobs import Job
-from di_mcp.runtime.sync import run_blocking
 from di_mcp.runtime.threads import LoopThread
 from di_mcp.runtime.user_code import helper
-from di_mcp.runtime.waiting import Waiter, own_mailbox
+from di_mcp.runtime.waiting import Waiter, own_mailbox, run_blocking
 from di_mcp.runtime.workers import workers
 
 logger = logging.getLogger("di_mcp.runtime")

@@ -16,7 +16,7 @@ from di_mcp.config.models.sections import SearchSettings
 from di_mcp.context import AmbientContext, CallContext, current_context
 from di_mcp.errors import ApprovalRequiredError, ConfigError, MCPError, ToolError, UsageError, after_sending
 from di_mcp.logs import about_caller
-from di_mcp.redaction import redact
+from di_mcp.redaction import LONGEST_QUOTED, redact
 from di_mcp.runtime import Deadline, call_user
 from di_mcp.tool_result import ToolResult
 from di_mcp.tools.exposure import ExposedTool, ToolDefinition
@@ -279,6 +279,6 @@ async def _as_entries(converted: Any, client: str) -> Mapping[str, Any]:
 
 def _tool_error(tool: ExposedTool, result: ToolResult, context: CallContext) -> ToolError:
     with tool.source.masking(context):
-        text = redact(result.text) or "it gave no reason."
+        text = redact(result.text[:LONGEST_QUOTED]) or "it gave no reason."
         quote = text if len(text) <= _QUOTED_CHARACTERS else text[:_QUOTED_CHARACTERS] + "..."
         return ToolError(f"the tool {tool.name!r} failed: {quote}", result=result, client=tool.client_name)

@@ -32,7 +32,7 @@ from di_mcp.tools.policies import (
 from di_mcp.tools.sources import ToolSource
 
 if TYPE_CHECKING:
-    from di_mcp.tools.lock.guard import LockGuard
+    from di_mcp.tools.lock.file import LockGuard
 
 logger = logging.getLogger("di_mcp.tools")
 _NO_SETTINGS = ToolSettings.model_construct()

@@ -26,7 +26,7 @@ from di_mcp.tools.kept_results import KeptResults
 from di_mcp.tools.search.meaning import Embeddings
 from di_mcp.tools.search.ranking import best_tools
 from di_mcp.tools.sources import ServerSource, ToolSource
-from di_mcp.tools.tenants.directory import TenantDirectory
+from di_mcp.tools.tenants import TenantDirectory
 
 
 @dataclass(frozen=True, eq=False)

@@ -31,8 +31,7 @@ from di_mcp.runtime.pacing import Steps
 from di_mcp.tools.exposure import ExposedTool, ExposedTools, ExposureRules, check_unique, expose, refused_to
 from di_mcp.tools.policies import NamePrefixGenerator, start_of_names
 from di_mcp.tools.sources import ServerSource, SourceGroup, ToolSource
-from di_mcp.tools.tenants.clients import NO_CLIENTS, TenantClients
-from di_mcp.tools.tenants.directory import TenantDirectory
+from di_mcp.tools.tenants import NO_CLIENTS, TenantClients, TenantDirectory
 
 logger = logging.getLogger("di_mcp.tools")
 

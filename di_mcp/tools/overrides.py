@@ -16,8 +16,7 @@ from di_mcp.config.text import children
 from di_mcp.context import CallContext
 from di_mcp.errors import did_you_mean, list_names
 from di_mcp.globs import is_exact, matcher
-from di_mcp.json_pointer import follow, steps
-from di_mcp.tools.schemas import entries, members, named_types
+from di_mcp.schemas import entries, follow, members, named_types, steps
 
 # The keywords whose schemas describe the same object, and those that are keyed by its properties.
 _SAME_OBJECT = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")

@@ -164,7 +164,7 @@ def test_an_answer_lasts_for_its_time_and_a_failure_keeps_the_last_one(saas, web
 
 
 def test_a_lookup_that_hangs_has_a_deadline_and_holds_up_no_operators_tool(saas, monkeypatch):
-    monkeypatch.setattr("di_mcp.tools.tenants.clients.LOOKUP_TIMEOUT", 0.1)
+    monkeypatch.setattr("di_mcp.tools.tenants.LOOKUP_TIMEOUT", 0.1)
     never, asked = threading.Event(), []
     tools = saas(
         {"own": stdio(tools=["a"])}, tenant_clients=lambda tenant: (asked.append(tenant), never.wait(30))
@@ -251,7 +251,7 @@ def test_max_connections_closes_the_least_recently_used_idle_one(saas, database,
 
 
 def test_tenants_that_were_not_used_lately_are_forgotten(saas, database, web, monkeypatch):
-    monkeypatch.setattr("di_mcp.tools.tenants.directory.MAX_TENANTS", 3)
+    monkeypatch.setattr("di_mcp.tools.tenants.MAX_TENANTS", 3)
     server = web()
     tools = saas(
         tenants={"max_connections": 2},

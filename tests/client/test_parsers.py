@@ -7,7 +7,7 @@ import pytest
 
 from di_mcp.transports import wire
 from di_mcp.transports.http.sse import EventTooLargeError, SSEParser
-from di_mcp.transports.stdio.framing import LineFramer
+from di_mcp.transports.stdio.output import LineFramer
 
 SEEDS = range(20)
 PIECES = [

@@ -161,7 +161,7 @@ def test_common_python_values_become_json(connect):
 
 @pytest.mark.anyio
 async def test_calls_beyond_max_concurrency_wait_in_a_bounded_queue(make, web, monkeypatch):
-    monkeypatch.setattr("di_mcp.client.connection.limits.MAX_WAITING", 3)
+    monkeypatch.setattr("di_mcp.client.limits.MAX_WAITING", 3)
     server = web()
     client = make({"srv": {"url": server.url, "max_concurrency": 2}}).clients()["srv"]
     calls = [asyncio.create_task(client.call_tool("wait")) for _ in range(6)]

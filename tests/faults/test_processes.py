@@ -134,7 +134,7 @@ def test_any_way_of_not_taking_the_probe_leads_to_the_handshake(connect, quirk):
 
 @ERAS
 def test_a_server_that_starts_after_the_probes_time_still_connects(connect, tmp_path, era, monkeypatch):
-    monkeypatch.setattr("di_mcp.client.protocol.negotiation.PROBE_TIMEOUT", 0.5)
+    monkeypatch.setattr("di_mcp.client.sessions.factory.PROBE_TIMEOUT", 0.5)
     late = f"import runpy, time; time.sleep(1); runpy.run_path({stdio()['args'][1]!r}, run_name='__main__')"
     client = connect(
         {"command": sys.executable, "args": ["-c", late, json.dumps({"era": era, "journal": "log"})]}

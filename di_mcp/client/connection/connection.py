@@ -7,14 +7,13 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar, TypeVarTuple
 
 from di_mcp.client.caller import Caller, Callers
-from di_mcp.client.connection.limits import Slots
 from di_mcp.client.connection.tool_cache import Fetched, ListingTimes, ToolCache
+from di_mcp.client.limits import Capacity, Slots
 from di_mcp.client.operations import rounds
 from di_mcp.client.operations.listing import Listing
 from di_mcp.client.operations.requests import OutgoingCall, request
 from di_mcp.client.protocol.owner import SessionOwner
 from di_mcp.client.results import parse_tool_result
-from di_mcp.client.sessions.capacity import Capacity
 from di_mcp.client.sessions.factory import SessionFactory
 from di_mcp.client.sessions.reconnector import Reconnector, longest_connect
 from di_mcp.client.state import CallerState, StateOwner

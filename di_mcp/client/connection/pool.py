@@ -8,10 +8,9 @@ from functools import partial
 from di_mcp.auth.access import TokenOwner, digests_of
 from di_mcp.client.caller import Caller, CallerKey, Callers, Selection
 from di_mcp.client.connection.connection import Connection, PoolParts
-from di_mcp.client.connection.limits import ClientLimits
 from di_mcp.client.connection.tool_cache import ListingTimes
+from di_mcp.client.limits import Capacity, ClientLimits
 from di_mcp.client.protocol.owner import SessionOwner
-from di_mcp.client.sessions.capacity import Capacity
 from di_mcp.client.sessions.factory import SessionFactory
 from di_mcp.client.sessions.reconnector import longest_connect
 from di_mcp.client.spec import ConnectionSpec

@@ -12,7 +12,7 @@ from pydantic_core import to_json
 
 from di_mcp.client.handlers import ConnectionInfo
 from di_mcp.client.operations.requests import request
-from di_mcp.client.protocol.headers import Path, argument_headers, mirrored_arguments
+from di_mcp.client.protocol.modern import Path, argument_headers, mirrored_arguments
 from di_mcp.client.protocol.session import Session
 from di_mcp.client.results import items_in, parse_items, with_schema
 from di_mcp.client.sessions.reconnector import Reconnector

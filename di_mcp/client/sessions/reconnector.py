@@ -9,9 +9,9 @@ from functools import partial
 
 from di_mcp.client.caller import Caller
 from di_mcp.client.handlers import ConnectionInfo
+from di_mcp.client.limits import Capacity
 from di_mcp.client.protocol.owner import LIST_CHANGES, SessionOwner
 from di_mcp.client.protocol.session import Session
-from di_mcp.client.sessions.capacity import Capacity
 from di_mcp.client.sessions.changes import ChangeStream
 from di_mcp.client.sessions.factory import SessionFactory
 from di_mcp.client.sessions.session_check import old_or_new

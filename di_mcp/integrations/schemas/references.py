@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import count
 
 from di_mcp.integrations.schemas.keywords import JSON, SCHEMA_MAPS, Cleaner, subschemas
-from di_mcp.json_pointer import follow, is_pointer
+from di_mcp.schemas import follow, is_pointer
 
 _ROOT_ONLY = ("$defs", "$id", "$schema", "definitions")
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from di_mcp.integrations.limits import Limits
 from di_mcp.integrations.schemas.keywords import JSON, MOST_LEVELS, UnrepairableError, subschemas
-from di_mcp.json_pointer import follow
+from di_mcp.schemas import follow
 
 _MOST_MERGED = 20_000
 _LONGEST_NAME = 64

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from di_mcp.schemas import entries, members
 from di_mcp.tools.lock.file import PINNED, Entry, Pins, is_same, same_definition
-from di_mcp.tools.schemas import entries, members
 
 _PROSE = frozenset({"title", "description", "examples", "default", "deprecated", "$comment", "$schema"})
 _LOWER_BOUNDS = frozenset({"minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties"})

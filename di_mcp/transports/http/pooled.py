@@ -1,4 +1,4 @@
-"""The default httpx transport: a pool of HTTP/1.1 connections, with a client's TLS and proxy settings.
+"""The default httpx client and its transport: a pool of HTTP/1.1 connections, with TLS and proxy settings.
 
 httpx's own pool slows down as callers grow, and cannot check the address that it connects to.
 """
@@ -8,6 +8,7 @@ import functools
 import random
 import time
 from contextvars import Context
+from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import NamedTuple
 from weakref import WeakSet
 
@@ -20,6 +21,7 @@ from di_mcp.runtime.budget import BUDGET, Permits
 from di_mcp.transports.http import patches
 from di_mcp.transports.http.connecting import Route, Sockets
 from di_mcp.transports.http.connection import HTTPConnection, Response, encode
+from di_mcp.version import __version__
 
 # Below the 5 s of uvicorn and Node, so that a request does not race the server's closing.
 _KEEP_ALIVE = 4.0
@@ -172,3 +174,24 @@ async def _wait_for_descriptor(waited: float, at_most: float | None) -> None:
     if at_most is not None and waited >= at_most:
         raise httpx.PoolTimeout(f"no connection within the time allowed. {descriptors.advice()}")
     await asyncio.sleep(min(0.01 + waited / 2, 0.5) * random.uniform(0.5, 1))
+
+
+class _Cookies(httpx.Cookies):
+    def extract_cookies(self, response: httpx.Response) -> None:
+        """The jar would parse them all, only to refuse them."""
+
+
+class _Client(httpx.AsyncClient):
+    @httpx.AsyncClient.cookies.getter  # type: ignore[attr-defined, untyped-decorator]
+    def cookies(self) -> httpx.Cookies:
+        return _Cookies(super().cookies.jar)
+
+
+def new_http_client(settings: ClientSettings) -> httpx.AsyncClient:
+    # It keeps no server's cookies: callers share the client, and each has a jar of its own.
+    return _Client(
+        transport=PooledTransport(settings),
+        headers={"User-Agent": f"di-mcp/{__version__}"},
+        cookies=CookieJar(DefaultCookiePolicy(allowed_domains=())),
+        timeout=settings.timeout,
+    )

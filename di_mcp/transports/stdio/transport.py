@@ -22,10 +22,9 @@ from di_mcp.transports import wire
 from di_mcp.transports.base import NO_WORK, RETRY_ADVICE, Headers, Transport
 from di_mcp.transports.floods import LogAllowance
 from di_mcp.transports.stdio.child import Child, wait_until
-from di_mcp.transports.stdio.framing import LineFramer, Oversized
 from di_mcp.transports.stdio.freeze import FreezeCheck
 from di_mcp.transports.stdio.launch import Launch
-from di_mcp.transports.stdio.output import PacedPipe, StderrLog
+from di_mcp.transports.stdio.output import LineFramer, Oversized, PacedPipe, StderrLog
 from di_mcp.transports.wire import EDGE, Message, RequestId
 
 if sys.platform == "win32":

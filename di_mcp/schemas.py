@@ -1,8 +1,10 @@
-"""Reads a tool's JSON Schema, which is untrusted. A keyword of the wrong form counts as absent."""
+"""Reads a tool's JSON Schema, which is untrusted, and follows its references such as `#/$defs/Item`.
 
-from typing import Any
+A keyword of the wrong form counts as absent.
+"""
 
-from di_mcp.json_pointer import follow
+from typing import Any, TypeGuard
+from urllib.parse import unquote
 
 Schema = dict[str, Any]
 
@@ -41,3 +43,26 @@ def flatten(schema: Any, root: Any) -> Schema:
         flat = part | flat | merged
         waiting += reversed([follow(root, part.get("$ref")), *members(part, "allOf")])
     return flat
+
+
+def is_pointer(reference: object) -> TypeGuard[str]:
+    return isinstance(reference, str) and (reference == "#" or reference.startswith("#/"))
+
+
+def steps(reference: object) -> list[str]:
+    """Return the keys that a pointer leads through. Anything else has none."""
+    parts = unquote(reference).split("/")[1:] if is_pointer(reference) else []
+    return [part.replace("~1", "/").replace("~0", "~") for part in parts]
+
+
+def follow(document: Any, reference: object) -> Any:
+    """Return what a pointer leads to, or None."""
+    value = document if is_pointer(reference) else None
+    for step in steps(reference):
+        if isinstance(value, dict):
+            value = value.get(step)
+        elif isinstance(value, list) and step.isdecimal() and len(step) < 10 and int(step) < len(value):
+            value = value[int(step)]
+        else:
+            return None
+    return value

@@ -1,1 +1,0 @@
-"""Tenants' own clients: asked of the application, and kept for a while."""
