@@ -31,8 +31,7 @@ from di_mcp.runtime.pacing import Steps
 from di_mcp.tools.exposure import ExposedTool, ExposedTools, ExposureRules, check_unique, expose, refused_to
 from di_mcp.tools.policies import NamePrefixGenerator, start_of_names
 from di_mcp.tools.sources import ServerSource, SourceGroup, ToolSource
-from di_mcp.tools.tenants.clients import NO_CLIENTS, TenantClients
-from di_mcp.tools.tenants.directory import TenantDirectory
+from di_mcp.tools.tenants import NO_CLIENTS, TenantClients, TenantDirectory
 
 logger = logging.getLogger("di_mcp.tools")
 
@@ -77,10 +76,12 @@ class ToolIndex:
         sources: Sequence[ToolSource],
         rules: ExposureRules,
         tenants: TenantDirectory | None,
+        tenant_key: str,
         runtime: Runtime | None,
     ) -> None:
         self.own = SourceGroup(sources, rules.name_prefix_generator, names_kept=16_384)
         self.tenants = tenants
+        self.tenant_key = tenant_key
         self.search = rules.toolset.search if rules.toolset else None
         self._rules = rules
         self._runtime = runtime

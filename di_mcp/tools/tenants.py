@@ -1,34 +1,46 @@
-"""One tenant's clients, made from what the application answers."""
+"""Tenants' own clients: asked of the application, built like the operator's, and kept for a while."""
 
 import asyncio
 import itertools
 import logging
 import math
 import time
+from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from di_mcp.client.caller import Tenant
+from di_mcp.client.caller import Selection, Tenant, context_text
 from di_mcp.client.entry import ClientEntry, ClientSet, EntryFactory, retire_left_over
 from di_mcp.client.handle import ClientHandle
-from di_mcp.client.sessions.capacity import Capacity
+from di_mcp.client.limits import Capacity
 from di_mcp.client.spec import Shared
 from di_mcp.config import ClientSettings, TenantClientSettings, TenantsSettings
 from di_mcp.config.tenant_client import read_definition, tenant_client_settings
-from di_mcp.context import AmbientContext
+from di_mcp.context import AmbientContext, CallContext
 from di_mcp.errors import ConfigError, MCPError
 from di_mcp.events import MCPEvents
 from di_mcp.logs import Subject, about
 from di_mcp.redaction import SecretScope
-from di_mcp.runtime import Backoff, LoopLocal, SingleFlight, TaskSet, call_user_off_loop, call_user_repeatably
+from di_mcp.runtime import (
+    Backoff,
+    LoopLocal,
+    Runtime,
+    SingleFlight,
+    TaskSet,
+    call_user_off_loop,
+    call_user_repeatably,
+)
 from di_mcp.runtime.budget import Budget
+from di_mcp.runtime.fork import after_fork
+from di_mcp.runtime.pacing import Steps
 from di_mcp.tools.policies import NamePrefixGenerator, prefixed_name
 from di_mcp.tools.sources import ServerSource, SourceGroup
 
 logger = logging.getLogger("di_mcp.tools")
 
+MAX_TENANTS = 3_000
 LOOKUP_TIMEOUT = 10.0
 # After a failure, a caller who has an older answer waits only this long for the next attempt.
 _RETRY_WAIT = 1.0
@@ -84,6 +96,7 @@ class CachedTenant:
         )
         self._backoff = Backoff()
         self._answer: _Answer | None = None
+        self._joined: Mapping[str, ClientSettings | MCPError | None] = {}
         self._built_with: Tenancy | None = None
         self._answered_at_change = -1
         self._expires = 0.0
@@ -96,7 +109,7 @@ class CachedTenant:
         """On the I/O loop. The application is asked once for all who wait."""
         wanted, has_failed = self.changes, LOOKUP_FAILURE in self.clients.failures
         if self._answer is not None and self._built_with is not tenancy:
-            self._build(self._answer, tenancy)
+            self._build(tenancy)
         if self.is_fresh(tenancy):
             return None
         if has_failed and self._answer is not None:
@@ -135,7 +148,8 @@ class CachedTenant:
             self._built_with = self._built_with or tenancy
         else:
             if answer != self._answer or LOOKUP_FAILURE in self.clients.failures:
-                self._build(answer, tenancy)
+                self._joined, self._answer = await self._with_defaults(answer), answer
+                self._build(tenancy)
             self._backoff.reset()
             lifetime = self._settings.cache_ttl
         self._answered_at_change, self._expires = change, time.monotonic() + lifetime
@@ -144,27 +158,42 @@ class CachedTenant:
         """Return a client under this tenant's rules and bounds, with state and signals of its own."""
         if name not in (self._answer or {}) and len(self._answer or {}) >= self._settings.max_clients:
             raise _too_many(name, self._settings.max_clients)
+        if name in tenancy.reserved:
+            raise _taken(name)
         runtime, events = tenancy.factory.runtime, MCPEvents()
         factory = replace(self._factory(tenancy), owner=None, events=events, shared=Shared(runtime))
-        entry = factory.build(name, self._settings_of(name, own, tenancy))
+        entry = factory.build(name, self._settings_of(name, own))
         return ServerSource(ClientHandle(entry, runtime, events, None))
 
-    def _build(self, answer: _Answer, tenancy: Tenancy) -> None:
-        factory, old = self._factory(tenancy), self.current
-        entries, failures, disabled = dict[str, ClientEntry](), dict[str, MCPError](), list[str]()
+    async def _with_defaults(self, answer: _Answer) -> dict[str, ClientSettings | MCPError | None]:
+        """Join each definition with the operator's settings. One that is switched off gives None."""
+        joined, steps = dict[str, ClientSettings | MCPError | None](), Steps()
         for name, own in answer.items():
+            await steps.next()
             try:
                 if isinstance(own, MCPError):
                     raise own.copy()
-                if own.enabled or name in tenancy.reserved:
-                    settings = self._settings_of(name, own, tenancy)
-                    entries[name] = factory.build(name, settings, old.entries.get(name))
-                else:
-                    disabled.append(name)
+                joined[name] = self._settings_of(name, own) if own.enabled else None
             except MCPError as error:
-                # Under the bare name, it would be taken for a fault of the operator's client.
-                failures[f"{name} (the tenant's)" if name in tenancy.reserved else name] = error.copy()
-        self.current, self._answer, self._built_with = ClientSet(entries, frozenset()), answer, tenancy
+                joined[name] = error.copy()
+        return joined
+
+    def _build(self, tenancy: Tenancy) -> None:
+        factory, old = self._factory(tenancy), self.current
+        entries, failures = dict[str, ClientEntry](), dict[str, MCPError]()
+        for name, settings in self._joined.items():
+            if name in tenancy.reserved:  # Under the bare name, it would be taken for the operator's client.
+                failures[f"{name} (the tenant's)"] = (
+                    settings if isinstance(settings, MCPError) else _taken(name)
+                )
+            elif isinstance(settings, MCPError):
+                failures[name] = settings
+            elif settings is not None:
+                entries[name] = factory.build(name, settings, old.entries.get(name))
+        disabled = [
+            name for name, own in self._joined.items() if own is None and name not in tenancy.reserved
+        ]
+        self.current, self._built_with = ClientSet(entries, frozenset()), tenancy
         handles = (ClientHandle(entry, factory.runtime, factory.events, self) for entry in entries.values())
         sources = SourceGroup(list(map(ServerSource, handles)), tenancy.generator, names_kept=256)
         self.clients = TenantClients(sources, failures, disabled)
@@ -175,10 +204,7 @@ class CachedTenant:
             tenancy.factory, owner=self, tenant=self._tenant, of_tenants=self._capacities, budget=self._budget
         )
 
-    def _settings_of(self, name: str, own: TenantClientSettings, tenancy: Tenancy) -> ClientSettings:
-        if name in tenancy.reserved:
-            reason = "a tenant's client cannot have this name, which is taken."
-            raise ConfigError(reason, client=name, fix="Give it another.")
+    def _settings_of(self, name: str, own: TenantClientSettings) -> ClientSettings:
         with SecretScope().entered():  # Only its own pool is to mask its secrets.
             return tenant_client_settings(name, own, self._settings)
 
@@ -199,9 +225,110 @@ async def _read_answer(lookup: TenantLookup, tenant: object, max_clients: int) -
     return answer
 
 
+def _taken(name: str) -> ConfigError:
+    reason = "a tenant's client cannot have this name, which is taken."
+    return ConfigError(reason, client=name, fix="Give it another.")
+
+
 def _too_many(name: str, max_clients: int) -> ConfigError:
     return ConfigError(
         f"a tenant may have {max_clients} clients, so this one and any after it are left out.",
         client=name,
         fix="Remove some, or raise `tenants.max_clients`.",
     )
+
+
+class TenantDirectory:
+    """Outlives a reload that leaves `tenants` as it is.
+
+    Args:
+        tenancy: Gives the one in force.
+    """
+
+    _by_text: OrderedDict[str, CachedTenant]
+
+    def __init__(
+        self, settings: TenantsSettings, tenancy: Callable[[], Tenancy], runtime: Runtime, events: MCPEvents
+    ) -> None:
+        self.settings = settings
+        self.key = settings.key
+        self._tenancy = tenancy
+        self._runtime = runtime
+        self._capacity = LoopLocal(
+            partial(Capacity, "`tenants.max_connections`", settings.max_connections, strict=True)
+        )
+        self._reset()
+        after_fork(self._reset)
+        events.tenant_changed.connect(self._on_change)
+
+    def fresh(self, context: CallContext) -> TenantClients | None:
+        """Return the clients of the context's tenant, unless the application has to be asked."""
+        text = self._text_in(context)
+        if text is None:
+            return NO_CLIENTS
+        try:
+            self._by_text.move_to_end(text)
+            cached = self._by_text[text]
+        except KeyError:
+            return None
+        return cached.clients if cached.is_fresh(self._tenancy()) else None
+
+    def last(self, context: CallContext) -> TenantClients:
+        cached = self._by_text.get(self._text_in(context) or "")
+        return cached.clients if cached else NO_CLIENTS
+
+    def entry_of(self, tenant: str, client: str) -> ClientEntry | None:
+        """Return one of a tenant's clients as it was last known, without asking the application."""
+        cached = self._by_text.get(tenant)
+        return cached.current.entries.get(client) if cached else None
+
+    async def load(self, context: CallContext) -> TenantClients:
+        return (
+            self.fresh(context) or (await self._runtime.run_on_loop(self._loaded, context[self.key])).clients
+        )
+
+    async def unsaved_source(self, name: str, own: TenantClientSettings, tenant: object) -> ServerSource:
+        """On the I/O loop, return a client that the tenant might have. The caller closes its pool."""
+        return (await self._loaded(tenant)).unsaved_source(name, own, self._tenancy())
+
+    def apply(self, selection: Selection) -> None:
+        """On the I/O loop, like `retire`."""
+        for cached in list(self._by_text.values()):
+            for entry in cached.current.entries.values():
+                entry.pool.apply(selection)
+
+    def retire(self) -> None:
+        while self._by_text:
+            self._forget_oldest()
+
+    async def _loaded(self, value: object) -> CachedTenant:
+        text = context_text(self.key, value)
+        if (cached := self._by_text.get(text)) is None:
+            tenant = Tenant(self.key, text, value, self.settings.allow)
+            cached = self._by_text[text] = CachedTenant(tenant, self.settings, self._capacity, self._tasks)
+            if len(self._by_text) > max(MAX_TENANTS, self.settings.max_connections):
+                self._forget_oldest()
+        await cached.refresh(self._tenancy())
+        return cached
+
+    def _forget_oldest(self) -> None:
+        for entry in self._by_text.popitem(last=False)[1].current.entries.values():
+            entry.pool.retire()
+
+    def _text_in(self, context: CallContext) -> str | None:
+        value = context.get(self.key)
+        if type(value) is str or value is None:
+            return value or None
+        return context_text(self.key, value)
+
+    def _on_change(self, tenant: object, **_: object) -> None:
+        changed = (
+            list(self._by_text.values())
+            if tenant is None
+            else [self._by_text.get(context_text(self.key, tenant))]
+        )
+        for cached in filter(None, changed):
+            cached.changes += 1
+
+    def _reset(self) -> None:
+        self._by_text, self._tasks = OrderedDict(), TaskSet()
