@@ -7,7 +7,7 @@ import pytest
 import di_mcp
 from tests.auth.mocks import Site
 from tests.auth.test_exchange import acting, refuse
-from tests.support.helpers import Heard, eventually, held_port
+from tests.support.helpers import Heard, eventually
 
 ACME = {"tenant_id": "acme", "user_id": "1"}
 OAUTH = {"oauth": {"per": "user_id", "redirect_uri": "https://app.example.com/callback"}}
@@ -82,10 +82,7 @@ def test_an_operators_failure_has_no_address_path_or_output(saas, web, tmp_path)
         },
         "absent": {"command": str(tmp_path / "program")},
         "locked": {"url": locked.url},
-        "tls": {
-            "url": f"https://127.0.0.1:{held_port()}/mcp",
-            "tls": {"ca_bundle": str(tmp_path / "ca.pem")},
-        },
+        "tls": {"url": "https://127.0.0.1:1/mcp", "tls": {"ca_bundle": str(tmp_path / "ca.pem")}},
     }
     status = saas(clients).sync_connections().status(context=ACME)
     assert [each.state for each in status.values()] == ["failed", "failed", "needs_credentials", "failed"]
@@ -96,7 +93,7 @@ def test_an_operators_failure_has_no_address_path_or_output(saas, web, tmp_path)
 def test_the_operators_settings_for_tenants_stay_out_of_a_tenants_reason(saas, database, web, tmp_path):
     gone = web()
     gone.stop()
-    database["acme"] = {"crm": {"url": f"https://127.0.0.1:{held_port()}/mcp"}}
+    database["acme"] = {"crm": {"url": "https://127.0.0.1:1/mcp"}}
     for defaults in ({"tls": {"ca_bundle": str(tmp_path / "ca.pem")}}, {"proxy": gone.origin}):
         status = saas(tenants={"defaults": defaults}).sync_connections().status(context=ACME)["crm"]
         assert status.state == "failed"

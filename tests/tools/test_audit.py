@@ -10,7 +10,7 @@ import di_mcp
 from di_mcp.integrations.model_apis import SyncModelTools
 from di_mcp.testing import FakeServer
 from tests.auth.mocks import Site
-from tests.support.helpers import Heard, held_port, stdio
+from tests.support.helpers import Heard, stdio
 
 ADMIN = {"role": "admin"}
 
@@ -169,7 +169,7 @@ def test_a_reloaded_startup_timeout_bounds_the_next_http_connect(make):
 
     container = make()
     for seconds in (1, 10):
-        client = {"url": f"http://127.0.0.1:{held_port()}/mcp", "startup_timeout": seconds}
+        client = {"url": "http://127.0.0.1:1/mcp", "startup_timeout": seconds}
         container.settings.override(
             providers.Object(di_mcp.MCPSettings(clients={"s": client}, http_client_factory=factory))
         )
