@@ -2,7 +2,7 @@
 
 from di_mcp.container.container import MCPContainer, reload
 from di_mcp.container.health import ClientHealth, Health, health
-from di_mcp.container.managed import ManagedResource, ManagedResources
+from di_mcp.container.lifetime import ManagedResource, ManagedResources
 
 __all__ = [
     "ClientHealth",

@@ -7,22 +7,26 @@ from typing import Any, Self, cast
 import blinker
 from dependency_injector import containers, providers
 
-from di_mcp.client import MCPClient, SyncMCPClient
+from di_mcp.client import Handlers, MCPClient, SyncMCPClient
+from di_mcp.client.spec import HTTPClientFactory
+from di_mcp.container.policies import named
+from di_mcp.tools.interceptors import ApprovalPolicy
+from di_mcp.tools.policies import CallerFilter, MetaConverter, NamePrefixGenerator, ToolFilter
+from di_mcp.tools.search.meaning import Embedder
+from di_mcp.tools.tenants.clients import TenantLookup
 from di_mcp.config import MCPSettings
 from di_mcp.connections import Connections, SyncConnections
 from di_mcp.container import handles, policies
-from di_mcp.container.lifetime import Lifetime, start_required
-from di_mcp.container.managed import ManagedResources
-from di_mcp.container.reloader import Reloader
-from di_mcp.container.services import RelayedEvents, with_services
-from di_mcp.container.settings_provider import SettingsProvider
+from di_mcp.container.handles import Handles, RelayedEvents
+from di_mcp.container.lifetime import Lifetime, ManagedResources, start_required
+from di_mcp.container.reloader import Reloader, SettingsProvider
 from di_mcp.errors import UsageError
 from di_mcp.events import MCPEvents
 from di_mcp.logins import Logins, SyncLogins
-from di_mcp.runtime.io import Lease
 from di_mcp.tools.provider import SyncToolCallbackProvider, ToolCallbackProvider
 
 Singleton = providers.ThreadSafeSingleton
+Policy = providers.Callable
 
 
 class MCPContainer(containers.DeclarativeContainer):
@@ -37,17 +41,17 @@ class MCPContainer(containers.DeclarativeContainer):
     events: Singleton[MCPEvents] = Singleton(RelayedEvents)
 
     _built: Singleton[policies.Built] = Singleton(dict)
-    tool_filter = providers.Callable(policies.tool_filter, settings, _built)
-    caller_filter = providers.Callable(policies.caller_filter, settings, _built)
-    tenant_clients = providers.Callable(policies.tenant_clients, settings, _built)
-    approval_policy = providers.Callable(policies.approval_policy, settings, _built)
-    embedder = providers.Callable(policies.embedder, settings, _built)
-    name_prefix_generator = providers.Callable(policies.name_prefix_generator, settings, _built)
-    meta_converter = providers.Callable(policies.meta_converter, settings, _built)
-    interceptors = providers.Callable(policies.interceptors, settings, _built)
-    local_tools = providers.Callable(policies.local_tools, settings)
-    http_client_factory = providers.Callable(policies.http_client_factory, settings, _built)
-    handlers = providers.Callable(policies.handlers, settings, _built)
+    tool_filter: Policy[ToolFilter] = Policy(named, settings, _built, "tool_filter")
+    caller_filter: Policy[CallerFilter | None] = Policy(named, settings, _built, "caller_filter")
+    tenant_clients: Policy[TenantLookup | None] = Policy(named, settings, _built, "tenant_clients")
+    approval_policy: Policy[ApprovalPolicy | None] = Policy(named, settings, _built, "approval_policy")
+    embedder: Policy[Embedder | None] = Policy(named, settings, _built, "embedder")
+    name_prefix_generator: Policy[NamePrefixGenerator] = Policy(named, settings, _built, "name_prefix_generator")
+    meta_converter: Policy[MetaConverter] = Policy(named, settings, _built, "meta_converter")
+    interceptors = Policy(policies.interceptors, settings, _built)
+    local_tools = Policy(policies.local_tools, settings)
+    http_client_factory: Policy[HTTPClientFactory] = Policy(named, settings, _built, "http_client_factory")
+    handlers: Policy[Handlers] = Policy(named, settings, _built, "handlers")
     _transport_factories: providers.Factory[dict[Any, Any]] = providers.Factory(dict)
 
     _policies = providers.Factory(
@@ -58,15 +62,13 @@ class MCPContainer(containers.DeclarativeContainer):
         interceptors=interceptors,
         local_tools=local_tools,
         http_client_factory=http_client_factory,
-        tenants_http_client_factory=providers.Callable(
-            policies.tenants_http_client_factory, settings, _built
-        ),
+        tenants_http_client_factory=Policy(named, settings, _built, "tenants.http_client_factory"),
         handlers=handlers,
         approval_policy=approval_policy,
         embedder=embedder,
         caller_filter=caller_filter,
         tenant_clients=tenant_clients,
-        http_client_override=providers.Callable(attrgetter("last_overriding"), http_client_factory.provider),
+        http_client_override=Policy(policies.mark_of_override, http_client_factory.provider, _built),
         transport_factories=_transport_factories,
     )
     _policies_changed = Singleton(blinker.Signal)
@@ -80,22 +82,20 @@ class MCPContainer(containers.DeclarativeContainer):
     _reloader = Singleton(
         Reloader, settings.provider, _policies.provider, _policies_changed, _runtime, events
     )
-    _parts = Singleton(with_services, _reloader, _runtime, events)
-    events.add_args(_parts.provider)
+    _handles = Singleton(Handles, _reloader, _opened, events)
+    events.add_args(_handles.provider)
 
-    clients: Singleton[Mapping[str, MCPClient]] = Singleton(
-        handles.clients, _parts, Singleton(Lease, _runtime)
-    )
-    sync_clients: Singleton[Mapping[str, SyncMCPClient]] = Singleton(handles.sync_clients, clients, _parts)
-    tools: Singleton[ToolCallbackProvider] = Singleton(handles.tools, clients, _parts)
+    clients: Singleton[Mapping[str, MCPClient]] = Singleton(Handles.clients, _handles)
+    sync_clients: Singleton[Mapping[str, SyncMCPClient]] = Singleton(Handles.sync_clients, _handles, clients)
+    tools: Singleton[ToolCallbackProvider] = Singleton(Handles.tools, _handles, clients)
     sync_tools: Singleton[SyncToolCallbackProvider] = Singleton(SyncToolCallbackProvider, tools)
-    toolsets: Singleton[Mapping[str, ToolCallbackProvider]] = Singleton(handles.toolsets, clients, _parts)
+    toolsets: Singleton[Mapping[str, ToolCallbackProvider]] = Singleton(Handles.toolsets, _handles, clients)
     sync_toolsets: Singleton[Mapping[str, SyncToolCallbackProvider]] = Singleton(
         handles.sync_toolsets, toolsets
     )
-    logins: Singleton[Logins] = Singleton(handles.logins, clients, _parts)
+    logins: Singleton[Logins] = Singleton(Handles.logins, _handles, clients)
     sync_logins: Singleton[SyncLogins] = Singleton(SyncLogins, logins)
-    connections: Singleton[Connections] = Singleton(handles.connections, clients, _parts)
+    connections: Singleton[Connections] = Singleton(Handles.connections, _handles, clients)
     sync_connections: Singleton[SyncConnections] = Singleton(SyncConnections, connections)
 
     _startup = providers.Resource(start_required, clients, _lifetime)

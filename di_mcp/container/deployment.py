@@ -67,17 +67,20 @@ def build_deployment(
     owner: ReloadableDeployment,
 ) -> Deployment:
     """It starts nothing and changes nothing, so a failure costs nothing. Pools that can stay are reused."""
-    storage = token_storage(settings)
+    redis_url = settings.redis_url.get_secret_value() if settings.redis_url else None
+    # The I/O loop gets the signals alone, since the container's own object leads back to the container.
+    signals = MCPEvents()
+    vars(signals).update(vars(events))
     factory = EntryFactory(
         runtime=runtime,
-        shared=previous.factory.shared if previous else Shared(runtime, storage.redis_url),
-        events=events,
+        shared=previous.factory.shared if previous else Shared(runtime, redis_url),
+        events=signals,
         owner=owner,
         handlers=policies.handlers,
         client_info=settings.client_info.model_dump(mode="json", exclude_none=True),
         http_client_factory=policies.http_client_factory,
         http_client_origin=(policies.http_client_override, settings.http_client_factory),
-        token_storage=storage,
+        token_storage=TokenStorage(redis_url, tuple(key.get_secret_value() for key in settings.token_keys)),
         shutdown_grace=settings.shutdown_grace,
         tenant_key=settings.tenants.key,
         transport_factories=policies.transport_factories,
@@ -117,7 +120,7 @@ def build_deployment(
         pinned,
         _embeddings(policies.embedder, previous),
         settings.results,
-        _kept_results(settings, storage, previous),
+        _kept_results(settings, redis_url, previous),
         settings.tenants.key,
     )
 
@@ -129,11 +132,6 @@ def build_deployment(
     return Deployment(
         entries, header_keys, settings, tools, toolsets, no_tools, tenancy, factory, tenants_factory
     )
-
-
-def token_storage(settings: MCPSettings) -> TokenStorage:
-    keys = tuple(key.get_secret_value() for key in settings.token_keys)
-    return TokenStorage(settings.redis_url.get_secret_value() if settings.redis_url else None, keys)
 
 
 def _tenancy(settings: MCPSettings, policies: Policies, factory: EntryFactory) -> Tenancy | None:
@@ -165,8 +163,8 @@ def _embeddings(embedder: Embedder | None, previous: Deployment | None) -> Embed
 
 
 def _kept_results(
-    settings: MCPSettings, storage: TokenStorage, previous: Deployment | None
+    settings: MCPSettings, redis_url: str | None, previous: Deployment | None
 ) -> KeptResults | None:
     """Those that were kept before `results.keep` was unset can still be forgotten."""
     old = previous.tools.kept if previous else None
-    return old or (KeptResults(storage.redis_url, settings.tenants.key) if settings.results.keep else None)
+    return old or (KeptResults(redis_url, settings.tenants.key) if settings.results.keep else None)

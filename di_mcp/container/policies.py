@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 from di_mcp.client import Handlers
@@ -27,7 +28,22 @@ from di_mcp.tools.search.meaning import Embedder
 from di_mcp.tools.tenants.clients import TenantLookup
 
 # A container builds each policy class once, so that its state outlasts a reload.
-Built = dict[type, Any]
+Built = dict[object, Any]
+
+# What a setting stands for if it is unset, or is one of these words.
+_BUILT_IN: dict[str, dict[str | None, object]] = {
+    "tool_filter": {None: allow_all},
+    "name_prefix_generator": {None: prefixed_name, "default": prefixed_name, "none": unprefixed_name},
+    "meta_converter": {
+        None: forward_allowed,
+        "allow_list": forward_allowed,
+        "all": forward_all,
+        "none": forward_nothing,
+    },
+    "http_client_factory": {None: default_http_client},
+    "tenants.http_client_factory": {None: default_http_client},
+    "handlers": {None: Handlers()},
+}
 
 
 @dataclass(kw_only=True)
@@ -56,62 +72,22 @@ class Policies:
         if self.tenant_clients is not None:
             check_function("tenant_clients", self.tenant_clients, "tenant")
         for key in ("interceptors", "local_tools"):
-            _check(key, getattr(self, key), lambda value: isinstance(value, list | tuple), "a list")
-        if (
-            isinstance(self.handlers, Mapping)
-            and self.handlers.keys() <= Handlers.__dataclass_fields__.keys()
-        ):
-            self.handlers = Handlers(**self.handlers)
-        _check("handlers", self.handlers, lambda value: isinstance(value, Handlers), "a di_mcp.Handlers")
+            if not isinstance(value := getattr(self, key), list | tuple):
+                raise _wrong_type(key, value, "a list")
+        handlers: object = self.handlers
+        if isinstance(handlers, Mapping) and handlers.keys() <= Handlers.__dataclass_fields__.keys():
+            self.handlers = Handlers(**handlers)
+        elif not isinstance(handlers, Handlers):
+            raise _wrong_type("handlers", handlers, "a di_mcp.Handlers")
 
 
-def tool_filter(settings: MCPSettings, built: Built) -> ToolFilter:
-    return _named(settings, built, "tool_filter") or allow_all
-
-
-def caller_filter(settings: MCPSettings, built: Built) -> CallerFilter | None:
-    found: CallerFilter | None = _named(settings, built, "caller_filter")
-    return found
-
-
-def tenant_clients(settings: MCPSettings, built: Built) -> TenantLookup | None:
-    found: TenantLookup | None = _named(settings, built, "tenant_clients")
-    return found
-
-
-def approval_policy(settings: MCPSettings, built: Built) -> ApprovalPolicy | None:
-    found: ApprovalPolicy | None = _named(settings, built, "approval_policy")
-    return found
-
-
-def embedder(settings: MCPSettings, built: Built) -> Embedder | None:
-    found: Embedder | None = _named(settings, built, "embedder")
-    return found
-
-
-def name_prefix_generator(settings: MCPSettings, built: Built) -> NamePrefixGenerator:
-    return (
-        _named(settings, built, "name_prefix_generator", default=prefixed_name, none=unprefixed_name)
-        or prefixed_name
-    )
-
-
-def meta_converter(settings: MCPSettings, built: Built) -> MetaConverter:
-    words = {"allow_list": forward_allowed, "all": forward_all, "none": forward_nothing}
-    return _named(settings, built, "meta_converter", **words) or forward_allowed
-
-
-def http_client_factory(settings: MCPSettings, built: Built) -> HTTPClientFactory:
-    return _named(settings, built, "http_client_factory") or default_http_client
-
-
-def tenants_http_client_factory(settings: MCPSettings, built: Built) -> HTTPClientFactory:
-    named = import_object(settings.tenants.http_client_factory, key="tenants.http_client_factory")
-    return _instance(named, built) or default_http_client
-
-
-def handlers(settings: MCPSettings, built: Built) -> Handlers:
-    return _named(settings, built, "handlers") or Handlers()
+def named(settings: MCPSettings, built: Built, key: str) -> Any:
+    """Return the policy that the setting `key` names."""
+    value, built_in = attrgetter(key)(settings), _BUILT_IN.get(key, {})
+    if isinstance(value, str) and value in built_in:
+        return built_in[value]
+    found = import_object(value, key=key)
+    return built_in.get(None) if found is None else _instance(found, built)
 
 
 def interceptors(settings: MCPSettings, built: Built) -> list[Interceptor]:
@@ -122,13 +98,9 @@ def local_tools(settings: MCPSettings) -> list[Callable[..., Any] | LocalTool]:
     return _listed(settings, "local_tools")
 
 
-def _named(settings: MCPSettings, built: Built, key: str, **words: Any) -> Any:
-    value = getattr(settings, key)
-    return (
-        words[value]
-        if isinstance(value, str) and value in words
-        else _instance(import_object(value, key=key), built)
-    )
+def mark_of_override(provider: Any, built: Built) -> object:
+    """Return what stands for a provider's override on the I/O loop, which must not hold a provider."""
+    return built.setdefault(provider.last_overriding, object())
 
 
 def _listed(settings: MCPSettings, key: str) -> list[Any]:
@@ -148,9 +120,6 @@ def _instance(policy: Any, built: Built) -> Any:
         ) from error
 
 
-def _check(key: str, value: object, is_valid: Callable[[object], bool], wanted: str) -> None:
-    if not is_valid(value):
-        raise ConfigError(
-            f"{key} must be {wanted}, not {type(value).__name__}.",
-            fix="Correct the setting, or the provider's override.",
-        )
+def _wrong_type(key: str, value: object, wanted: str) -> ConfigError:
+    reason = f"{key} must be {wanted}, not {type(value).__name__}."
+    return ConfigError(reason, fix="Correct the setting, or the provider's override.")

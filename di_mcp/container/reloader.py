@@ -1,9 +1,12 @@
-"""Owns the one reference that a reload changes."""
+"""Reads a container's settings, and owns the one reference that a reload changes."""
 
 import logging
 import threading
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 import blinker
 from dependency_injector import providers
@@ -12,7 +15,6 @@ from di_mcp.client.entry import retire_left_over
 from di_mcp.config import MCPSettings
 from di_mcp.container.deployment import Deployment, build_deployment
 from di_mcp.container.policies import Policies
-from di_mcp.container.settings_provider import as_settings_provider
 from di_mcp.errors import ConfigError
 from di_mcp.events import MCPEvents
 from di_mcp.runtime import Runtime
@@ -21,8 +23,42 @@ from di_mcp.runtime.fork import after_fork
 logger = logging.getLogger("di_mcp.container")
 
 
+class SettingsProvider(providers.ThreadSafeSingleton[MCPSettings]):
+    """A singleton that gives the latest reading of what it, or its override, would give."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._deploying = threading.local()
+        self._used: weakref.WeakValueDictionary[int, MCPSettings] = weakref.WeakValueDictionary()
+        self._given_and_read: tuple[MCPSettings, MCPSettings] | None = None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if candidate := getattr(self._deploying, "settings", None):
+            return _checked(candidate)
+        given, known = super().__call__(*args, **kwargs), self._given_and_read
+        return known[1] if known and given is known[0] else given
+
+    @contextmanager
+    def next(self) -> Iterator[MCPSettings]:
+        """Give the next settings: a new object as it is, and a used one as its files are now."""
+        given = _checked(super().__call__())
+        settings = given.reloaded() if id(given) in self._used else given
+        with self.deploying(settings):
+            yield settings
+        self._used[id(given)], self._given_and_read = given, (given, settings)
+
+    @contextmanager
+    def deploying(self, settings: MCPSettings) -> Iterator[None]:
+        """Give these to this thread alone, in which the policies' providers are asked."""
+        self._deploying.settings = settings
+        try:
+            yield
+        finally:
+            self._deploying.settings = None
+
+
 class Reloader:
-    """Building one starts nothing.
+    """Holds the current deployment, and replaces it. Building one starts nothing.
 
     Args:
         policies: Asks the container's policy providers.
@@ -40,14 +76,14 @@ class Reloader:
         runtime: Runtime,
         events: MCPEvents,
     ) -> None:
-        self._settings = as_settings_provider(settings)
+        self._settings = _as_settings_provider(settings)
         self._policies = policies
         self._runtime = runtime
         self._events = events
         self._build = partial(build_deployment, runtime=runtime, events=events, owner=self)
         with self._settings.next() as first:
             self.current: Deployment = self._build(first, policies(), None)
-        self._lock = threading.RLock()
+        self._reset_lock()
         after_fork(self._reset_lock)
         policies_changed.connect(self._on_policies_changed)
 
@@ -92,3 +128,22 @@ class Reloader:
 def _is_blank_file(settings: MCPSettings) -> bool:
     """Most likely it is just being written."""
     return bool(settings.source_files) and settings.model_fields_set <= {"lock"}
+
+
+def _as_settings_provider(provider: Any) -> SettingsProvider:
+    """A subclass of the container may have declared a provider of its own. Ours stands in front of it."""
+    if isinstance(provider, SettingsProvider):
+        return provider
+    ours = SettingsProvider()
+    # dependency-injector has no public way to ask a provider that is overridden.
+    ours.override(provider.last_overriding or providers.Callable(provider._provide, (), {}))  # noqa: SLF001
+    provider.override(ours)
+    return ours
+
+
+def _checked(settings: object) -> MCPSettings:
+    if not isinstance(settings, MCPSettings):
+        raise ConfigError(
+            f"settings must be an MCPSettings, not {type(settings).__name__}.", fix="Use MCPSettings.load()."
+        )
+    return settings

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 from di_mcp.container.reloader import Reloader
@@ -43,24 +44,27 @@ class Watcher:
             thread.join(_STOP_TIMEOUT)  # The loop is ending, and has nothing else to do.
 
     def _watch(self, stop: threading.Event) -> None:
-        while not stop.is_set():
-            folders = self._folders()
-            try:
-                for _ in watchfiles.watch(
-                    *folders,
-                    watch_filter=None,
-                    stop_event=stop,
-                    rust_timeout=_COMPARE_EVERY_MS,
-                    yield_on_timeout=True,
-                    recursive=False,
-                ):
-                    self._reload_if_changed()
-                    if self._folders() != folders:
-                        break
-            except (OSError, RuntimeError) as error:
-                logger.debug("No file events, so the files are compared instead: %s", error)
-                if not stop.wait(_COMPARE_EVERY_MS / 1000):
-                    self._reload_if_changed()
+        with suppress(ReferenceError):  # The container was dropped.
+            while not stop.is_set():
+                self._watch_folders(self._folders(), stop)
+
+    def _watch_folders(self, folders: set[Path], stop: threading.Event) -> None:
+        try:
+            for _ in watchfiles.watch(
+                *folders,
+                watch_filter=None,
+                stop_event=stop,
+                rust_timeout=_COMPARE_EVERY_MS,
+                yield_on_timeout=True,
+                recursive=False,
+            ):
+                self._reload_if_changed()
+                if self._folders() != folders:
+                    break
+        except (OSError, RuntimeError) as error:
+            logger.debug("No file events, so the files are compared instead: %s", error)
+            if not stop.wait(_COMPARE_EVERY_MS / 1000):
+                self._reload_if_changed()
 
     def _reload_if_changed(self) -> None:
         before, self._seen = self._seen, self._fingerprint()
@@ -79,19 +83,11 @@ class Watcher:
         settings = self._reloader.current.settings
         env_files = [client.env_file for client in settings.clients.values() if client.env_file]
         uses_lock = settings.lock.mode != "off" or any(client.lazy for client in settings.clients.values())
-        return [
-            *settings.source_files,
-            *env_files,
-            *([settings.lock.path] if uses_lock else []),
-        ]
+        return [*settings.source_files, *env_files, *([settings.lock.path] if uses_lock else [])]
 
     def _folders(self) -> set[Path]:
-        return {
-            folder
-            for file in self._files()
-            for folder in (file.parent, file.resolve().parent)
-            if folder.is_dir()
-        }
+        folders = {folder for file in self._files() for folder in (file.parent, file.resolve().parent)}
+        return {folder for folder in folders if folder.is_dir()}
 
     def _fingerprint(self) -> dict[Path, object]:
         return {file: _identity(file) for file in self._files()}
