@@ -2,7 +2,7 @@
 
 import threading
 import webbrowser
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -12,9 +12,11 @@ from di_mcp.config import oauth_of
 from di_mcp.container import MCPContainer
 from di_mcp.context import current_context
 from di_mcp.errors import ConfigError, UsageError
-from di_mcp.logins.account import Account
 from di_mcp.logins.logins import account_at
 from di_mcp.runtime import run_blocking
+
+if TYPE_CHECKING:
+    from di_mcp.logins.account import Account
 
 ClientName = Annotated[str, typer.Argument(metavar="NAME", help="The client.")]
 
@@ -72,7 +74,7 @@ def forget(target: Target, context: ContextPairs = None) -> None:
     output.text(f"Forgot {count} login{'' if count == 1 else 's'}.")
 
 
-def _account(container: MCPContainer, name: str) -> Account:
+def _account(container: MCPContainer, name: str) -> "Account":
     declared = container.settings().clients.get(name)
     if declared is not None and not declared.enabled:
         raise ConfigError("the client is disabled.", client=name, fix="Set `enabled: true`.")
