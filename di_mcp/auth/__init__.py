@@ -43,19 +43,15 @@ def build_auth(
         return bearer.from_file(client, auth.token_file)
     if auth.oauth is not None:
         from di_mcp.auth.oauth.exchange import ExchangedTokens
-        from di_mcp.auth.oauth.grants import Grants
-        from di_mcp.auth.oauth.login_entries import LoginEntries
-        from di_mcp.auth.oauth.login_gate import LoginGate
-        from di_mcp.auth.oauth.refresher import TokenRefresher
-        from di_mcp.auth.oauth.signer import OAuthSigner
+        from di_mcp.auth.oauth.refresher import LoginSigner
+        from di_mcp.auth.oauth.stored_login import StoredLogin
+        from di_mcp.auth.oauth.web import OAuthWeb
 
-        if auth.oauth.assertion and auth.oauth.user_token_keys:
-            grants = Grants(client, settings, http, guard)
-            return OAuthSigner(ExchangedTokens(client, auth.oauth.assertion, grants, caller, exchanges))
-        entries = LoginEntries(client, settings, storage, caller.login)
-        grants = Grants(client, settings, http, guard, entries)
-        refresher = TokenRefresher(client, auth.oauth, grants, entries, unsaved, caller.on_login_ended)
-        return OAuthSigner(LoginGate(refresher, entries))
+        web = OAuthWeb(client, settings, http, guard)
+        if auth.oauth.user_token_keys:
+            return ExchangedTokens(web, caller, exchanges)
+        stored = StoredLogin(client, settings, caller.login, storage, unsaved)
+        return LoginSigner(web, stored, caller.on_login_ended)
     from di_mcp.auth.provider import from_provider
 
     provider = import_object(auth.provider, key="auth.provider", client=client)

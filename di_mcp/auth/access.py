@@ -94,11 +94,6 @@ def oauth_hosts(settings: ClientSettings) -> set[str]:
     oauth = oauth_of(settings)
     if oauth is None:
         return set()
-    provider = oauth.identity_provider
-    urls = (
-        oauth.issuer,
-        oauth.authorization_endpoint,
-        oauth.token_endpoint,
-        provider.token_endpoint if provider else None,
-    )
+    urls = [oauth.issuer, oauth.authorization_endpoint, oauth.token_endpoint]
+    urls += [oauth.identity_provider.token_endpoint] if oauth.identity_provider else []
     return {urlsplit(url).hostname or "" for url in urls if url}

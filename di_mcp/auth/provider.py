@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import aclosing, suppress
 from contextvars import copy_context
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx
 
@@ -32,12 +32,11 @@ _MAX_UNDECIDED = 3
 
 def from_provider(client: str, provider: object, values: CallContext, *, has_per: bool) -> httpx.Auth:
     """Return the auth of one connection, whose calls all have these context values."""
+    allowed = _AllowedContext(client, values, has_per)
     if isinstance(provider, httpx.Auth):
-        return _WatchedAuth(provider, _AllowedContext(client, values, has_per=has_per))
+        return _WatchedAuth(provider, allowed)
     if callable(provider):
-        return FetchedBearer(
-            client, _TokenCallable(provider, _AllowedContext(client, values, has_per=has_per)).token
-        )
+        return FetchedBearer(client, _TokenCallable(provider, allowed).token)
     raise ConfigError(
         f"auth.provider is of type {type(provider).__name__}.",
         client=client,
@@ -45,13 +44,12 @@ def from_provider(client: str, provider: object, values: CallContext, *, has_per
     )
 
 
-class _AllowedContext:
+class _AllowedContext(NamedTuple):
     """Knows on which context values the credentials of one connection may depend."""
 
-    def __init__(self, client: str, values: CallContext, *, has_per: bool) -> None:
-        self.client = client
-        self.values = values
-        self.has_per = has_per
+    client: str
+    values: CallContext
+    has_per: bool
 
     def context(self) -> WatchedContext:
         """Return the call's context. Background work gets the values that all the connection's calls have."""

@@ -26,8 +26,8 @@ _LARGEST_FILE = 16 * 2**20
 _CLOCK_STEP = 2.0
 # A lock file cannot be deleted safely. So keys share 65,536 of them, by that many digits of their digest.
 _LOCK_DIGITS = 4
-# In the file, an entry that a tenant's server has filled says whose it is under this name, and how large.
-SHARE = "share"
+# In the file, an entry of a tenant's client says whose it is under this name.
+_SHARE = "share"
 # A tenant's entries may grow until they equal the room that is left. New ones stop well before that.
 _ROOM_FOR_NEW_ENTRY = 3
 
@@ -90,7 +90,7 @@ class MemoryTokenStore:
     """A `TokenStore` for the life of this process."""
 
     def __init__(self) -> None:
-        self._records: dict[str, dict[str, Any]] = {}
+        self._records: _Records = {}
         self._locks: dict[str, threading.Lock] = {}
         after_fork(self._forget_locks)
 
@@ -177,9 +177,15 @@ class FileTokenStore:
                 written. It stays as it was.
         """
         with self._locked("lock"):
-            records = self._read()
-            self._check_share(records, key, record)
-            self._write(records | {key: json.loads(json.dumps(record))})
+            earlier = self._read()
+            records = earlier | {key: json.loads(json.dumps(record))}
+            lines = _lines_of(records)
+            if _exceeds_share(key, earlier, records, lines):
+                raise TokenStoreError(
+                    "this tenant's logins have filled their share of the token file.",
+                    fix="Log some users out, or have the operator set `redis_url` or a `token_store`.",
+                )
+            self._write(records, lines)
 
     def delete(self, key: str) -> None:
         """Forget a key, if it is there.
@@ -193,7 +199,7 @@ class FileTokenStore:
         with self._locked("lock"):
             records = dict(self._read())
             if records.pop(key, None) is not None:
-                self._write(records)
+                self._write(records, _lines_of(records))
 
     def lock(self, key: str) -> AbstractContextManager[object]:
         """Keep other threads and processes from taking the lock of this key. They can still use others.
@@ -222,18 +228,6 @@ class FileTokenStore:
             raise self._inaccessible("locked", error) from None
         with held:
             yield
-
-    def _check_share(self, records: _Records, key: str, record: dict[str, Any]) -> None:
-        tenant, size = _share_of(record)
-        if not records or (growth := size - _share_of(records.get(key, {}))[1]) <= 0:
-            return
-        taken = growth + sum(size for owner, size in map(_share_of, records.values()) if owner == tenant)
-        room = _LARGEST_FILE - self.path.stat().st_size - growth
-        if taken * (1 if key in records else _ROOM_FOR_NEW_ENTRY) > room:
-            raise TokenStoreError(
-                "this tenant's logins have filled their share of the token file.",
-                fix="Log some users out, or have the operator set `redis_url` or a `token_store`.",
-            )
 
     def _read(self) -> _Records:
         """Return the file's records. Others share them, so do not change them."""
@@ -268,10 +262,9 @@ class FileTokenStore:
                 return records
         raise self._error("is damaged, and was left as it is.", "Repair it, or delete it and log in again.")
 
-    def _write(self, records: _Records) -> None:
-        # A line for each entry. With `indent`, json would be several times slower.
-        lines = ",\n".join(f"  {json.dumps(key)}: {json.dumps(record)}" for key, record in records.items())
-        text = f'{{"version": {_FORMAT_VERSION}, "tokens": {{\n{lines}\n}}}}\n'
+    def _write(self, records: _Records, lines: dict[str, str]) -> None:
+        body = ",\n".join(lines.values())
+        text = f'{{"version": {_FORMAT_VERSION}, "tokens": {{\n{body}\n}}}}\n'
         if len(text) > _LARGEST_FILE:  # It could not be read again, and every login would be lost.
             raise self._error(
                 f"is full, at {_LARGEST_FILE // 2**20} MiB.",
@@ -312,11 +305,25 @@ def _known_of(path: Path) -> _Known:
     return _Known()
 
 
-def _share_of(record: dict[str, Any]) -> tuple[str | None, int]:
-    match record.get(SHARE):
-        case [str(tenant), int(size)]:
-            return tenant, size
-    return None, 0
+def share_label(store: TokenStore, tenant: str) -> dict[str, str]:
+    """Return the fields that count an entry against a tenant's share. Only the token file has shares."""
+    return {_SHARE: tenant} if isinstance(store, FileTokenStore) else {}
+
+
+def _exceeds_share(key: str, earlier: _Records, records: _Records, lines: dict[str, str]) -> bool:
+    if (tenant := records[key].get(_SHARE)) is None:
+        return False
+    # What does not grow is never refused, even if it only now gets its label.
+    if key in earlier and len(lines[key]) <= len(_lines_of({key: earlier[key] | {_SHARE: tenant}})[key]):
+        return False
+    taken = sum(len(lines[each]) for each, record in records.items() if record.get(_SHARE) == tenant)
+    room = _LARGEST_FILE - sum(map(len, lines.values()))
+    return taken * (1 if key in earlier else _ROOM_FOR_NEW_ENTRY) > room
+
+
+def _lines_of(records: _Records) -> dict[str, str]:
+    """Return each entry's line in the file. With `indent`, json would be several times slower."""
+    return {key: f"  {json.dumps(key)}: {json.dumps(record)}" for key, record in records.items()}
 
 
 def _state_folder() -> Path:

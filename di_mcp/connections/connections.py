@@ -5,14 +5,13 @@ from collections.abc import Callable, Mapping
 from contextlib import aclosing, suppress
 from typing import Any, Self
 
-from di_mcp.auth.access import guard_for
 from di_mcp.client.caller import context_text
 from di_mcp.config import MCPSettings, TenantClientSettings
 from di_mcp.config.tenant_client import read_definition
 from di_mcp.connections.status import ConnectionStatus, Finding
 from di_mcp.context import AmbientContext, CallContext, current_context
 from di_mcp.errors import AuthError, ConfigError, DuplicateToolNameError, MCPError
-from di_mcp.runtime import Runtime, blocking, in_empty_context
+from di_mcp.runtime import Runtime, blocking
 from di_mcp.tools.exposure import ToolDefinition, check_unique
 from di_mcp.tools.handle import ProviderHandle
 from di_mcp.tools.index import Listed, OutdatedError
@@ -90,12 +89,13 @@ class Connections:
             await self._runtime.run_on_loop(source.pool.wait_until_closed)
 
     async def _try(self, source: ServerSource, context: CallContext) -> Finding:
-        _, exposed, failure = await self._listed_beside_others(source, context)
-        has_key = _has_key(source, self._settings())
-        if isinstance(failure, AuthError) and not (failure.offers_oauth or has_key):
+        finding = _finding(await self._listed_beside_others(source, context), self._settings())
+        if isinstance(failure := finding.failure, AuthError) and not (
+            failure.offers_oauth or finding.has_key
+        ):
             with AmbientContext(context):
                 failure.offers_oauth = await self._runtime.run_on_loop(_publishes_oauth_metadata, source)
-        return Finding(source.name, source.belongs_to_tenant, source, exposed, failure, has_key=has_key)
+        return finding
 
     async def _listed_beside_others(self, source: ServerSource, context: CallContext) -> Listed:
         """List a new source after the caller's others, of which only those that may clash are asked."""
@@ -146,18 +146,7 @@ async def survey(
     """
     started = time.perf_counter()
     async with aclosing(provider.stream(context, live=live, only=only)) as arrivals:
-        found = [
-            Finding(
-                source.name,
-                source.belongs_to_tenant,
-                source,
-                exposed,
-                failure,
-                seconds=time.perf_counter() - started,
-                has_key=_has_key(source, settings),
-            )
-            async for source, exposed, failure in arrivals
-        ]
+        found = [_finding(each, settings, time.perf_counter() - started) async for each in arrivals]
     theirs = provider.index().last_of_tenant(context)
     found += [
         Finding(name, is_tenants_own=False) for name, own in settings.clients.items() if not own.enabled
@@ -180,6 +169,12 @@ def _with_clashes(findings: list[Finding]) -> list[Finding]:
     return findings
 
 
+def _finding(listed: Listed, settings: MCPSettings, seconds: float = 0.0) -> Finding:
+    source, exposed, failure = listed
+    has_key = _has_key(source, settings)
+    return Finding(source.name, source.belongs_to_tenant, source, exposed, failure, None, seconds, has_key)
+
+
 def _has_key(source: ToolSource, settings: MCPSettings) -> bool:
     """Tell whether the client sends credentials that no person's login gives."""
     if (own := source.settings) is None:
@@ -193,21 +188,12 @@ def _has_key(source: ToolSource, settings: MCPSettings) -> bool:
 
 async def _publishes_oauth_metadata(source: ServerSource) -> bool:
     """Some servers that take OAuth do not say so when they refuse a request."""
-    from di_mcp.auth.oauth.urls import origin_of, path_of
-    from di_mcp.auth.oauth.web import OAuthWeb
+    from di_mcp.auth.oauth.web import issuer_places, origin_of, resource_places, web_of
 
-    spec = source.pool.spec
-    guard = guard_for(spec.settings, spec.tenant and spec.tenant.allow)
-    async with aclosing(in_empty_context(spec.http_client_factory, spec.settings)) as http:
-        web = OAuthWeb(spec.name, spec.settings, http, guard)
-        root = f"{origin_of(web.server)}/.well-known/oauth-"
+    async with web_of(source.pool.spec) as web:
         with suppress(MCPError):
-            for place in (
-                f"protected-resource{path_of(web.server)}",
-                "protected-resource",
-                "authorization-server",
-            ):
-                reply = await web.get(root + place)
+            for place in [*resource_places(web.server), issuer_places(origin_of(web.server))[0]]:
+                reply = await web.get(place)
                 if reply.is_success and reply.document.keys() & {"authorization_servers", "token_endpoint"}:
                     return True
     return False

@@ -9,21 +9,21 @@ from dependency_injector import containers, providers
 
 from di_mcp.client import Handlers, MCPClient, SyncMCPClient
 from di_mcp.client.spec import HTTPClientFactory
-from di_mcp.container.policies import named
-from di_mcp.tools.interceptors import ApprovalPolicy
-from di_mcp.tools.policies import CallerFilter, MetaConverter, NamePrefixGenerator, ToolFilter
-from di_mcp.tools.search.meaning import Embedder
-from di_mcp.tools.tenants.clients import TenantLookup
 from di_mcp.config import MCPSettings
 from di_mcp.connections import Connections, SyncConnections
 from di_mcp.container import handles, policies
 from di_mcp.container.handles import Handles, RelayedEvents
 from di_mcp.container.lifetime import Lifetime, ManagedResources, start_required
+from di_mcp.container.policies import named
 from di_mcp.container.reloader import Reloader, SettingsProvider
 from di_mcp.errors import UsageError
 from di_mcp.events import MCPEvents
 from di_mcp.logins import Logins, SyncLogins
+from di_mcp.tools.interceptors import ApprovalPolicy
+from di_mcp.tools.policies import CallerFilter, MetaConverter, NamePrefixGenerator, ToolFilter
 from di_mcp.tools.provider import SyncToolCallbackProvider, ToolCallbackProvider
+from di_mcp.tools.search.meaning import Embedder
+from di_mcp.tools.tenants.clients import TenantLookup
 
 Singleton = providers.ThreadSafeSingleton
 Policy = providers.Callable
@@ -46,7 +46,9 @@ class MCPContainer(containers.DeclarativeContainer):
     tenant_clients: Policy[TenantLookup | None] = Policy(named, settings, _built, "tenant_clients")
     approval_policy: Policy[ApprovalPolicy | None] = Policy(named, settings, _built, "approval_policy")
     embedder: Policy[Embedder | None] = Policy(named, settings, _built, "embedder")
-    name_prefix_generator: Policy[NamePrefixGenerator] = Policy(named, settings, _built, "name_prefix_generator")
+    name_prefix_generator: Policy[NamePrefixGenerator] = Policy(
+        named, settings, _built, "name_prefix_generator"
+    )
     meta_converter: Policy[MetaConverter] = Policy(named, settings, _built, "meta_converter")
     interceptors = Policy(policies.interceptors, settings, _built)
     local_tools = Policy(policies.local_tools, settings)

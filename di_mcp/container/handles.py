@@ -148,7 +148,9 @@ class Handles:
 
     def connections(self, clients: Clients) -> Connections:
         handle, reloader = self.tools(clients).handle, self._reloader
-        return Connections(_provider=handle, _settings=lambda: reloader.current.settings, _runtime=self._runtime)
+        return Connections(
+            _provider=handle, _settings=lambda: reloader.current.settings, _runtime=self._runtime
+        )
 
     def _declared_clients(self) -> Collection[str]:
         return self._reloader.current.settings.clients

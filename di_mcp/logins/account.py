@@ -1,37 +1,55 @@
-"""Logs one caller in to and out of one client's server. What needs the `oauth` extra is imported on use."""
+"""Logs one caller in to and out of one client's server. It needs the `oauth` extra, so import it on use."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import aclosing
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from di_mcp.addresses import AddressGuard
-from di_mcp.auth.access import digests_of, guard_for
+import httpx
+
+from di_mcp.auth.access import digests_of
+from di_mcp.auth.oauth.browser import listening
+from di_mcp.auth.oauth.consent import Authorize, CallbackQuery, Consent, load_authorize
+from di_mcp.auth.oauth.discovery import Challenge, challenge_of
+from di_mcp.auth.oauth.grants import Grants
+from di_mcp.auth.oauth.pending_logins import PendingLoginStore, state_prefix, unknown_login
+from di_mcp.auth.oauth.record import StoredChallenge, TokenRecord
+from di_mcp.auth.oauth.web import OAuthWeb, web_of
 from di_mcp.client.caller import Selection, named_callers
-from di_mcp.config import is_loopback, oauth_of
+from di_mcp.config import is_loopback
 from di_mcp.context import AmbientContext, CallContext
-from di_mcp.errors import OUTCOME_UNKNOWN, ConfigError, ConnectError, OutcomeUnknownError
+from di_mcp.errors import OUTCOME_UNKNOWN, ConfigError, ConnectError, OutcomeUnknownError, TokenStoreError
+from di_mcp.logins.erasure import end_login, stored_login
 from di_mcp.logs import about
 from di_mcp.redaction import SecretScope
-from di_mcp.runtime import in_empty_context
 from di_mcp.tools.sources import ServerSource
+from di_mcp.transports.http.endpoint import Endpoint, masked_url
 
-if TYPE_CHECKING:
-    import httpx
-
-    from di_mcp.auth.oauth.discovery import Challenge
-    from di_mcp.auth.oauth.login import Login
-    from di_mcp.auth.oauth.login_entries import LoginEntries
-    from di_mcp.auth.oauth.record import TokenRecord
-
+Params = ParamSpec("Params")
 T = TypeVar("T")
 
 _PING = b'{"jsonrpc": "2.0", "id": 1, "method": "ping"}'
+_ACCEPT, _JSON = {"accept": "application/json, text/event-stream"}, {"content-type": "application/json"}
+
+
+def _on_loop(
+    method: Callable[Concatenate["Account", Params], Awaitable[T]],
+) -> Callable[Concatenate["Account", Params], Coroutine[Any, Any, T]]:
+    """Have the method run on the client's I/O loop, for the account's caller."""
+
+    async def run(self: "Account", /, *args: Params.args, **kwargs: Params.kwargs) -> T:
+        server, context = self._server, self._context
+        # A scope of its own, so that the user's secrets change nobody else's text, and end with this call.
+        secrets = SecretScope(server.pool.secrets)
+        with AmbientContext(context), secrets.entered(), about(server.subject_in(context)):
+            return await server.client.runtime.run_on_loop(partial(method, self, *args, **kwargs))
+
+    return run
 
 
 class Account:
-    """One caller's login to one client. It is made for each operation, and works on the client's I/O loop.
+    """One caller's login to one client that has logins. It is made for each operation.
 
     Args:
         close: Closes some callers' connections, in every worker.
@@ -40,126 +58,122 @@ class Account:
     def __init__(
         self, server: ServerSource, context: CallContext, close: Callable[[Selection], None]
     ) -> None:
-        if (oauth := oauth_of(server.settings)) is None:
-            raise ConfigError(
-                "it does not use OAuth.", client=server.name, fix="Give it a `url` and `auth: oauth`."
-            )
-        if oauth.user_token_keys:
-            raise ConfigError(
-                "it exchanges each user's token, and so has no logins.",
-                client=server.name,
-                fix=f"Give each call the context value {oauth.user_token_keys[0]!r}.",
-            )
         self.client = server.name
-        self._spec = spec = server.pool.spec
         self.owner = server.pool.callers.login_of(context)
-        self._selection = Selection(digests_of(self.owner.values), [self.client], "close")
         self._server = server
-        self._oauth = oauth
         self._context = context
+        self._spec = spec = server.pool.spec
         self._tenant = named_callers({}, context, spec.tenant_key).get(spec.tenant_key)
+        self._selection = Selection(digests_of(self.owner.values), [self.client], "close")
         self._close_connections = partial(close, self._selection)
+        self._stored = stored_login(spec, self.owner)
+        self._pending = PendingLoginStore(self._stored)
 
+    @_on_loop
     async def begin(self) -> str:
-        if self._oauth.redirect_uri is None:
+        """Return the address to send the person to."""
+        if self._stored.oauth.redirect_uri is None:
             key = "auth.oauth" if self._spec.tenant is None else "tenants.oauth"
             raise ConfigError(
                 "a login has no address to come back to.",
                 client=self.client,
                 fix=f"Set `{key}.redirect_uri` to the route that calls `logins.finish`.",
             )
-        return await self._run(lambda login: login.begin(self._tenant))
+        async with web_of(self._spec) as web:
+            consent, plan = Consent(web, self._stored), await self._plan(web, ())
+            # There is no second attempt here, so nothing is added to the configured scopes.
+            url, login = await consent.begin(plan, state_prefix(self.client), may_add=not web.oauth.scopes)
+        await self._pending.add(login.but(tenant=self._tenant))
+        return url
 
-    async def finish(self, answer: dict[str, str]) -> None:
-        await self._run(lambda login: login.finish(answer, self._tenant))
+    @_on_loop
+    async def finish(self, answer: CallbackQuery) -> None:
+        """Redeem the code that the browser came back with, and store the tokens."""
+        login = await self._pending.find(answer.get("state", ""))
+        if self._tenant is not None and login.tenant not in (None, self._tenant):
+            raise unknown_login(self.client)
+        async with web_of(self._spec) as web:
+            consent = Consent(web, self._stored)
+            code = await consent.code_from(answer, login)
+            await self._stored.read()  # If it cannot be replaced, the code stays unspent.
+            async with self._pending.redeeming(login.state, code):
+                record = await consent.finish(login, code)
+            await self._keep(record)
 
-    async def log_out(self) -> bool:
-        """End the login, and return whether there was one."""
-        from di_mcp.logins.erasure import log_out
-
-        return await self._on_loop(partial(log_out, self._entries(), self._spec, self._close_connections))
-
-    async def is_logged_in(self) -> bool:
-        return await self._on_loop(self._read_login)
-
-    async def log_in_here(self, scopes: Sequence[str], show: Callable[[str], object]) -> "TokenRecord":
+    @_on_loop
+    async def log_in_here(self, scopes: Sequence[str], show: Callable[[str], object]) -> TokenRecord:
         """Log in through a browser on this machine, and wait for it. `show` takes the person to a URL."""
-        import httpx
-
-        from di_mcp.auth.oauth.browser import listening
-        from di_mcp.auth.oauth.consent import load_authorize
-
-        oauth, redirect_uri = self._oauth, self._oauth.redirect_uri
+        oauth, redirect_uri = self._stored.oauth, self._stored.oauth.redirect_uri
         if oauth.grant != "authorization_code":
-            raise ConfigError(
-                f"the grant {oauth.grant} needs no login.",
-                client=self.client,
-                fix="Try it with `di-mcp check`.",
-            )
+            reason = f"the grant {oauth.grant} needs no login."
+            raise ConfigError(reason, client=self.client, fix="Try it with `di-mcp check`.")
         if authorize := load_authorize(self.client, oauth):
-            return await self._run(lambda login: login.log_in(authorize, scopes))
+            return await self._log_in(authorize, scopes, None)
         registers_itself = not (oauth.client_id or oauth.client_metadata_url)
         returns_to_web_app = not (self.owner.is_everyone or is_loopback(httpx.URL(redirect_uri or "").host))
         if registers_itself and returns_to_web_app:
             redirect_uri = None  # A free port takes its place.
+        async with listening(self.client, redirect_uri, show) as listener:
+            return await self._log_in(listener.authorize, scopes, listener.redirect_uri)
 
-        async def with_browser() -> "TokenRecord":
-            async with listening(self.client, redirect_uri, show) as listener:
-                return await self._with_login(
-                    lambda login: login.log_in(listener.authorize, scopes), listener.redirect_uri
-                )
+    @_on_loop
+    async def log_out(self) -> bool:
+        """End the login under the client's present settings, and return whether there was one."""
+        unsaved, close = self._spec.shared.unsaved_tokens, self._close_connections
+        places = await self._stored.places()
+        ended = [await end_login(each, unsaved, lambda _: self._spec, close) for each in places]
+        if not self.owner.is_everyone:  # If what all users share is damaged, nobody can log in.
+            await self._stored.shared.delete_shared_if_damaged()
+        return any(ended)
 
-        return await self._on_loop(with_browser)
-
-    def _entries(self) -> "LoginEntries":
-        from di_mcp.auth.oauth.login_entries import LoginEntries
-
-        return LoginEntries(self.client, self._spec.settings, self._spec.token_storage, self.owner)
-
-    async def _read_login(self) -> bool:
-        from di_mcp.auth.oauth.stored_tokens import StoredTokens
-
-        record = await StoredTokens(self._entries(), self._spec.shared.unsaved_tokens).read()
+    @_on_loop
+    async def is_logged_in(self) -> bool:
+        record = await self._stored.read()
         if record is None or not record.is_logged_in:
             # It may have ended in another worker, and the next lookup must agree with this answer.
             self._server.pool.apply(self._selection._replace(action="relist"))
             return False
         return True
 
-    async def _run(self, work: Callable[["Login"], Awaitable[T]]) -> T:
-        return await self._on_loop(partial(self._with_login, work))
+    async def _log_in(
+        self, authorize: Authorize, scopes: Sequence[str], redirect_uri: str | None
+    ) -> TokenRecord:
+        async with web_of(self._spec) as web:
+            plan = await self._plan(web, scopes)
+            record = await Consent(web, self._stored, redirect_uri).log_in(plan, authorize)
+            await self._keep(record)
+        return record
 
-    async def _on_loop(self, work: Callable[[], Awaitable[T]]) -> T:
-        # A scope of its own, so that the user's secrets change nobody else's text, and end with this call.
-        server, context = self._server, self._context
-        with (
-            AmbientContext(context),
-            SecretScope(server.pool.secrets).entered(),
-            about(server.subject_in(context)),
-        ):
-            return await server.client.runtime.run_on_loop(work)
+    async def _plan(self, web: OAuthWeb, more_scopes: Sequence[str]) -> TokenRecord:
+        await self._stored.read()
+        # A store that cannot be used should fail before the person does the work.
+        async with self._stored.tokens.locked():
+            earlier = await self._stored.load()
+        stored = await self._stored.own.challenge.load() or StoredChallenge()
+        asked = await self._fetch_challenge(web)
+        challenge = Challenge(
+            asked.error, asked.scopes or stored.scopes, asked.resource_metadata or stored.resource_metadata
+        )
+        plan = await Grants(web).plan(challenge, earlier)
+        scopes = tuple(dict.fromkeys([*plan.scopes, *stored.missing_scopes, *more_scopes]))
+        # Not with the old registration: a client that the server has dropped shows only in the browser.
+        return plan.but(scopes=scopes, registration=None)
 
-    async def _with_login(
-        self, work: Callable[["Login"], Awaitable[T]], listening_at: str | None = None
-    ) -> T:
-        from di_mcp.auth.oauth.grants import Grants
-        from di_mcp.auth.oauth.login import Login
-        from di_mcp.auth.oauth.stored_tokens import StoredTokens
+    async def _keep(self, record: TokenRecord) -> None:
+        key = self._stored.tokens.key
+        await self._stored.add_to_index(key)
+        await self._stored.tokens.change(lambda _: record)
+        if not self.owner.is_everyone:
+            self._close_connections()  # It may be another account, with other tools.
+            with suppress(TokenStoreError):  # The login has worked.
+                # Again, since `logins.forget` may have come in between.
+                await self._stored.add_to_index(key)
+                await self._stored.own.challenge.change(
+                    lambda old: old if old and set(old.missing_scopes) - set(record.scopes) else None
+                )
 
-        spec, entries = self._spec, self._entries()
-        guard = guard_for(spec.settings, spec.tenant.allow if spec.tenant else None)
-        async with aclosing(in_empty_context(spec.http_client_factory, spec.settings)) as http:
-            grants = Grants(self.client, spec.settings, http, guard, entries, listening_at)
-            tokens = StoredTokens(entries, spec.shared.unsaved_tokens)
-            fetch = partial(self._fetch_challenge, http, guard)
-            return await work(Login(self.client, grants, entries, tokens, fetch, self._close_connections))
-
-    async def _fetch_challenge(self, http: "httpx.AsyncClient", guard: AddressGuard) -> "Challenge":
+    async def _fetch_challenge(self, web: OAuthWeb) -> Challenge:
         """Ping the MCP server with the client's headers but no token, and return what it asks for."""
-        from di_mcp.auth.oauth.discovery import challenge_of
-        from di_mcp.auth.oauth.web import REQUEST_TIMEOUT
-        from di_mcp.transports.http.endpoint import Endpoint, masked_url
-
         callers, context, settings = self._server.pool.callers, self._context, self._spec.settings
         credentials = callers.credentials_in(context) if callers.is_named_by(context) else None
         fixed = tuple(
@@ -167,27 +181,24 @@ class Account:
         )
         endpoint = Endpoint(
             self.client,
-            http,
+            web.http,
             url=settings.url or "",
             headers=lambda: credentials.headers if credentials else fixed,
             auth=None,
-            guard=guard,
-            connect_timeout=lambda: REQUEST_TIMEOUT,
+            guard=web.guard,
+            connect_timeout=lambda: web.timeout,
             budget=self._spec.budget.get(),
         )
-        headers = {"accept": "application/json, text/event-stream"}
         try:
-            async with asyncio.timeout(REQUEST_TIMEOUT):
+            async with asyncio.timeout(web.timeout):
                 if settings.transport == "sse":
-                    response = await endpoint.send("GET", headers)
+                    response = await endpoint.send("GET", _ACCEPT)
                 else:
-                    response = await endpoint.send(
-                        "POST", headers | {"content-type": "application/json"}, _PING
-                    )
+                    response = await endpoint.send("POST", _ACCEPT | _JSON, _PING)
                 await response.aclose()
                 return challenge_of(response.headers.get("www-authenticate", ""))
         except OutcomeUnknownError as error:  # It was only a ping.
             reason = error.reason.replace(OUTCOME_UNKNOWN, "").strip()
         except TimeoutError:
-            reason = f"{masked_url(endpoint.url)} gave no answer within {REQUEST_TIMEOUT:g} s."
+            reason = f"{masked_url(endpoint.url)} gave no answer within {web.timeout:g} s."
         raise ConnectError(reason, client=self.client, fix="Check `url`, and that the server is running.")

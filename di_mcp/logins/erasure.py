@@ -2,40 +2,38 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import aclosing, suppress
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import httpx
 
-from di_mcp.auth.access import digests_of, guard_for
+from di_mcp.auth.access import TokenOwner, digests_of
 from di_mcp.auth.oauth.grants import Grants
-from di_mcp.auth.oauth.login_entries import DeletedLogin, KeyEntries, LoginEntries, access_to_store
 from di_mcp.auth.oauth.login_index import NO_TENANT, SHARED, LoginIndex
 from di_mcp.auth.oauth.record import Authority, LoginCard, TokenRecord
-from di_mcp.auth.oauth.store_entry import StoreAccess
-from di_mcp.auth.oauth.stored_tokens import StoredTokens
+from di_mcp.auth.oauth.store_entry import Cipher, StoreAccess
+from di_mcp.auth.oauth.stored_login import KeyEntries, StoredLogin, choose_store
 from di_mcp.auth.oauth.unsaved import UnsavedTokens
-from di_mcp.auth.oauth.urls import is_same_issuer, origin_of
+from di_mcp.auth.oauth.web import is_same_issuer, origin_of, web_of
 from di_mcp.client.caller import Callers, Selection, Tenant, context_text
 from di_mcp.client.entry import ClientEntry, EntryFactory
 from di_mcp.client.spec import ConnectionSpec
 from di_mcp.config import ClientSettings, MCPSettings, OAuthSettings, oauth_of
 from di_mcp.config.text import Expanded
 from di_mcp.context import CallContext
-from di_mcp.errors import ContextError, MCPError, UnreadableEntryError
+from di_mcp.errors import ContextError, MCPError
 from di_mcp.logs import about_caller
 from di_mcp.redaction import SecretScope
-from di_mcp.runtime import in_empty_context
 from di_mcp.tools.handle import ToolPolicies
-from di_mcp.tools.tenants.clients import Tenancy
 
 logger = logging.getLogger("di_mcp.auth")
 
 _AT_ONCE = 8
 _NETWORK_KEYS = ("tls", "proxy", "trust_env")
+_Found = dict[KeyEntries, LoginCard]
 
 
 class Deployed(Protocol):
@@ -48,17 +46,9 @@ class Deployed(Protocol):
     @property
     def tools(self) -> ToolPolicies: ...
     @property
-    def tenancy(self) -> Tenancy | None: ...
-    @property
     def factory(self) -> EntryFactory: ...
     @property
     def tenants_factory(self) -> EntryFactory: ...
-
-
-class _FoundLogin(NamedTuple):
-    access: StoreAccess
-    key: str
-    card: LoginCard
 
 
 class Erasure:
@@ -81,13 +71,9 @@ class Erasure:
                 values[key] = context_text(key, value)
         digests = digests_of(values)
         tenant = digests.pop(self._settings.tenants.key, NO_TENANT)
-        found = [
-            _FoundLogin(access, key, card)
-            for access in self._stores()
-            for key, card in (await LoginIndex(access).usable_by(tenant, digests)).items()
-            if card.client == client
-        ]
-        return await self._end_all(found, context) > 0
+        found = await self._find(lambda index: index.usable_by(tenant, digests))
+        at_client = {entries: card for entries, card in found.items() if card.client == client}
+        return await self._end_all(at_client, context) > 0
 
     async def forget(
         self, values: Mapping[str, str], clients: Iterable[ConnectionSpec], context: CallContext
@@ -102,51 +88,43 @@ class Erasure:
             await _add_to_index(spec, values)
         digests = digests_of(values)
         tenant = digests.pop(self._settings.tenants.key, None)
-        found = [
-            _FoundLogin(access, key, card)
-            for access in self._stores()
-            for key, card in (await LoginIndex(access).having(tenant, digests)).items()
-        ]
-        for access, key, card in found:
+        found = await self._find(lambda index: index.having(tenant, digests))
+        for entries, card in found.items():
             if card.tenant is not None and not card.digests:
-                await KeyEntries(access, key).delete_shared()
+                await entries.delete_shared()
         return await self._end_all(found, context)
 
-    async def _end_all(self, found: list[_FoundLogin], context: CallContext) -> int:
-        waiting, tenant_key = iter(found), self._settings.tenants.key
-        unsaved = self._deployment.factory.shared.unsaved_tokens
+    async def _end_all(self, found: _Found, context: CallContext) -> int:
+        waiting, tenant_key = iter(found.items()), self._settings.tenants.key
+        unsaved, ended = self._deployment.factory.shared.unsaved_tokens, list[bool]()
 
-        async def work() -> int:
-            count = 0
-            for access, key, card in waiting:
+        async def work() -> None:
+            for entries, card in waiting:
                 tenant = {} if card.tenant_digest == SHARED else {tenant_key: card.tenant_digest}
+                callers = Selection(card.digests | tenant, [card.client], "close")
                 # A tenant's client has a card without tokens, for which no user's connection is closed.
-                has_tokens = await KeyEntries(access, key).tokens().exists()
-                close = partial(self._close, Selection(card.digests | tenant, [card.client], "close"))
-                spec_for = partial(self._spec_for, card)
-                named = access._replace(client=card.client)
+                close = partial(self._close, callers) if await entries.tokens.exists() else lambda: None
                 with about_caller(context, tenant_key, card.client):
-                    count += await _end_login(
-                        named, key, unsaved, spec_for, close if has_tokens else lambda: None
-                    )
-            return count
+                    ended.append(await end_login(entries, unsaved, partial(self._spec_for, card), close))
 
-        outcomes = await asyncio.gather(*(work() for _ in range(_AT_ONCE)), return_exceptions=True)
-        for outcome in outcomes:
-            if isinstance(outcome, BaseException):
-                raise outcome
-        return sum(each for each in outcomes if isinstance(each, int))
+        for failure in await asyncio.gather(*(work() for _ in range(_AT_ONCE)), return_exceptions=True):
+            if failure is not None:
+                raise failure
+        return sum(ended)
 
-    def _stores(self) -> Iterable[StoreAccess]:
-        """Return each store in which the settings have users' or tenants' logins kept."""
-        settings, factory = self._settings, self._deployment.factory
+    async def _find(self, search: Callable[[LoginIndex], Awaitable[dict[str, LoginCard]]]) -> _Found:
+        """Search each store in which the settings have users' or tenants' logins kept."""
+        settings, storage = self._settings, self._deployment.factory.token_storage
         users = [oauth for each in settings.clients.values() if (oauth := oauth_of(each)) and oauth.per]
         users = [oauth for oauth in users if not oauth.user_token_keys]
-        if self._deployment.tenancy or not users:
+        if self._deployment.tools.tenants or not users:
             users.append(OAuthSettings(token_store=settings.tenants.oauth.token_store))
-        stores = (access_to_store(None, oauth, factory.token_storage) for oauth in users)
-        places = ((id(oauth.token_store), oauth.token_store_file) for oauth in users)
-        return dict(zip(places, stores, strict=True)).values()
+        found = {}
+        for oauth in {(id(each.token_store), each.token_store_file): each for each in users}.values():
+            access = StoreAccess(None, choose_store(None, oauth, storage.redis_url), Cipher(storage.keys))
+            for key, card in (await search(LoginIndex(access))).items():
+                found[KeyEntries(replace(access, client=card.client, tenant=card.tenant), key)] = card
+        return found
 
     def _spec_for(self, card: LoginCard, record: TokenRecord) -> ConnectionSpec:
         """Return the client to revoke a login with.
@@ -184,27 +162,6 @@ class Erasure:
         return directory.entry_of(card.tenant, card.client) if directory else None
 
 
-async def log_out(entries: LoginEntries, spec: ConnectionSpec, close: Callable[[], object]) -> bool:
-    """End the login that an owner has under the client's present settings. Return whether there was one."""
-    unsaved = spec.shared.unsaved_tokens
-    keys = await _keys_of(entries, unsaved)
-    ended = [await _end_login(entries.access, key, unsaved, lambda _: spec, close) for key in keys]
-    if not entries.owner.is_everyone:  # If what all users share is damaged, nobody can log in.
-        try:
-            await entries.shared.registration().load()
-            await entries.shared.deadlines().load()
-        except UnreadableEntryError:
-            await entries.shared.delete_shared()
-    return any(ended)
-
-
-async def _keys_of(entries: LoginEntries, unsaved: UnsavedTokens) -> list[str]:
-    keys = [entries.own_key]
-    with suppress(UnreadableEntryError):
-        keys += filter(None, [await StoredTokens(entries, unsaved).key_without_issuer()])
-    return keys
-
-
 async def _add_to_index(spec: ConnectionSpec, values: Mapping[str, str]) -> None:
     """Index the login that has just these values. Release 0.2.0 kept no index, and a lost key hides one."""
     settings, oauth = spec.settings, oauth_of(spec.settings)
@@ -219,10 +176,14 @@ async def _add_to_index(spec: ConnectionSpec, values: Mapping[str, str]) -> None
         owner = Callers(spec.name, settings, spec.tenant, spec.tenant_key).login_of(values)
     except ContextError:
         return
-    entries = LoginEntries(spec.name, settings, spec.token_storage, owner)
-    for key in await _keys_of(entries, spec.shared.unsaved_tokens):
-        if await entries.tokens(key).exists():
-            await entries.add_to_index(key)
+    stored = stored_login(spec, owner)
+    for entries in await stored.places():
+        if await entries.tokens.exists():
+            await stored.add_to_index(entries.key, is_counted=False)  # A full share must not keep it there.
+
+
+def stored_login(spec: ConnectionSpec, owner: TokenOwner) -> StoredLogin:
+    return StoredLogin(spec.name, spec.settings, owner, spec.token_storage, spec.shared.unsaved_tokens)
 
 
 def _allows(oauth: OAuthSettings, authority: Authority) -> bool:
@@ -230,30 +191,29 @@ def _allows(oauth: OAuthSettings, authority: Authority) -> bool:
     return is_its_issuer and oauth.token_endpoint in (None, authority.token_endpoint)
 
 
-async def _end_login(
-    access: StoreAccess,
-    key: str,
+async def end_login(
+    entries: KeyEntries,
     unsaved: UnsavedTokens,
     spec_for: Callable[[TokenRecord], ConnectionSpec],
     close: Callable[[], object],
 ) -> bool:
     """Delete one login, close its connections and revoke it. Revoking comes last, since it may take long."""
-    entries = KeyEntries(access, key)
     try:
-        deleted = await entries.delete_login()
+        had_tokens, record = await entries.delete_login()
     finally:
         close()
-    if waiting := unsaved.get(key):
-        unsaved.discard(key, waiting.record)
-        deleted = DeletedLogin(had_tokens=True, record=waiting.record)
+    if waiting := unsaved.get(entries.key):
+        unsaved.discard(entries.key, waiting.record)
+        had_tokens, record = True, waiting.record
     try:
         await entries.delete_if_unused()
     finally:
-        record = deleted.record
         cause = await _revoke(spec_for(record), record) if record else "they could not be read"
-    if deleted.had_tokens and cause is not None:
-        logger.warning("Client %r: the tokens were deleted, but not revoked: %s", access.client, cause)
-    return deleted.had_tokens
+    if had_tokens and cause is not None:
+        logger.warning(
+            "Client %r: the tokens were deleted, but not revoked: %s", entries.access.client, cause
+        )
+    return had_tokens
 
 
 async def _revoke(spec: ConnectionSpec, record: TokenRecord) -> str | None:
@@ -262,10 +222,9 @@ async def _revoke(spec: ConnectionSpec, record: TokenRecord) -> str | None:
     secrets = SecretScope()
     secrets.add(spec.settings.__secrets__())
     with secrets.entered():
-        guard = guard_for(spec.settings, spec.tenant.allow if spec.tenant else None)
-        async with aclosing(in_empty_context(spec.http_client_factory, spec.settings)) as http:
+        async with web_of(spec) as web:
             try:
-                await Grants(spec.name, spec.settings, http, guard).revoke(record)
+                await Grants(web).revoke(record)
             except MCPError as error:
                 return error.reason
     return None

@@ -7,21 +7,14 @@ from di_mcp.auth.access import digests_of
 from di_mcp.client.caller import Selection, named_callers
 from di_mcp.config import oauth_of, user_token_keys
 from di_mcp.context import CallContext, current_context
-from di_mcp.errors import (
-    ConfigError,
-    MCPError,
-    UnknownNameError,
-    UsageError,
-    did_you_mean,
-    list_names,
-)
-from di_mcp.logins.account import Account
+from di_mcp.errors import ConfigError, MCPError, UnknownNameError, UsageError, did_you_mean, list_names
 from di_mcp.runtime import blocking
 from di_mcp.tools.handle import ProviderHandle
 from di_mcp.tools.sources import ServerSource
 from di_mcp.tools.tenants.clients import LOOKUP_FAILURE, NO_CLIENTS
 
 if TYPE_CHECKING:
+    from di_mcp.logins.account import Account
     from di_mcp.logins.erasure import Deployed, Erasure
 
 
@@ -70,8 +63,7 @@ class Logins:
             TokenStoreError: The token store cannot be used.
         """
         from di_mcp.auth.oauth.consent import callback_query
-        from di_mcp.auth.oauth.login import client_in_state
-        from di_mcp.auth.oauth.pending_logins import unknown_login
+        from di_mcp.auth.oauth.pending_logins import client_in_state, unknown_login
 
         answer, context = callback_query(str(callback_url)), current_context(context)
         client = client_in_state(answer)
@@ -80,7 +72,7 @@ class Logins:
             raise failures[LOOKUP_FAILURE].copy()
         if client not in servers or not _has_own_logins(servers[client]):
             raise unknown_login(None)
-        await Account(servers[client], context, self._provider.apply).finish(answer)
+        await _account(self._provider, servers[client], context).finish(answer)
         return client
 
     async def status(self, *, context: CallContext | None = None) -> dict[str, bool]:
@@ -96,7 +88,7 @@ class Logins:
         context = current_context(context)
         servers, _ = await _servers(self._provider, context)
         return {
-            name: await Account(server, context, self._provider.apply).is_logged_in()
+            name: await _account(self._provider, server, context).is_logged_in()
             for name, server in servers.items()
             if _has_own_logins(server)
         }
@@ -185,17 +177,33 @@ class SyncLogins:
     forget = blocking(Logins.forget)
 
 
-async def account_at(provider: ProviderHandle, client: str, context: CallContext) -> Account:
+async def account_at(provider: ProviderHandle, client: str, context: CallContext) -> "Account":
     """Return the caller's account at one of the operator's clients, or of the tenant's."""
     servers, failures = await _servers(provider, context, client)
     if client in servers:
-        return Account(servers[client], context, provider.apply)
+        return _account(provider, servers[client], context)
     if failure := failures.get(client) or failures.get(LOOKUP_FAILURE):
         raise failure.copy()
     raise UnknownNameError(
         f"There is no client {client!r}.{did_you_mean(str(client), servers)}",
         fix=f"Use one of: {list_names(servers)}.",
     )
+
+
+def _account(provider: ProviderHandle, server: ServerSource, context: CallContext) -> "Account":
+    if (oauth := oauth_of(server.settings)) is None:
+        raise ConfigError(
+            "it does not use OAuth.", client=server.name, fix="Give it a `url` and `auth: oauth`."
+        )
+    if oauth.user_token_keys:
+        raise ConfigError(
+            "it exchanges each user's token, and so has no logins.",
+            client=server.name,
+            fix=f"Give each call the context value {oauth.user_token_keys[0]!r}.",
+        )
+    from di_mcp.logins.account import Account
+
+    return Account(server, context, provider.apply)
 
 
 async def _servers(
@@ -215,14 +223,10 @@ async def _servers(
 
 def _has_own_logins(server: ServerSource) -> bool:
     oauth = oauth_of(server.settings)
-    return (
-        oauth is not None
-        and not oauth.user_token_keys
-        and (server.belongs_to_tenant or oauth.per is not None)
-    )
+    return bool(oauth and not oauth.user_token_keys and (server.belongs_to_tenant or oauth.per))
 
 
-def _require_user_login(account: Account) -> Account:
+def _require_user_login(account: "Account") -> "Account":
     if account.owner.is_everyone:
         raise ConfigError(
             "its users have no logins of their own.",

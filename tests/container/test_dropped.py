@@ -33,7 +33,9 @@ def test_a_service_does_not_lead_to_the_policies(web, redis_url, service):
     }[service]
 
     def script():
-        container = di_mcp.MCPContainer(settings=di_mcp.MCPSettings(clients={"srv": {"url": server.url}}, **keys))
+        container = di_mcp.MCPContainer(
+            settings=di_mcp.MCPSettings(clients={"srv": {"url": server.url}}, **keys)
+        )
         container.tool_filter.override(lambda *_: container is not None)
         with di_mcp.tool_context(tenant_id="acme"):
             container.sync_tools().get_tool_callbacks()

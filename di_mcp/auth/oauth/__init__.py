@@ -1,6 +1,6 @@
 """OAuth 2.1.
 
-`signer` adds to each request the token that `refresher` holds, and `login` logs a person in. Both get tokens
-from `grants`, and keep them in the store that `login_entries` chooses. Where the client acts for
-its users, `exchange` takes the place of `refresher`, and nothing is stored.
+`signer` adds a token to each request. `refresher` gives it a login's, from the store that `stored_login`
+chooses. Where the client acts for its users, `exchange` does, and nothing is stored. All tokens come from
+`grants`, and a person's through `consent`.
 """

@@ -5,31 +5,32 @@ server's own metadata (RFC 8414).
 """
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import httpx
 from pydantic import ValidationError
 
 from di_mcp.auth.oauth.record import Authority
-from di_mcp.auth.oauth.urls import (
+from di_mcp.auth.oauth.web import (
+    OAuthWeb,
     bare_url,
     is_same_issuer,
     is_same_or_parent,
     is_same_origin,
+    issuer_places,
     origin_of,
     path_of,
+    resource_places,
 )
-from di_mcp.auth.oauth.web import OAuthWeb
-from di_mcp.config import OAuthSettings
 from di_mcp.errors import AuthError
 from di_mcp.redaction import excerpt
 
 _CHALLENGE_PART = re.compile(
     r'(?P<name>[^\s,="]+)(?:\s*=\s*(?:"(?P<quoted>(?:[^"\\]|\\.)*)"|(?P<plain>[^\s,"]*)))?'
 )
-_ENDPOINTS = ("authorization_endpoint", "token_endpoint", "registration_endpoint", "revocation_endpoint")
+_SETTABLE_ENDPOINTS = ("authorization_endpoint", "token_endpoint")
+_ENDPOINTS = (*_SETTABLE_ENDPOINTS, "registration_endpoint", "revocation_endpoint")
 _LONGEST_CHALLENGE = 8192
 _MAX_ISSUERS = 16
 _PKCE = "code_challenge_methods_supported"
@@ -64,18 +65,17 @@ def challenge_of(header: str) -> Challenge:
 
 
 class Discovery:
-    """One search for the authorization server. A configured `issuer` or endpoint relaxes its checks."""
+    """One search for the authorization server. A configured `issuer` or endpoint relaxes its checks.
 
-    def __init__(self, web: OAuthWeb, oauth: OAuthSettings) -> None:
+    Attributes:
+        is_incomplete: A document was not found after a request failed, so the result may be only a fallback.
+    """
+
+    def __init__(self, web: OAuthWeb) -> None:
+        self.is_incomplete = False
         self._web = web
-        self._oauth = oauth
-        self._search = _MetadataSearch(web)
-        self._is_configured = bool(oauth.issuer or oauth.token_endpoint)
-
-    @property
-    def is_incomplete(self) -> bool:
-        """Whether a request for metadata failed, so that the result may be only a fallback."""
-        return self._search.is_incomplete
+        self._oauth = web.oauth
+        self._failure: AuthError | None = None  # The first request that failed.
 
     async def authority(self, challenge: Challenge, earlier: Authority | None) -> tuple[Authority, list[str]]:
         """Return the authorization server, and the scopes that the resource offers."""
@@ -87,32 +87,33 @@ class Discovery:
         else:
             resource = str(self._web.server) if path_of(self._web.server) else origin_of(self._web.server)
         authority = self._validated(await self._server_metadata(resource_metadata), resource)
-        if self._search.failure and earlier and not is_same_issuer(authority.issuer, earlier.issuer):
-            raise self._search.failure  # An outage must not look like a move to another server.
+        if self._failure and earlier and not is_same_issuer(authority.issuer, earlier.issuer):
+            raise self._failure  # An outage must not look like a move to another server.
         return authority, _texts((resource_metadata or {}).get("scopes_supported"))
 
     async def revocation_endpoint(self, authority: Authority) -> str | None:
         """Return where tokens are revoked. If the stored login does not say, read the metadata again."""
         if authority.revocation_endpoint or (self._oauth.token_endpoint and not self._oauth.issuer):
             return authority.revocation_endpoint
-        metadata = await self._search.for_issuer(authority.issuer)
-        if metadata is None and self._search.failure:
-            raise self._search.failure
+        metadata = await self._issuer_metadata(authority.issuer)
+        if metadata is None and self._failure:
+            raise self._failure
         if metadata is None or not is_same_issuer(metadata["issuer"], authority.issuer):
             return None
         return self._validated(metadata, authority.resource).revocation_endpoint
 
     async def _resource_metadata(self, named: str | None) -> _Document | None:
+        is_configured = self._oauth.issuer or self._oauth.token_endpoint
         places = [named] if named else []
-        if self._is_configured or not named:
-            places += _resource_places(self._web.server)
-        metadata = await self._search.for_resource(places, self._is_our_resource)
-        if metadata is None and named and not self._is_configured:
-            failure = self._search.failure or self._web.error(
+        if is_configured or not named:
+            places += resource_places(self._web.server)
+        metadata = await self._search(places, "resource", self._is_for_our_resource)
+        if metadata is None and named and not is_configured:
+            failure = self._failure or self._web.error(
                 f"the server's resource metadata is not at {bare_url(named)}, where it says."
             )
             raise self._web.error(failure.reason, f"{failure.fix} To do without it, set `auth.oauth.issuer`.")
-        if metadata is not None and not self._is_our_resource(metadata["resource"]):
+        if metadata is not None and not self._is_for_our_resource(metadata):
             claimed = excerpt(str(metadata["resource"]))
             raise self._web.error(
                 f"the resource metadata is for {claimed}, not for {self._web.server}.",
@@ -120,35 +121,31 @@ class Discovery:
             )
         return metadata
 
-    def _is_our_resource(self, resource: object) -> bool:
+    def _is_for_our_resource(self, metadata: _Document) -> bool:
+        resource = metadata["resource"]
         is_configured = isinstance(resource, str) and resource == self._oauth.resource
         return is_configured or is_same_or_parent(resource, str(self._web.server))
 
     async def _server_metadata(self, resource_metadata: _Document | None) -> _Document:
-        oauth, named = (
-            self._oauth,
-            _texts((resource_metadata or {}).get("authorization_servers"))[:_MAX_ISSUERS],
-        )
+        oauth = self._oauth
+        named = _texts((resource_metadata or {}).get("authorization_servers"))[:_MAX_ISSUERS]
         if oauth.issuer:
-            return self._with_configured_endpoints(
-                await self._metadata_of_configured_issuer(oauth.issuer, named)
-            )
+            return self._with_configured_endpoints(await self._configured_issuer(oauth.issuer, named))
         if oauth.token_endpoint:  # No metadata is read, or the server could add addresses of its choice.
             origin = origin_of(await self._web.checked(oauth.authorization_endpoint or oauth.token_endpoint))
             return self._with_configured_endpoints({"issuer": origin})
         if resource_metadata is None:
             return await self._metadata_of_origin()
         if not named:
-            raise self._web.error(
-                "the resource metadata names no authorization server.", "Set `auth.oauth.issuer`."
-            )
-        return self._checked_for_issuer(named[0], await self._search.for_issuer(named[0]))
+            fix = "Set `auth.oauth.issuer`."
+            raise self._web.error("the resource metadata names no authorization server.", fix)
+        return self._checked_for_issuer(named[0], await self._issuer_metadata(named[0]))
 
     async def _metadata_of_origin(self) -> _Document:
         """A 2025-03-26 server has no resource metadata, and is its own authorization server."""
         origin = origin_of(self._web.server)
-        metadata = await self._search.for_issuer(origin)
-        if metadata is None and not self._search.failure:  # An outage is no reason to guess.
+        metadata = await self._issuer_metadata(origin)
+        if metadata is None and not self._failure:  # An outage is no reason to guess.
             metadata = {
                 "issuer": origin,
                 "authorization_endpoint": f"{origin}/authorize",
@@ -158,11 +155,11 @@ class Discovery:
             }
         return self._checked_for_issuer(origin, metadata)
 
-    async def _metadata_of_configured_issuer(self, issuer: str, named: list[str]) -> _Document:
+    async def _configured_issuer(self, issuer: str, named: list[str]) -> _Document:
         is_named = not named or any(is_same_issuer(each, issuer) for each in named)
         if not is_named and (metadata := await self._metadata_at_other_path(issuer, named)):
             return metadata
-        metadata = await self._search.for_issuer(issuer)
+        metadata = await self._issuer_metadata(issuer)
         if metadata is not None and _is_nested(metadata["issuer"], issuer):
             return metadata
         if self._oauth.token_endpoint:
@@ -177,7 +174,7 @@ class Discovery:
         address = next((each for each in named if is_same_origin(each, issuer)), None)
         if address is None:
             raise self._other_issuer_error(issuer, named)
-        metadata = await self._search.for_issuer(address)
+        metadata = await self._issuer_metadata(address)
         if metadata is None:
             return None
         # The server chose this path, so what is found there must not send credentials to another host.
@@ -189,16 +186,12 @@ class Discovery:
         return None
 
     def _with_configured_endpoints(self, metadata: _Document) -> _Document:
-        endpoints = {
-            "authorization_endpoint": self._oauth.authorization_endpoint,
-            "token_endpoint": self._oauth.token_endpoint,
-        }
-        given = {key: address for key, address in endpoints.items() if address}
+        given = {key: address for key in _SETTABLE_ENDPOINTS if (address := getattr(self._oauth, key))}
         return metadata | given | {_PKCE: metadata.get(_PKCE) or ["S256"]}
 
     def _checked_for_issuer(self, issuer: str, metadata: _Document | None) -> _Document:
         if metadata is None:
-            raise self._search.failure or self._web.error(
+            raise self._failure or self._web.error(
                 f"the authorization server {bare_url(issuer)} publishes no metadata.",
                 "Check `auth.oauth.issuer`, or set `token_endpoint` and a login's `authorization_endpoint`.",
             )
@@ -223,65 +216,34 @@ class Discovery:
             field = error.errors()[0]["loc"][0]
             raise self._web.error(f"the metadata of {metadata['issuer']} has no usable {field}.") from None
 
-
-def _is_nested(one: object, other: str) -> bool:
-    return is_same_or_parent(one, other) or is_same_or_parent(other, one)
-
-
-def _texts(value: object) -> list[str]:
-    return [item for item in value if isinstance(item, str)] if isinstance(value, list) else []
-
-
-class _MetadataSearch:
-    """Looks for a metadata document at each of its well-known addresses, even if one of them fails.
-
-    Attributes:
-        failure: The first request that failed. If set, a document that was not found may still exist.
-        is_incomplete: A document was not found after a failure.
-    """
-
-    def __init__(self, web: OAuthWeb) -> None:
-        self.failure: AuthError | None = None
-        self.is_incomplete = False
-        self._web = web
-
-    async def for_resource(self, places: Iterable[str], fits: Callable[[object], bool]) -> _Document | None:
-        return await self._first_fitting(places, "resource", lambda found: fits(found["resource"]))
-
-    async def for_issuer(self, issuer: str) -> _Document | None:
+    async def _issuer_metadata(self, issuer: str) -> _Document | None:
         try:
             url = await self._web.checked(issuer)
         except AuthError as error:
-            self.failure, self.is_incomplete = self.failure or error, True
+            self._failure, self.is_incomplete = self._failure or error, True
             return None
-        origin, path = origin_of(url), path_of(url)
-        places = [
-            f"{origin}/.well-known/oauth-authorization-server{path}",
-            f"{origin}/.well-known/openid-configuration{path}",
-            f"{origin}{path}/.well-known/openid-configuration",
-        ]
-        return await self._first_fitting(
-            places,
-            "issuer",
-            lambda found: is_same_issuer(found["issuer"], issuer) and "token_endpoint" in found,
-        )
 
-    async def _first_fitting(
-        self, places: Iterable[str], key: str, fits: Callable[[_Document], bool]
+        def fits(found: _Document) -> bool:
+            return is_same_issuer(found["issuer"], issuer) and "token_endpoint" in found
+
+        return await self._search(issuer_places(origin_of(url), path_of(url)), "issuer", fits)
+
+    async def _search(
+        self, places: list[str], key: str, fits: Callable[[_Document], bool]
     ) -> _Document | None:
-        """Of the documents with that key, return the first that fits, or else the first."""
+        """Ask each place, even if one fails. Of the documents with that key, prefer the first that fits."""
         first = None
         for place in dict.fromkeys(places):
             try:
                 document = await self._read(place)
             except AuthError as error:
-                self.failure = self.failure or error
+                self._failure = self._failure or error
                 continue
             if key in document:
                 if fits(document):
                     return document
                 first = first or document
-        self.is_incomplete |= first is None and self.failure is not None
+        self.is_incomplete |= first is None and self._failure is not None
         return first
 
     async def _read(self, place: str) -> _Document:
@@ -289,15 +251,15 @@ class _MetadataSearch:
         if reply.is_outage:
             raise self._web.outage(f"{bare_url(place)} answered {reply.summary}", "Try again later.")
         given = {key: value for key, value in reply.document.items() if value is not None}
-        if self._web.proves_by_certificate and isinstance(
-            aliases := given.get("mtls_endpoint_aliases"), dict
-        ):
-            given |= {
-                key: aliases[key] for key in ("token_endpoint", "revocation_endpoint") if key in aliases
-            }
+        aliases = given.get("mtls_endpoint_aliases")
+        if self._web.proves_by_certificate and isinstance(aliases, dict):
+            given |= {key: aliases[key] for key in aliases.keys() & {"token_endpoint", "revocation_endpoint"}}
         return given if reply.is_success else {}
 
 
-def _resource_places(server: httpx.URL) -> list[str]:
-    root = f"{origin_of(server)}/.well-known/oauth-protected-resource"
-    return [root + path_of(server), root]
+def _is_nested(one: object, other: str) -> bool:
+    return is_same_or_parent(one, other) or is_same_or_parent(other, one)
+
+
+def _texts(value: object) -> list[str]:
+    return [item for item in value if isinstance(item, str)] if isinstance(value, list) else []

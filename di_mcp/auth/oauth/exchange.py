@@ -9,8 +9,8 @@ from di_mcp.auth.bearer import bare_token
 from di_mcp.auth.oauth.discovery import Challenge
 from di_mcp.auth.oauth.grants import Grants
 from di_mcp.auth.oauth.record import TokenRecord
-from di_mcp.auth.oauth.signer import TokenSource
-from di_mcp.config.models.fields import Template
+from di_mcp.auth.oauth.signer import OAuthSigner
+from di_mcp.auth.oauth.web import OAuthWeb
 from di_mcp.errors import ExchangeError
 from di_mcp.runtime import Backoff, SingleFlight, TaskSet, has_caller
 
@@ -80,8 +80,8 @@ class _Exchange:
         return self.record
 
 
-class ExchangedTokens(TokenSource):
-    """Gives one connection, for each request, what the user's token of that very call was traded for.
+class ExchangedTokens(OAuthSigner):
+    """Signs each request of one connection with what the user's token of that very call was traded for.
 
     There is always such a token or an error, so no request goes out with other credentials, or with none.
 
@@ -89,25 +89,23 @@ class ExchangedTokens(TokenSource):
         shared: The exchanges of all the client's connections, by their user and that user's token.
     """
 
-    def __init__(
-        self, client: str, assertion: Template, grants: Grants, caller: AuthCaller, shared: dict[Any, Any]
-    ) -> None:
-        self._client = client
-        self._assertion = assertion
-        self._grants = grants
+    def __init__(self, web: OAuthWeb, caller: AuthCaller, shared: dict[Any, Any]) -> None:
+        super().__init__()
+        assert web.oauth.assertion is not None
+        self._client = web.client
+        self._assertion = web.oauth.assertion
+        self._grants = Grants(web)
         self._caller = caller
         self._shared: dict[tuple[str | None, str], _Exchange] = shared
         self._held: OrderedDict[str, _Exchange] = OrderedDict()
 
-    async def current(self) -> TokenRecord:
+    async def _current(self) -> TokenRecord:
         return await self._exchange().current()
 
-    async def replace(
-        self, refused: TokenRecord | None, challenge: Challenge, *, of_call: bool
-    ) -> TokenRecord:
-        return await self._exchange().replace(refused, challenge)
+    async def _replace(self, old: TokenRecord | None, challenge: Challenge, *, of_call: bool) -> TokenRecord:
+        return await self._exchange().replace(old, challenge)
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         for exchange in list(map(self._let_go, list(self._held))):
             if not exchange.holders:
                 await exchange.tasks.cancel()

@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from di_mcp.auth.oauth.urls import bare_url
+from di_mcp.auth.oauth.web import bare_url
 from di_mcp.config import OAuthSettings
 from di_mcp.errors import ConfigError
 from di_mcp.extras import needs_extra

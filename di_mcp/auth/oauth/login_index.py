@@ -24,10 +24,13 @@ _Label = tuple[str, ...]
 
 
 class LoginIndex:
-    """Adds, removes and finds logins. It takes the store's locks, so do not call it while holding one."""
+    """Adds, removes and finds logins. It takes the store's locks, so do not call it while holding one.
+
+    A list counts against the share of the tenant who wrote it last.
+    """
 
     def __init__(self, access: StoreAccess) -> None:
-        self._access = access._replace(tenant=None)  # Nothing in it comes from a server.
+        self._access = access
 
     async def has(self, key: str, card: LoginCard) -> bool:
         """Tell whether the login is fully indexed as `card` describes, under the first of `token_keys`."""
@@ -44,9 +47,8 @@ class LoginIndex:
         entry = self._card_entry(key, key_id)
         async with entry.locked():  # After the lists, since it says that they are complete.
             await entry.save(card)
-        for each in older:
-            if each != key_id:
-                await self._remove(key, each)
+        for each in set(older) - {key_id}:
+            await self._remove(key, each)
 
     async def remove(self, key: str) -> None:
         for key_id in self._access.cipher.key_ids:
@@ -75,11 +77,11 @@ class LoginIndex:
     async def _cards(self, labels: list[_Label]) -> dict[str, LoginCard]:
         cards: dict[str, LoginCard] = {}
         for key_id, label in product(self._access.cipher.key_ids, labels):
-            head = self._head(key_id, label)
+            head = self._list("logins", key_id, *label)
             listed = await head.load() or KeyList()
             keys = list(listed.keys)
             for page in listed.pages:
-                keys += (await head.sibling(store_key(head.key, page)).load() or KeyList()).keys
+                keys += (await self._list(head.key, page).load() or KeyList()).keys
             for key in keys:
                 if key not in cards and (card := await self._card(key, key_id)):
                     cards[key] = card
@@ -101,13 +103,13 @@ class LoginIndex:
             await entry.delete()
 
     async def _change_list(self, key_id: str, label: _Label, key: str, *, is_listed: bool) -> None:
-        head, page_name = self._head(key_id, label), key[:2]
+        head, page_name = self._list("logins", key_id, *label), key[:2]
         async with head.locked():  # This lock guards the pages too.
             old = await head.load() or KeyList()
             keys, pages = set(old.keys) - {key}, set(old.pages) - {page_name}
             fits_in_head = len(keys) < _KEYS_IN_HEAD
             if page_name in old.pages or not fits_in_head:
-                page = head.sibling(store_key(head.key, page_name))
+                page = self._list(head.key, page_name)
                 on_page = set((await page.load() or KeyList()).keys) - {key}
                 if is_listed and not fits_in_head:
                     on_page.add(key)
@@ -120,8 +122,8 @@ class LoginIndex:
             if new != old:
                 await (head.save(new) if keys or pages else head.delete())
 
-    def _head(self, key_id: str, label: _Label) -> StoreEntry[KeyList]:
-        return StoreEntry(self._access, store_key("logins", key_id, *label), KeyList)
+    def _list(self, *name: str) -> StoreEntry[KeyList]:
+        return StoreEntry(self._access, store_key(*name), KeyList)
 
     def _card_entry(self, key: str, key_id: str) -> StoreEntry[LoginCard]:
         return StoreEntry(self._access, store_key(key, "card", key_id), LoginCard)

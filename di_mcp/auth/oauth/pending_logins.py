@@ -1,14 +1,16 @@
 """Logins between their beginning and their callback, kept in the token store so that any worker has them."""
 
+import base64
 import hmac
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 
-from di_mcp.auth.oauth.login_entries import KeyEntries, LoginEntries
+from di_mcp.auth.oauth import jose
 from di_mcp.auth.oauth.record import LOGIN_LIFETIME, LoginDeadlines, PendingLogin, PendingLogins
 from di_mcp.auth.oauth.store_entry import StoreEntry
-from di_mcp.errors import AuthError, TokenStoreError
+from di_mcp.auth.oauth.stored_login import KeyEntries, StoredLogin
+from di_mcp.errors import AuthError, MCPError, TokenStoreError
 
 # The most unfinished logins of one user, and the most users with one at a client. The oldest are dropped.
 _MAX_LOGINS = 10
@@ -27,49 +29,64 @@ def unknown_login(client: str | None) -> AuthError:
     )
 
 
+def state_prefix(client: str) -> str:
+    """Encode the client's name for the `state`, since all logins may come back to one address."""
+    return base64.urlsafe_b64encode(client.encode()).decode().rstrip("=") + "."
+
+
+def client_in_state(answer: dict[str, str]) -> str:
+    """Return the client's name from a callback's `state`. It is unverified until the login is found."""
+    label, dot, _ = answer.get("state", "").partition(".")
+    with suppress(ValueError):
+        if dot:
+            return base64.urlsafe_b64decode(f"{label}==").decode()
+    raise unknown_login(None)
+
+
 class PendingLoginStore:
     """The unfinished logins of one user or tenant.
 
     A login ends only by success or by age, so that a forged callback cannot spoil the real one.
     """
 
-    def __init__(self, client: str, entries: LoginEntries) -> None:
-        self._client = client
-        self._entries = entries
+    def __init__(self, stored: StoredLogin) -> None:
+        self._stored = stored
 
     async def add(self, login: PendingLogin) -> None:
-        entry, owner_key = self._entries.own.pending(), self._entries.own_key
-        await self._entries.add_to_index(owner_key)
-        overdue = await self._note_deadline(entry.key, login.expires_at)
-        await entry.change(lambda old: _as_entry([*_unexpired(old), login][-_MAX_LOGINS:], owner_key))
-        for key, deadline in overdue.items():
+        entry, owner_key = self._stored.own.pending, self._stored.own.key
+        # First, since only this makes room in a share that abandoned logins have filled.
+        for key, deadline in (await self._note_deadline(entry.key, login.expires_at)).items():
             await self._clear(key, deadline)
+        await self._stored.add_to_index(owner_key)
+        await entry.change(lambda old: _as_entry([*_unexpired(old), login][-_MAX_LOGINS:], owner_key))
 
     async def find(self, state: str) -> PendingLogin:
-        return self._with_state(_unexpired(await self._entries.own.pending().load()), state)
+        return self._with_state(_unexpired(await self._stored.own.pending.load()), state)
 
-    async def claim(self, state: str, code_digest: str) -> None:
-        """Let one callback redeem this code. A server that sees a code twice revokes what it gave for it."""
+    @asynccontextmanager
+    async def redeeming(self, state: str, code: str) -> AsyncIterator[None]:
+        """Let one callback redeem this code. A server that sees a code twice revokes what it gave for it.
+
+        If the block fails, the code may be tried again. Otherwise the login is removed, and it is an error
+        if a logout or another callback has done that meanwhile.
+        """
+        digest = jose.digest(code)
 
         def claimed(login: PendingLogin) -> PendingLogin:
-            if code_digest in login.claims:
-                raise unknown_login(self._client)
-            return login.model_copy(update={"claims": (*login.claims, code_digest)[-_MAX_CLAIMS:]})
-
-        await self._change(state, claimed)
-
-    async def unclaim(self, state: str, code_digest: str) -> None:
-        """Allow the code to be tried again, after it brought no tokens."""
+            if digest in login.claims:
+                raise unknown_login(self._stored.client)
+            return login.but(claims=(*login.claims, digest)[-_MAX_CLAIMS:])
 
         def unclaimed(login: PendingLogin) -> PendingLogin:
-            others = tuple(each for each in login.claims if each != code_digest)
-            return login.model_copy(update={"claims": others})
+            return login.but(claims=tuple(each for each in login.claims if each != digest))
 
-        with suppress(AuthError):
-            await self._change(state, unclaimed)
-
-    async def end(self, state: str) -> None:
-        """Remove the login. Raise if a logout, or another callback, has removed it meanwhile."""
+        await self._change(state, claimed)
+        try:
+            yield
+        except MCPError:
+            with suppress(AuthError):
+                await self._change(state, unclaimed)
+            raise
         await self._change(state, lambda login: None)
 
     async def _change(self, state: str, function: Callable[[PendingLogin], PendingLogin | None]) -> None:
@@ -77,15 +94,15 @@ class PendingLoginStore:
             logins = _unexpired(old)
             found = self._with_state(logins, state)
             kept = [new for each in logins if (new := function(each) if each is found else each)]
-            return _as_entry(kept, self._entries.own_key)
+            return _as_entry(kept, self._stored.own.key)
 
-        await self._entries.own.pending().change(changed)
+        await self._stored.own.pending.change(changed)
 
     def _with_state(self, logins: list[PendingLogin], state: str) -> PendingLogin:
         for login in logins:
             if state.isascii() and hmac.compare_digest(login.state, state):
                 return login
-        raise unknown_login(self._client)
+        raise unknown_login(self._stored.client)
 
     async def _note_deadline(self, key: str, deadline: float) -> dict[str, float]:
         """Record when this entry expires, and return a few expired entries for the caller to clear.
@@ -101,24 +118,21 @@ class PendingLoginStore:
                     overdue[oldest] = others.pop(oldest)
             return LoginDeadlines(by_key=others | {key: deadline})
 
-        await self._entries.shared.deadlines().change(noted)
+        await self._stored.shared.deadlines.change(noted)
         return overdue
 
     async def _clear(self, key: str, deadline: float) -> None:
         with suppress(TokenStoreError):  # Another user's entry must not cost this one's login.
-            entry = StoreEntry(self._entries.access, key, PendingLogins)
+            entry = StoreEntry(self._stored.own.access, key, PendingLogins)
             owner_key = stored.owner_key if (stored := await entry.load()) else None
-            await entry.change(
-                lambda old: _as_entry(
-                    [each for each in _unexpired(old) if each.expires_at > deadline], owner_key
-                )
-            )
+            await entry.change(lambda old: _as_entry(_unexpired(old, deadline), owner_key))
             if owner_key is not None:
-                await KeyEntries(self._entries.access, owner_key).delete_if_unused()
+                await KeyEntries(self._stored.own.access, owner_key).delete_if_unused()
 
 
-def _unexpired(stored: PendingLogins | None) -> list[PendingLogin]:
-    return [login for login in (stored.logins if stored else ()) if time.time() < login.expires_at]
+def _unexpired(stored: PendingLogins | None, even_at: float = 0.0) -> list[PendingLogin]:
+    moment = max(time.time(), even_at)
+    return [login for login in (stored.logins if stored else ()) if moment < login.expires_at]
 
 
 def _as_entry(logins: list[PendingLogin], owner_key: str | None) -> PendingLogins | None:

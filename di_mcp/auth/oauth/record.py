@@ -33,6 +33,10 @@ class _Stored(BaseModel):
     def __repr_args__(self) -> Iterator[tuple[str, Any]]:
         return iter(())
 
+    def but(self, **fields: object) -> Self:
+        """Return a copy in which these fields differ."""
+        return self.model_copy(update=fields)
+
 
 class Authority(_Stored):
     """An authorization server's metadata (RFC 8414), and the resource that we ask it about."""
@@ -164,15 +168,12 @@ class TokenRecord(_Stored):
         if earlier is not None and earlier.obtained_at == self.obtained_at:
             return self
         count = earlier.count + 1 if earlier else 1
-        refusals = Refusals(count=count, obtained_at=self.obtained_at, of_call=of_call)
-        return self.model_copy(update={"refusals": refusals})
+        return self.but(refusals=Refusals(count=count, obtained_at=self.obtained_at, of_call=of_call))
 
     def ended(self, *, is_client_unknown: bool) -> Self:
         """Return what is left after a refresh was refused for good. The next login starts from it."""
         dropped = self.registration.client_id if self.registration and is_client_unknown else None
-        return self.model_copy(
-            update={"refresh_token": None, "expires_at": 0.0, "dropped_client_id": dropped}
-        )
+        return self.but(refresh_token=None, expires_at=0.0, dropped_client_id=dropped)
 
 
 class PendingLogin(_Stored):

@@ -5,19 +5,17 @@ import shlex
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from typing import NamedTuple
 
-from di_mcp.auth.oauth.consent import load_authorize
+from di_mcp.auth.oauth.consent import Consent, load_authorize
 from di_mcp.auth.oauth.discovery import Challenge
 from di_mcp.auth.oauth.grants import Grants
-from di_mcp.auth.oauth.login_entries import LoginEntries
-from di_mcp.auth.oauth.record import TokenRecord
-from di_mcp.auth.oauth.refusals import blames_grant, is_client_unknown, is_definite, may_have_moved
-from di_mcp.auth.oauth.stored_tokens import StoredTokens
-from di_mcp.auth.oauth.unsaved import UnsavedTokens
-from di_mcp.auth.oauth.urls import is_same_issuer
-from di_mcp.auth.oauth.web import REQUEST_TIMEOUT
-from di_mcp.config import OAuthSettings
+from di_mcp.auth.oauth.record import StoredChallenge, TokenRecord
+from di_mcp.auth.oauth.refusals import ends_login, is_client_unknown
+from di_mcp.auth.oauth.signer import OAuthSigner
+from di_mcp.auth.oauth.stored_login import StoredLogin
+from di_mcp.auth.oauth.web import REQUEST_TIMEOUT, OAuthWeb, is_same_issuer
 from di_mcp.errors import (
     AuthError,
     GrantRefusedError,
@@ -35,6 +33,7 @@ logger = logging.getLogger("di_mcp.auth")
 _CLOSE_TIMEOUT = REQUEST_TIMEOUT + 1
 # A user's login is read again this often, for a worker that was not told of a logout.
 _REREAD_AFTER = 60.0
+_MAX_MISSING_SCOPES = 100
 
 
 class _RenewalNeed(NamedTuple):
@@ -52,84 +51,41 @@ class _RenewalNeed(NamedTuple):
         return record is not None and record.access_token != self.refused_token and not record.is_due
 
 
-class TokenRefresher:
-    """Holds and renews one login's tokens. It first reads the store, where another worker may have new ones.
+class LoginSigner(OAuthSigner):
+    """Signs requests with one login's tokens. To renew them it first reads the store, for another worker's.
+
+    Once a login is required, requests fail unsent for a while, unless the server still accepts others.
 
     Args:
         on_login_ended: Called when a login that was in use has expired or was revoked.
 
     Attributes:
-        awaits_login: Whether `authorize` is waiting for a person.
+        awaits_login: Whether `authorize` is waiting for a person. A timeout's message says so.
     """
 
-    def __init__(
-        self,
-        client: str,
-        oauth: OAuthSettings,
-        grants: Grants,
-        entries: LoginEntries,
-        unsaved: UnsavedTokens,
-        on_login_ended: Callable[[], None],
-    ) -> None:
+    def __init__(self, web: OAuthWeb, stored: StoredLogin, on_login_ended: Callable[[], None]) -> None:
+        super().__init__()
         self.awaits_login = False
-        self._client = client
-        self._is_service = oauth.grant != "authorization_code"
-        self._authorize = load_authorize(client, oauth)
-        self._grants = grants
-        self._has_credentials = oauth.has_credentials
-        self._stored = StoredTokens(entries, unsaved)
+        self._web = web
+        self._is_service = web.oauth.grant != "authorization_code"
+        self._authorize = load_authorize(web.client, web.oauth)
+        self._grants = Grants(web)
+        self._stored = stored
         self._on_login_ended = on_login_ended
-        self._was_logged_in = False
-        self._is_shared = entries.owner.is_everyone
+        self._was_logged_in = self._was_served_without_token = False
+        self._is_shared = stored.owner.is_everyone
         self._record: TokenRecord | None = None
         self._secrets: Secrets | None = None  # They are masked for as long as this is held.
         self._read_at = 0.0  # When the store was last read, or 0 for never.
         self._tasks = TaskSet()
-        self._renewal: SingleFlight[None] = SingleFlight(client, "its token was renewed", self._tasks)
+        self._renewal: SingleFlight[None] = SingleFlight(web.client, "its token was renewed", self._tasks)
         self._need = _RenewalNeed()
         self._failure: MCPError | None = None
         self._backoff = Backoff()
+        self._refusal: tuple[TokenRecord | None, Challenge] | None = None  # The one that began the pause.
+        self._pause = Backoff()
 
-    async def current(self) -> TokenRecord | None:
-        """Return the tokens to send, even expired ones if they could not be renewed.
-
-        The server's refusal then leads to fresh metadata, whereas no token might pass as anonymous.
-        """
-        record = self._record
-        is_urgent = record is not None and record.is_running_out
-        if not self._read_at or (is_urgent and self._failure is None):
-            with suppress(AuthError):
-                await self._renew(_RenewalNeed())
-        elif record and not is_urgent and (record.is_due or self._may_be_stale):
-            self._renew_in_background()
-        return self._record
-
-    async def replace(self, refused: TokenRecord | None, challenge: Challenge) -> TokenRecord | None:
-        """Return other tokens than those that the server refused."""
-        # Background work, such as a change stream, never asks a person.
-        may_ask = self._authorize is not None and has_caller()
-        await self._renew(_RenewalNeed(refused.access_token if refused else None, challenge, may_ask))
-        return self._record
-
-    async def note_refused(self, record: TokenRecord, *, of_call: bool) -> None:
-        """Note, for every worker and for `logins.status`, that no renewal helped against a refusal."""
-        current = self._record
-        if (
-            current
-            and current.access_token == record.access_token
-            and not (self._is_service or current.is_ended)
-        ):
-            await self._hold_and_save(current.refused(of_call=of_call))
-
-    async def note_accepted(self, record: TokenRecord) -> None:
-        if record is self._record:
-            await self._hold_and_save(record.model_copy(update={"refusals": None}))
-
-    def raise_if_given_up(self) -> None:
-        if self._record is not None and self._record.is_given_up:
-            raise self._login_required(_RenewalNeed())
-
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         is_renewing = self._renewal.is_running
         if not self.awaits_login:
             await self._tasks.wait(_CLOSE_TIMEOUT)
@@ -138,22 +94,90 @@ class TokenRefresher:
             with suppress(TokenStoreError):
                 await self._stored.lock_and_save()
 
+    async def _current(self) -> TokenRecord | None:
+        """Return the tokens to send, even expired ones if they could not be renewed.
+
+        The server's refusal then leads to fresh metadata, whereas no token might pass as anonymous.
+        """
+        record = self._record
+        is_urgent = record is not None and record.is_running_out
+        if self._refusal is not None and self._pause.remaining:
+            await self._renew_refused(*self._refusal)  # It asks the store for a new login.
+        elif not self._read_at or (is_urgent and self._failure is None):
+            with suppress(AuthError):
+                await self._meet(_RenewalNeed())
+        elif record and not is_urgent:
+            self._renew_ahead(record)
+        return self._record
+
+    async def _replace(
+        self, old: TokenRecord | None, challenge: Challenge, *, of_call: bool
+    ) -> TokenRecord | None:
+        try:
+            await self._renew_refused(old, challenge)
+        except LoginRequiredError:
+            if old is not None and not challenge.wants_more_scope:
+                await self._count_refusal(old, of_call=of_call)
+            if challenge.wants_more_scope:
+                serves_others = self._was_served
+            else:
+                serves_others = old is None and self._was_served_without_token
+            if not (serves_others or self._pause.remaining):
+                self._refusal = old, challenge
+                self._pause.fail()
+            if (serves_others or challenge.wants_more_scope) and not self._is_shared:
+                await self._keep_for_next_login(challenge)
+            raise
+        return self._record
+
+    async def _note_served(self, record: TokenRecord | None, *, of_call: bool) -> None:
+        self._was_served_without_token = record is None
+        if self._refusal is not None and record is not None:
+            self._end_pause()
+        if record and record is self._record and record.refusals and (of_call or not record.refusals.of_call):
+            await self._hold_and_save(record.but(refusals=None))
+
+    async def _note_refused(self, record: TokenRecord, *, of_call: bool) -> None:
+        await self._count_refusal(record, of_call=of_call)
+        if self._record is not None and self._record.is_given_up:
+            raise self._login_required(_RenewalNeed())
+
+    async def _renew_refused(self, refused: TokenRecord | None, challenge: Challenge) -> None:
+        # Background work, such as a change stream, never asks a person.
+        may_ask = self._authorize is not None and has_caller()
+        await self._meet(_RenewalNeed(refused.access_token if refused else None, challenge, may_ask))
+        self._end_pause()
+
+    def _end_pause(self) -> None:
+        self._refusal = None
+        self._pause.reset()
+
+    async def _count_refusal(self, record: TokenRecord, *, of_call: bool) -> None:
+        """Note, for every worker and for `logins.status`, that no renewal helped against a refusal."""
+        held = self._record
+        if held and held.access_token == record.access_token and not (self._is_service or held.is_ended):
+            await self._hold_and_save(held.refused(of_call=of_call))
+
+    async def _keep_for_next_login(self, challenge: Challenge) -> None:
+        """Store what the server asked for, since the next login may begin in another worker."""
+        try:
+            await self._stored.own.challenge.change(partial(_with_challenge, challenge))
+        except TokenStoreError as error:
+            logger.warning("The next login may not ask for what the server wants. %s", error)
+
     async def _hold_and_save(self, record: TokenRecord) -> None:
         if record is not self._record:
             self._hold_new(record)
             with suppress(TokenStoreError):  # Saving goes on in the background.
                 await self._stored.lock_and_save()
 
-    @property
-    def _may_be_stale(self) -> bool:
-        return not self._is_shared and time.time() > self._read_at + _REREAD_AFTER
-
-    def _renew_in_background(self) -> None:
-        if not (self._renewal.is_running or self._backoff.remaining):
+    def _renew_ahead(self, record: TokenRecord) -> None:
+        may_be_stale = not self._is_shared and time.time() > self._read_at + _REREAD_AFTER
+        if (record.is_due or may_be_stale) and not (self._renewal.is_running or self._backoff.remaining):
             self._need = _RenewalNeed()
             self._renewal.start(self._run_renewal)
 
-    async def _renew(self, need: _RenewalNeed) -> None:
+    async def _meet(self, need: _RenewalNeed) -> None:
         while self._renewal.is_running and self._need != need:
             await self._renewal.wait()
         if not self._renewal.is_running:
@@ -183,14 +207,12 @@ class TokenRefresher:
     async def _obtain(self, need: _RenewalNeed) -> None:
         outage = await self._hold_stored(self._stored.read())
         self._read_at = time.time()
-        if need.is_met_by(self._record):
-            return
-        if need.challenge is None and self._record is None:
+        if need.is_met_by(self._record) or (need.challenge is None and self._record is None):
             return
         plan = None
         if need.challenge is not None:
             if not (self._is_service or need.may_ask_person or self._can_refresh(need)):
-                unused = None if outage or self._record else await self._stored.why_login_is_unused()
+                unused = None if outage or self._record else await self._stored.why_unused()
                 raise outage or self._login_required(need, unused)
             plan = await self._grants.plan(need.challenge, self._record, to_refresh=self._can_refresh(need))
         if await self._renew_without_person(need, plan) or plan is None:
@@ -198,10 +220,10 @@ class TokenRefresher:
         if self._authorize is None or not need.may_ask_person:
             raise self._login_required(need)
         if self._record is not None and self._record.is_ended:  # Its client may be gone too.
-            plan = plan.model_copy(update={"registration": None})
+            plan = plan.but(registration=None)
         self.awaits_login = True
         try:
-            record = await self._grants.for_person(plan, self._authorize)
+            record = await Consent(self._web, self._stored).log_in(plan, self._authorize)
         finally:
             self.awaits_login = False
         self._hold_new(record, is_new_login=True)
@@ -212,7 +234,7 @@ class TokenRefresher:
         """Take another worker's tokens or get new ones, under the lock. False if a login is needed."""
         async with AsyncExitStack() as stack:
             try:
-                await stack.enter_async_context(self._stored.locked())
+                await stack.enter_async_context(self._stored.tokens.locked())
             except TokenStoreError as error:
                 # Without the lock, two workers may spend one refresh token. So that is the last resort.
                 if need.challenge is None and self._record and not self._record.is_running_out:
@@ -237,24 +259,19 @@ class TokenRefresher:
         if plan is not None:
             if not is_same_issuer(plan.authority.issuer, record.authority.issuer):
                 return False
-            record = record.model_copy(update={"authority": plan.authority})
+            record = record.but(authority=plan.authority)
         try:
             self._hold_new(await self._grants.refresh(record))
         except GrantRefusedError as refusal:
+            is_unknown = is_client_unknown(refusal)
+            doubts_client = self._web.oauth.has_credentials or (is_unknown and record.registration is None)
             # Without a plan, the address is the stored one. The server's 401 will lead to today's.
-            if not is_definite(refusal) or (plan is None and may_have_moved(refusal)):
+            if not ends_login(refusal, doubts_address=plan is None, doubts_client=doubts_client):
                 raise
-            if self._may_blame_settings(record, refusal):
-                raise  # This worker's credentials may be what is wrong, and the others still need the login.
             logger.warning("%s", refusal)
-            self._hold_new(record.ended(is_client_unknown=is_client_unknown(refusal)))
+            self._hold_new(record.ended(is_client_unknown=is_unknown))
             return False
         return True
-
-    def _may_blame_settings(self, record: TokenRecord, refusal: GrantRefusedError) -> bool:
-        """Tell whether this worker's client credentials may have caused the refusal, and not the login."""
-        may_lack_secret = record.registration is None and is_client_unknown(refusal)
-        return (self._has_credentials or may_lack_secret) and not blames_grant(refusal)
 
     def _can_refresh(self, need: _RenewalNeed) -> bool:
         record = self._record
@@ -290,21 +307,28 @@ class TokenRefresher:
         if was_logged_in and not (self._was_logged_in or self._is_service):
             self._on_login_ended()
 
-    def _login_required(
-        self, need: _RenewalNeed, unused: tuple[str, str] | None = None
-    ) -> LoginRequiredError:
+    def _login_required(self, need: _RenewalNeed, unused: tuple[str, str] | None = None) -> AuthError:
+        client = self._web.client
         absent = "nobody is logged in" if self._is_shared else "this user is not logged in"
         reason = absent if self._record is None else "the login has expired or was revoked"
         if self._record is not None and self._record.is_given_up and self._record.refresh_token:
             reason = "the server refuses the login's tokens (HTTP 401), even new ones"
-        command = ["di-mcp", "login", self._client]
+        command = ["di-mcp", "login", client]
         if need.challenge is not None and need.challenge.wants_more_scope:
             reason = f"the login lacks the scope {' '.join(need.challenge.scopes)}"
             command += [word for scope in need.challenge.scopes for word in ("--scope", scope)]
         fix = f"Run `{shlex.join(command)}`."
         if not self._is_shared:
-            fix = f"Send the user to the address that `logins.begin({self._client!r})` returns."
+            fix = f"Send the user to the address that `logins.begin({client!r})` returns."
         why, remedy = unused or ("", "")
-        return LoginRequiredError(
-            f"{reason}. {why}".strip(), client=self._client, fix=f"{fix} {remedy}".strip()
-        )
+        return LoginRequiredError(f"{reason}. {why}".strip(), client=client, fix=f"{fix} {remedy}".strip())
+
+
+def _with_challenge(challenge: Challenge, earlier: StoredChallenge | None) -> StoredChallenge:
+    earlier = earlier or StoredChallenge()
+    missing = [*earlier.missing_scopes, *(challenge.scopes if challenge.wants_more_scope else ())]
+    return StoredChallenge(
+        resource_metadata=challenge.resource_metadata or earlier.resource_metadata,
+        scopes=earlier.scopes if challenge.wants_more_scope else challenge.scopes,
+        missing_scopes=tuple(dict.fromkeys(missing))[-_MAX_MISSING_SCOPES:],
+    )

@@ -74,26 +74,24 @@ def is_about_scope(refusal: GrantRefusedError) -> bool:
     return refusal._is_about_scope
 
 
-def is_definite(refusal: GrantRefusedError) -> bool:
-    """Tell whether the same request would be refused again, since the cause is no outage."""
-    return refusal._is_definite
-
-
 def is_client_unknown(refusal: GrantRefusedError) -> bool:
     # Some servers answer a failed authentication with the second.
     return refusal.code == "invalid_client" or (refusal.code, refusal.status) == ("unauthorized_client", 401)
 
 
-def blames_grant(refusal: GrantRefusedError) -> bool:
-    """Tell whether the refusal says that the refresh token is what is wrong, and not who presented it."""
-    code = (refusal.code or "").lower()
-    words = refusal.reason.partition(" grant: ")[2].lower()
-    return not _ABOUT_CLIENT.search(code) and _ABOUT_GRANT.search(words) is not None
+def ends_login(refusal: GrantRefusedError, *, doubts_address: bool, doubts_client: bool) -> bool:
+    """Tell whether a refused refresh shows that the login is over.
 
-
-def may_have_moved(refusal: GrantRefusedError) -> bool:
-    """Tell whether the address may be what is wrong, and not the grant."""
-    return refusal.status in (404, 405, 410) and refusal.code != "invalid_grant"
+    Args:
+        doubts_address: The token endpoint may have moved.
+        doubts_client: This worker's credentials may be what is wrong, while the others still need the login.
+    """
+    may_have_moved = refusal.status in (404, 405, 410) and refusal.code != "invalid_grant"
+    if not refusal._is_definite or (doubts_address and may_have_moved):
+        return False
+    code, words = (refusal.code or "").lower(), refusal.reason.partition(" grant: ")[2].lower()
+    blames_grant = not _ABOUT_CLIENT.search(code) and _ABOUT_GRANT.search(words) is not None
+    return blames_grant or not doubts_client
 
 
 def _names_scope(code: str | None, description: str) -> bool:

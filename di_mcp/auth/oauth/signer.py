@@ -1,10 +1,10 @@
 """Signs a client's requests with its OAuth token, and answers the server's challenges."""
 
 import json
+from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator
 from dataclasses import replace
 from functools import partial
-from typing import Protocol
 
 import httpx
 
@@ -15,49 +15,19 @@ from di_mcp.auth.oauth.jose import DPoPKey
 from di_mcp.auth.oauth.record import TokenRecord
 
 
-class TokenSource(Protocol):
-    """Gives a signer its tokens, and hears how the server took them."""
+class OAuthSigner(RenewingAuth, ABC):
+    """Adds the token to each request, and retries with a new one if the server refuses it.
 
-    @property
-    def awaits_login(self) -> bool:
-        """Whether `authorize` is waiting for a person. A timeout's message says so."""
-        return False
+    A subclass gives the tokens, and may hear how the server took them.
+    """
 
-    async def current(self) -> TokenRecord | None:
-        """Return the tokens to send."""
-
-    async def replace(
-        self, refused: TokenRecord | None, challenge: Challenge, *, of_call: bool
-    ) -> TokenRecord | None:
-        """Return other tokens than those that the server refused."""
-
-    async def note_served(self, record: TokenRecord | None, *, of_call: bool) -> None:
-        """Hear that the server accepted a request."""
-        return
-
-    async def note_refused(self, record: TokenRecord, *, of_call: bool) -> None:
-        """Hear that no renewal helped against a refusal. It may raise a better error than the server's."""
-        return
-
-    async def close(self) -> None:
-        """Finish or end the renewals."""
-
-
-class OAuthSigner(RenewingAuth):
-    """Adds the token to each request, and retries with a new one if the server refuses it."""
-
-    def __init__(self, tokens: TokenSource) -> None:
-        self._tokens = tokens
+    def __init__(self) -> None:
         self._probe_used_renewal = self._was_served = False
         self._nonce: str | None = None
         self._dpop: tuple[TokenRecord, DPoPKey] | None = None
 
-    @property
-    def awaits_login(self) -> bool:
-        return self._tokens.awaits_login
-
     async def async_auth_flow(self, request: httpx.Request) -> AsyncGenerator[httpx.Request, httpx.Response]:
-        record = await self._tokens.current()
+        record = await self._current()
         retries = {"token": self._renewals_for(request), "scope": 2, "nonce": 2}
         while True:
             self._sign(request, record)
@@ -70,22 +40,35 @@ class OAuthSigner(RenewingAuth):
                         signed.append(SignedRequest(record is not None, partial(self._renew, record)))
                     # Reading the request takes time, and matters only after a refusal.
                     of_call = bool(record and record.refusals) and _is_call(request)
-                    await self._tokens.note_served(record, of_call=of_call)
+                    await self._note_served(record, of_call=of_call)
                 return
             challenge = challenge_of(response.headers.get("www-authenticate", ""))
             lacking = _what_is_lacking(response.status_code, challenge, record)
             if lacking is None or not retries[lacking]:
                 self._probe_used_renewal = lacking == "token" and self._is_probe(request)
                 if lacking == "token" and record is not None:
-                    await self._tokens.note_refused(record, of_call=_is_call(request))
+                    await self._note_refused(record, of_call=_is_call(request))
                 return
             retries[lacking] -= 1
             await drop_body(response)
             if lacking != "nonce":
-                record = await self._tokens.replace(record, challenge, of_call=_is_call(request))
+                record = await self._replace(record, challenge, of_call=_is_call(request))
 
-    async def aclose(self) -> None:
-        await self._tokens.close()
+    @abstractmethod
+    async def _current(self) -> TokenRecord | None:
+        """Return the tokens to send."""
+
+    @abstractmethod
+    async def _replace(
+        self, old: TokenRecord | None, challenge: Challenge, *, of_call: bool
+    ) -> TokenRecord | None:
+        """Return other tokens than those that the server refused."""
+
+    async def _note_served(self, record: TokenRecord | None, *, of_call: bool) -> None:
+        """Hear that the server accepted a request."""
+
+    async def _note_refused(self, record: TokenRecord, *, of_call: bool) -> None:
+        """Hear that no renewal helped against a refusal. It may raise a better error than the server's."""
 
     async def _renew(self, record: TokenRecord | None, header: str) -> bool:
         challenge = challenge_of(header)
@@ -93,7 +76,7 @@ class OAuthSigner(RenewingAuth):
             challenge = replace(challenge, error=None)
         if _what_is_lacking(401, challenge, record) in (None, "nonce"):
             return False
-        return await self._tokens.replace(record, challenge, of_call=True) is not record
+        return await self._replace(record, challenge, of_call=True) is not record
 
     def _renewals_for(self, request: httpx.Request) -> int:
         """Return how many new tokens a request may get: one, which a probe shares with its handshake."""

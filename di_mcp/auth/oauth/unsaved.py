@@ -3,7 +3,8 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, NamedTuple
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from di_mcp.errors import TokenStoreError
 from di_mcp.runtime import Backoff, LoopLocal, Runtime, TaskSet
@@ -22,11 +23,13 @@ class Unsaved(NamedTuple):
     """New tokens of one login that are not in the store yet.
 
     Attributes:
+        entry: The record as it is to be stored.
         was_stored: The store had the login, so its absence there means a logout.
         save: Takes the store's lock and saves them, unless the store shows newer tokens or a logout.
     """
 
     record: "TokenRecord"
+    entry: dict[str, Any]
     was_stored: bool
     save: Callable[[], Awaitable[None]]
 
@@ -58,15 +61,11 @@ class UnsavedTokens:
             del self._by_key[key]
 
     async def save_before_closing(self) -> None:
-        try:
+        with suppress(TimeoutError):
             async with asyncio.timeout(_LAST_ATTEMPT_TIMEOUT):
                 await self._save_all()
-        except TimeoutError:
-            pass
-        if self._by_key:
-            logger.warning(
-                "The new tokens of %d logins could not be saved before the shutdown", len(self._by_key)
-            )
+        if count := len(self._by_key):
+            logger.warning("The new tokens of %d logins could not be saved before the shutdown", count)
 
     async def _keep_trying(self) -> None:
         backoff = Backoff()
