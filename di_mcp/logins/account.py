@@ -100,21 +100,14 @@ class Account:
                 record = await consent.finish(login, code)
             await self._keep(record)
 
-    @_on_loop
     async def log_in_here(self, scopes: Sequence[str], show: Callable[[str], object]) -> TokenRecord:
         """Log in through a browser on this machine, and wait for it. `show` takes the person to a URL."""
-        oauth, redirect_uri = self._stored.oauth, self._stored.oauth.redirect_uri
-        if oauth.grant != "authorization_code":
+        if (oauth := self._stored.oauth).grant != "authorization_code":
             reason = f"the grant {oauth.grant} needs no login."
             raise ConfigError(reason, client=self.client, fix="Try it with `di-mcp check`.")
         if authorize := load_authorize(self.client, oauth):
-            return await self._log_in(authorize, scopes, None)
-        registers_itself = not (oauth.client_id or oauth.client_metadata_url)
-        returns_to_web_app = not (self.owner.is_everyone or is_loopback(httpx.URL(redirect_uri or "").host))
-        if registers_itself and returns_to_web_app:
-            redirect_uri = None  # A free port takes its place.
-        async with listening(self.client, redirect_uri, show) as listener:
-            return await self._log_in(listener.authorize, scopes, listener.redirect_uri)
+            return await _on_loop(Account._log_in)(self, authorize, scopes, None)
+        return await self._log_in_with_browser(scopes, show)
 
     @_on_loop
     async def log_out(self) -> bool:
@@ -134,6 +127,16 @@ class Account:
             self._server.pool.apply(self._selection._replace(action="relist"))
             return False
         return True
+
+    @_on_loop
+    async def _log_in_with_browser(self, scopes: Sequence[str], show: Callable[[str], object]) -> TokenRecord:
+        oauth, redirect_uri = self._stored.oauth, self._stored.oauth.redirect_uri
+        registers_itself = not (oauth.client_id or oauth.client_metadata_url)
+        returns_to_web_app = not (self.owner.is_everyone or is_loopback(httpx.URL(redirect_uri or "").host))
+        if registers_itself and returns_to_web_app:
+            redirect_uri = None  # A free port takes its place.
+        async with listening(self.client, redirect_uri, show) as listener:
+            return await self._log_in(listener.authorize, scopes, listener.redirect_uri)
 
     async def _log_in(
         self, authorize: Authorize, scopes: Sequence[str], redirect_uri: str | None
