@@ -23,7 +23,7 @@ from di_mcp.tools.interceptors import ApprovalPolicy
 from di_mcp.tools.policies import CallerFilter, MetaConverter, NamePrefixGenerator, ToolFilter
 from di_mcp.tools.provider import SyncToolCallbackProvider, ToolCallbackProvider
 from di_mcp.tools.search.meaning import Embedder
-from di_mcp.tools.tenants.clients import TenantLookup
+from di_mcp.tools.tenants import TenantLookup
 
 Singleton = providers.ThreadSafeSingleton
 Policy = providers.Callable

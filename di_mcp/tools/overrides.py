@@ -11,13 +11,12 @@ from mcp_types import Tool, ToolAnnotations
 from di_mcp.client.caller import context_text
 from di_mcp.config import ToolOverride
 from di_mcp.config.models.fields import Template
-from di_mcp.config.models.tool_overrides import ArgumentOverride
+from di_mcp.config.models.sections import ArgumentOverride
 from di_mcp.config.text import children
 from di_mcp.context import CallContext
 from di_mcp.errors import did_you_mean, list_names
 from di_mcp.globs import is_exact, matcher
-from di_mcp.json_pointer import follow, steps
-from di_mcp.tools.schemas import entries, members, named_types
+from di_mcp.schemas import entries, follow, members, named_types, steps
 
 # The keywords whose schemas describe the same object, and those that are keyed by its properties.
 _SAME_OBJECT = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
