@@ -2,14 +2,14 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import httpx
 
 from di_mcp.auth.access import digests_of
-from di_mcp.auth.oauth.browser import listening
+from di_mcp.auth.oauth.browser import Show, listening
 from di_mcp.auth.oauth.consent import Authorize, CallbackQuery, Consent, load_authorize
 from di_mcp.auth.oauth.discovery import Challenge, challenge_of
 from di_mcp.auth.oauth.grants import Grants
@@ -100,14 +100,12 @@ class Account:
                 record = await consent.finish(login, code)
             await self._keep(record)
 
-    async def log_in_here(self, scopes: Sequence[str], show: Callable[[str], object]) -> TokenRecord:
+    async def log_in_here(self, scopes: Sequence[str], show: Show) -> TokenRecord:
         """Log in through a browser on this machine, and wait for it. `show` takes the person to a URL."""
         if (oauth := self._stored.oauth).grant != "authorization_code":
             reason = f"the grant {oauth.grant} needs no login."
             raise ConfigError(reason, client=self.client, fix="Try it with `di-mcp check`.")
-        if authorize := load_authorize(self.client, oauth):
-            return await _on_loop(Account._log_in)(self, authorize, scopes, None)
-        return await self._log_in_with_browser(scopes, show)
+        return await self._log_in(load_authorize(self.client, oauth), scopes, show)
 
     @_on_loop
     async def log_out(self) -> bool:
@@ -129,23 +127,25 @@ class Account:
         return True
 
     @_on_loop
-    async def _log_in_with_browser(self, scopes: Sequence[str], show: Callable[[str], object]) -> TokenRecord:
-        oauth, redirect_uri = self._stored.oauth, self._stored.oauth.redirect_uri
-        registers_itself = not (oauth.client_id or oauth.client_metadata_url)
-        returns_to_web_app = not (self.owner.is_everyone or is_loopback(httpx.URL(redirect_uri or "").host))
-        if registers_itself and returns_to_web_app:
-            redirect_uri = None  # A free port takes its place.
-        async with listening(self.client, redirect_uri, show) as listener:
-            return await self._log_in(listener.authorize, scopes, listener.redirect_uri)
-
-    async def _log_in(
-        self, authorize: Authorize, scopes: Sequence[str], redirect_uri: str | None
-    ) -> TokenRecord:
-        async with web_of(self._spec) as web:
+    async def _log_in(self, authorize: Authorize | None, scopes: Sequence[str], show: Show) -> TokenRecord:
+        async with AsyncExitStack() as stack:
+            redirect_uri = None
+            if authorize is None:
+                place = self._place_to_listen()
+                listener = await stack.enter_async_context(listening(self.client, place, show))
+                authorize, redirect_uri = listener.authorize, listener.redirect_uri
+            web = await stack.enter_async_context(web_of(self._spec))
             plan = await self._plan(web, scopes)
             record = await Consent(web, self._stored, redirect_uri).log_in(plan, authorize)
             await self._keep(record)
         return record
+
+    def _place_to_listen(self) -> str | None:
+        """Return the `redirect_uri`, or None if that is a web application's and a free port will do."""
+        oauth, redirect_uri = self._stored.oauth, self._stored.oauth.redirect_uri
+        registers_itself = not (oauth.client_id or oauth.client_metadata_url)
+        returns_to_web_app = not (self.owner.is_everyone or is_loopback(httpx.URL(redirect_uri or "").host))
+        return None if registers_itself and returns_to_web_app else redirect_uri
 
     async def _plan(self, web: OAuthWeb, more_scopes: Sequence[str]) -> TokenRecord:
         await self._stored.read()

@@ -14,6 +14,8 @@ from di_mcp.errors import AuthError, ConfigError
 from di_mcp.runtime import TaskSet
 
 _REQUEST_TIMEOUT = 10.0
+# Takes the person to a URL, and does not block.
+Show = Callable[[str], object]
 
 
 class _CallbackListener:
@@ -23,7 +25,7 @@ class _CallbackListener:
         redirect_uri: Where it listens.
     """
 
-    def __init__(self, redirect_uri: str, show: Callable[[str], object]) -> None:
+    def __init__(self, redirect_uri: str, show: Show) -> None:
         self.redirect_uri = redirect_uri
         self._show = show
         self._state: str | None = None
@@ -53,15 +55,11 @@ class _CallbackListener:
 
 
 @asynccontextmanager
-async def listening(
-    client: str, redirect_uri: str | None, show: Callable[[str], object]
-) -> AsyncIterator[_CallbackListener]:
-    """Listen at `redirect_uri`, or on a free port. `show` takes the person to a URL, and does not block."""
+async def listening(client: str, redirect_uri: str | None, show: Show) -> AsyncIterator[_CallbackListener]:
+    """Listen at `redirect_uri`, or on a free port."""
     with _bind(client, redirect_uri) as bound:
-        listener = _CallbackListener(
-            redirect_uri or f"http://127.0.0.1:{bound.getsockname()[1]}/callback", show
-        )
-        requests = TaskSet()
+        address = redirect_uri or f"http://127.0.0.1:{bound.getsockname()[1]}/callback"
+        listener, requests = _CallbackListener(address, show), TaskSet()
         server = await asyncio.start_server(lambda *ends: requests.spawn(listener.receive(*ends)), sock=bound)
         try:
             yield listener
