@@ -15,7 +15,7 @@ from di_mcp.codegen import is_current, refuse_foreign_file, render_module, write
 from di_mcp.config import ClientSettings, ToolSettings
 from di_mcp.config.sources.environment import Environment, LoadRequest
 from di_mcp.container import MCPContainer
-from di_mcp.container.registry import Registry
+from di_mcp.container.handles import Registry
 from di_mcp.errors import ConfigError, MCPError, NewerLockError, UsageError
 from di_mcp.extras import needs_extra
 from di_mcp.globs import matcher
