@@ -37,11 +37,15 @@ async def offers(callbacks: Iterable[ToolDefinition], limits: Limits) -> list[Of
 
     They are sorted by name, since any other order would empty the vendor's prompt cache.
     """
-    offered, steps = [], Steps()
+    taken, offered, steps = [], [], Steps()
     for callback in sorted(callbacks, key=lambda each: each.name):
         await steps.next()
         if (repaired := _repaired(callback, limits)) is not None:
-            offered.append(Offer(callback, json.loads(repaired.schema)))
+            taken.append((callback, repaired.schema))
+    # Copied only now. Among the repairs, which are kept, their memory could not go back to the system.
+    for callback, schema in taken:
+        await steps.next()
+        offered.append(Offer(callback, json.loads(schema)))
     _warn_if_too_many(offered, limits)
     return offered
 
