@@ -15,6 +15,12 @@ class Subject(NamedTuple):
     client: str | None = None
     tenant: object = None
 
+    @property
+    def tenant_text(self) -> str | None:
+        """What tells its tenant from others. It may be a secret, so do not print it."""
+        reveal = getattr(self.tenant, "get_secret_value", None)
+        return None if self.tenant is None else str(reveal() if reveal else self.tenant)
+
 
 current_subject = ContextVar("di_mcp_log_subject", default=Subject())  # noqa: B039 - it is a tuple
 

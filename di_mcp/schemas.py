@@ -7,6 +7,8 @@ from typing import Any, TypeGuard
 from urllib.parse import unquote
 
 Schema = dict[str, Any]
+# What these hold is data, however much it looks like a schema.
+DATA_KEYWORDS = frozenset({"const", "default", "enum", "examples"})
 
 
 def members(schema: Any, key: str) -> list[Any]:

@@ -9,9 +9,10 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, runtime_checkable
+from weakref import WeakValueDictionary
 
 from di_mcp.errors import TokenStoreError
 from di_mcp.extras import needs_extra
@@ -30,6 +31,8 @@ _LOCK_DIGITS = 4
 _SHARE = "share"
 # A tenant's entries may grow until they equal the room that is left. New ones stop well before that.
 _ROOM_FOR_NEW_ENTRY = 3
+# Between two saves of one tenant's, the file is left to others for this many times as long as a save takes.
+_PAUSE_FACTOR = 4
 
 _Records = dict[str, dict[str, Any]]
 
@@ -176,10 +179,10 @@ class FileTokenStore:
             TokenStoreError: The file or a tenant's share of it is full, or it cannot be read, locked or
                 written. It stays as it was.
         """
-        with self._locked("lock"):
+        with self._turn_to_write(record.get(_SHARE)):
             earlier = self._read()
             records = earlier | {key: json.loads(json.dumps(record))}
-            lines = _lines_of(records)
+            lines = self._lines_of(records)
             if _exceeds_share(key, earlier, records, lines):
                 raise TokenStoreError(
                     "this tenant's logins have filled their share of the token file.",
@@ -196,10 +199,10 @@ class FileTokenStore:
         Raises:
             TokenStoreError: The file cannot be read, locked or written. It stays as it was.
         """
-        with self._locked("lock"):
+        with self._turn_to_write(None):
             records = dict(self._read())
             if records.pop(key, None) is not None:
-                self._write(records, _lines_of(records))
+                self._write(records, self._lines_of(records))
 
     def lock(self, key: str) -> AbstractContextManager[object]:
         """Keep other threads and processes from taking the lock of this key. They can still use others.
@@ -213,6 +216,23 @@ class FileTokenStore:
         return self._locked(f"locks/{hashlib.sha256(key.encode()).hexdigest()[:_LOCK_DIGITS]}")
 
     @contextmanager
+    def _turn_to_write(self, tenant: str | None) -> Iterator[None]:
+        """Hold the file's lock. Each tenant has its own queue, since its servers set how often it saves."""
+        queue = _known_of(self.path).queues.setdefault(tenant, _Queue())
+        if not queue.lock.acquire(timeout=LOCK_TIMEOUT):
+            raise self._error(f"stayed busy for {LOCK_TIMEOUT:g} s.", "Set `redis_url` or a `token_store`.")
+        try:
+            time.sleep(queue.pause)
+            with self._locked("lock"):
+                began = time.monotonic()
+                try:
+                    yield
+                finally:
+                    queue.pause = 0 if tenant is None else (time.monotonic() - began) * _PAUSE_FACTOR
+        finally:
+            queue.lock.release()
+
+    @contextmanager
     def _locked(self, suffix: str) -> Iterator[None]:
         with needs_extra("oauth", "The token file"):
             from filelock import FileLock, Timeout
@@ -221,7 +241,7 @@ class FileTokenStore:
         try:
             for folder in (self.path.parent, lock_file.parent):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            held = FileLock(lock_file, mode=0o600).acquire(timeout=LOCK_TIMEOUT)
+            held = FileLock(lock_file, mode=0o600).acquire(timeout=LOCK_TIMEOUT, poll_interval=0.01)
         except Timeout:
             raise self._error(f"stayed locked for {LOCK_TIMEOUT:g} s.", "Look for a stuck process.") from None
         except OSError as error:
@@ -262,6 +282,14 @@ class FileTokenStore:
                 return records
         raise self._error("is damaged, and was left as it is.", "Repair it, or delete it and log in again.")
 
+    def _lines_of(self, records: _Records) -> dict[str, str]:
+        """Return each entry's line in the file. One that is as this process last wrote it is reused."""
+        written, lines = _known_of(self.path).written
+        return {
+            key: lines[key] if written.get(key) is record else _line(key, record)
+            for key, record in records.items()
+        }
+
     def _write(self, records: _Records, lines: dict[str, str]) -> None:
         body = ",\n".join(lines.values())
         text = f'{{"version": {_FORMAT_VERSION}, "tokens": {{\n{body}\n}}}}\n'
@@ -274,7 +302,8 @@ class FileTokenStore:
             write_atomically(self.path, text, private=True)
         except OSError as error:
             raise self._inaccessible("written", error) from None
-        _known_of(self.path).version = _Version(text.encode(), records, None)
+        known = _known_of(self.path)
+        known.version, known.written = _Version(text.encode(), records, None), (records, lines)
 
     def _inaccessible(self, verb: str, error: OSError) -> TokenStoreError:
         return self._error(
@@ -294,9 +323,24 @@ class _Version(NamedTuple):
     stamp: tuple[int, ...] | None
 
 
-@dataclass
+class _Queue:
+    """The saves of one tenant, for as long as one is under way or waits."""
+
+    def __init__(self) -> None:
+        self.lock, self.pause = threading.Lock(), 0.0
+
+
+@dataclass(eq=False)
 class _Known:
     version: _Version | None = None
+    written: tuple[_Records, dict[str, str]] = ({}, {})
+    queues: WeakValueDictionary[str | None, _Queue] = field(default_factory=WeakValueDictionary)
+
+    def __post_init__(self) -> None:
+        after_fork(self._forget_queues)
+
+    def _forget_queues(self) -> None:
+        self.queues = WeakValueDictionary()
 
 
 @functools.lru_cache(maxsize=8)
@@ -314,16 +358,15 @@ def _exceeds_share(key: str, earlier: _Records, records: _Records, lines: dict[s
     if (tenant := records[key].get(_SHARE)) is None:
         return False
     # What does not grow is never refused, even if it only now gets its label.
-    if key in earlier and len(lines[key]) <= len(_lines_of({key: earlier[key] | {_SHARE: tenant}})[key]):
+    if key in earlier and len(lines[key]) <= len(_line(key, earlier[key] | {_SHARE: tenant})):
         return False
     taken = sum(len(lines[each]) for each, record in records.items() if record.get(_SHARE) == tenant)
     room = _LARGEST_FILE - sum(map(len, lines.values()))
     return taken * (1 if key in earlier else _ROOM_FOR_NEW_ENTRY) > room
 
 
-def _lines_of(records: _Records) -> dict[str, str]:
-    """Return each entry's line in the file. With `indent`, json would be several times slower."""
-    return {key: f"  {json.dumps(key)}: {json.dumps(record)}" for key, record in records.items()}
+def _line(key: str, record: dict[str, Any]) -> str:
+    return f"  {json.dumps(key)}: {json.dumps(record)}"  # With `indent`, json would be several times slower.
 
 
 def _state_folder() -> Path:

@@ -52,8 +52,9 @@ def _register(panel: str, *commands: Callable[..., None], **overrides: Any) -> N
 
 
 def _guarded(command: Callable[..., None], overrides: dict[str, Any]) -> Callable[..., None]:
-    """A command first takes the `target`, or a `container` with these overrides and the `--context`."""
+    """A command first takes the `Target`, or a container with these overrides and the `--context`."""
     first, *own = inspect.signature(command).parameters.values()
+    takes_target = first.annotation is Target
 
     @functools.wraps(command)
     def run(*, verbose: bool, trace: bool, **arguments: Any) -> None:
@@ -62,7 +63,7 @@ def _guarded(command: Callable[..., None], overrides: dict[str, Any]) -> Callabl
         sys.path.append(str(Path.cwd()))  # For the modules that the config names.
         try:
             target = Target(**{name: arguments.pop(name) for name in _TARGET_OPTIONS})
-            if first.name == "target":
+            if takes_target:
                 command(target, **arguments)
             else:
                 with target.open(arguments.pop("context"), **overrides) as container:
@@ -77,7 +78,7 @@ def _guarded(command: Callable[..., None], overrides: dict[str, Any]) -> Callabl
                 output.traceback(error)
             raise typer.Exit(2 if isinstance(error, _WRONG_USAGE) else 1) from None
 
-    options = [*own, *([] if first.name == "target" else [_CONTEXT_OPTION]), *_SHARED_OPTIONS]
+    options = [*own, *([] if takes_target else [_CONTEXT_OPTION]), *_SHARED_OPTIONS]
     run.__signature__ = inspect.Signature(options)  # type: ignore[attr-defined]
     run.__annotations__ = {each.name: each.annotation for each in options}
     return run

@@ -101,9 +101,8 @@ def invalidate(target: Target, client: OnlyClient = None) -> None:
     settings = target.settings()
     if not settings.redis_url:
         raise ConfigError("There is no way to reach the workers.", fix="Set `redis_url`, for them and here.")
-    declared = Registry(
-        "client", lambda: settings.clients, lambda name, _: name
-    )  # It explains an unknown name.
+    # It explains an unknown name.
+    declared = Registry("client", lambda: settings.clients, lambda name, _: name)
     names = None if client is None else [declared[client]]
     from di_mcp.container.bus import TOOLS_CHANGED, Bus
 

@@ -27,7 +27,7 @@ from di_mcp.tools.policies import (
 from di_mcp.tools.search.meaning import Embedder
 from di_mcp.tools.tenants import TenantLookup
 
-# A container builds each policy class once, so that its state outlasts a reload.
+# What a container makes once and keeps through reloads: a policy class's instance, an override's mark.
 Built = dict[object, Any]
 
 # What a setting stands for if it is unset, or is one of these words.

@@ -182,7 +182,8 @@ class ProviderAdapter:
                     call.postpone()
                     raise approval_required(tool)
                 result = await call.run(on_progress, resume)
-            reply = Reply(await parts_of(result, tool, self._limits), data=result.data)
+            with about_caller(call.context, self.handle.tenant_key):
+                reply = Reply(await parts_of(result, tool, self._limits), data=result.data)
         except MCPError as error:
             can_go_on = isinstance(error, InputRequiredError) or not error.may_have_run
             if can_go_on and isinstance(error, waits_for):

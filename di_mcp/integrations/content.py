@@ -7,7 +7,7 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from email.message import Message
+from encodings.aliases import aliases
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -15,7 +15,7 @@ from typing import Any
 import mcp_types as types
 
 from di_mcp.integrations.limits import Limits
-from di_mcp.runtime.pacing import Steps
+from di_mcp.runtime.pacing import Steps, take_turn
 from di_mcp.tool_result import ToolResult, block_text, mark_unknown
 from di_mcp.tools.exposure import ExposedTool, ToolDefinition
 
@@ -27,9 +27,13 @@ _PDF_PAGE = re.compile(rb"/Type\s*/Page\b")
 _TEXT_LABEL = re.compile(
     r"text/.*|application/(.*[+-])?(json|jsonl|ndjson|xml|yaml|toml|csv|sql|javascript|sh)"
 )
+_LONGEST_LABEL = 255
+_CHARSET = re.compile(r""";\s*charset\s*=\s*["']?([\w.:-]+)""")
+# Python has other codecs that are no charsets, some very slow, and remembers each name that it is asked for.
+_CHARSETS = frozenset({*aliases, *aliases.values(), "koi8_u", "utf_8_sig"})
 
 # These bound the work on a large result. Past them, the data counts as new unless the text is JSON itself.
-_LONGEST_PARSED = 1_000_000
+_LONGEST_PARSED, _MOST_PARSED_VALUES = 1_000_000, 20_000
 _MOST_VALUES = 5_000
 # Counted in characters that are searched. Each attempt counts as some, too.
 _MOST_EFFORT, _ATTEMPT = 30_000_000, 1000
@@ -69,6 +73,8 @@ async def parts_of(result: ToolResult, tool: ToolDefinition, limits: Limits) -> 
 
     A large result is read in steps, since this runs on the application's loop.
     """
+    if isinstance(tool, ExposedTool) and tool.source.belongs_to_tenant:
+        await take_turn()  # So that a long first step counts against the tenant too.
     parts, steps = [], Steps()
     for part in filter(None, _blocks(result, limits)):
         parts.append(part)
@@ -129,15 +135,15 @@ def _file_in(block: types.ContentBlock, limits: Limits) -> Media | str | None:
             types.ImageContent(mime_type=label, data=encoded)
             | types.EmbeddedResource(resource=types.BlobResourceContents(mime_type=label, blob=encoded))
         ):
-            header = Message()
-            header["content-type"] = label or "application/octet-stream"
+            label = (label or "")[:_LONGEST_LABEL].lower()
         case _:
             return None
-    kind = header.get_content_type()
+    kind = label.partition(";")[0].strip()
     try:
         data = base64.b64decode("".join(encoded.split()), validate=True)
         if _TEXT_LABEL.fullmatch(kind):
-            return data.decode(header.get_content_charset("utf-8-sig"), errors="replace")
+            charset = named[1].replace("-", "_") if (named := _CHARSET.search(label)) else "utf_8_sig"
+            return data.decode(charset, errors="replace") if charset in _CHARSETS else None
     except (LookupError, ValueError):
         return None
     if data.startswith(b"%PDF-"):
@@ -222,7 +228,7 @@ def _has_own_ui(tool: types.Tool) -> bool:
 
 async def _holds_all_values(text: str, data: Any) -> bool:
     """Tell whether each string, number and boolean of the data stands in the text."""
-    if len(text) <= _LONGEST_PARSED:
+    if len(text) <= _LONGEST_PARSED and sum(map(text.count, ",[{")) <= _MOST_PARSED_VALUES:
         with suppress(ValueError, RecursionError):
             # The official SDKs wrap a value that is no object.
             if data in ((parsed := json.loads(text)), {"result": parsed}):

@@ -19,7 +19,7 @@ from di_mcp.context import NAMES_A_REQUEST, AmbientContext, CallContext, current
 from di_mcp.errors import UsageError, list_names
 from di_mcp.integrations.adapter import ProviderAdapter
 from di_mcp.runtime import run_blocking
-from di_mcp.schemas import entries, flatten, follow, named_types, variants
+from di_mcp.schemas import DATA_KEYWORDS, entries, flatten, follow, named_types, variants
 from di_mcp.tools.exposure import ToolDefinition
 from di_mcp.tools.provider import SyncToolCallbackProvider, ToolCallbackProvider
 
@@ -58,7 +58,6 @@ _MOST_COPIED_CHARACTERS = 50_000
 _MOST_LEVELS = 30
 
 _MAPS = frozenset({"dependencies", "dependentSchemas", "patternProperties", "properties"})
-_DATA = frozenset({"const", "default", "enum", "examples"})
 _ABOUT_REFERENCES = frozenset({"definitions", "discriminator"})  # Beside those that start with `$`.
 
 _LONGEST_NAME = 64
@@ -321,7 +320,7 @@ class _Inliner:
             return node
         copy = self._target(node.get("$ref"), above, level)
         for key, value in node.items():
-            if key in _DATA:
+            if key in DATA_KEYWORDS:
                 if '"$ref"' not in json.dumps(value):  # Pydantic would follow it even there.
                     copy[key] = deepcopy(value)
             elif key in _MAPS and isinstance(value, dict):

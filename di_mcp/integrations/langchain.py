@@ -4,7 +4,7 @@ import asyncio
 import itertools
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 from pydantic import PrivateAttr
 
@@ -37,7 +37,16 @@ __all__ = ["load_tools", "load_tools_sync", "middleware"]
 _STOP_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
 
 # What the middleware knows of one call, as keywords for `ProviderAdapter.reply`.
-_Step = dict[str, Any]
+
+
+class _Step(TypedDict, total=False):
+    """What the middleware knows of one call."""
+
+    approved: bool
+    share: TurnShare
+    can_ask: bool
+    resume: Resume
+
 
 _numbers = itertools.count(1)
 
@@ -100,7 +109,7 @@ class _Tool(BaseTool):
     _step: _Step = PrivateAttr()
 
     @classmethod
-    def of(cls, offer: Offer, adapter: ProviderAdapter, **step: Any) -> BaseTool:
+    def of(cls, offer: Offer, adapter: ProviderAdapter, **step: Unpack[_Step]) -> BaseTool:
         callback, schema = offer
         hints = callback.tool.annotations
         tool = cls(

@@ -16,6 +16,9 @@ _OPERATORS_BACKGROUND_REQUESTS = 32
 # A message is parsed in one step, and so is each tool, block or question in it.
 _VALUES_IN_MESSAGE = 200_000
 _VALUES_IN_ITEM = 10_000
+# Reading or writing a number takes the square of its length. No float has so many digits.
+_MOST_DIGITS = 400
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
 _CONTAINERS = (dict, list)
 # In a request's `extensions`, it gives the default transport the budget that the request counts against.
 BUDGET = "di_mcp.budget"
@@ -95,18 +98,24 @@ class Budget:
         return size
 
     def check_message(self, client: str, data: bytes) -> None:
-        """Raise if this JSON has too many values to be parsed."""
-        if (
-            not self.is_limited
-            or len(data) <= _VALUES_IN_MESSAGE
-            or _count_values(data) <= _VALUES_IN_MESSAGE
-        ):
+        """Raise if this JSON would take too long to parse, for its many values or its long numbers."""
+        if not self.is_limited or len(data) <= _VALUES_IN_MESSAGE:
             return
-        # Text has commas too. A value has at most a key and a string, which make four quotes.
+        if _count_values(data) <= _VALUES_IN_MESSAGE and not _has_long_number(data):
+            return
+        # Text has commas and digits too. A value has at most a key and a string, which make four quotes.
         plain = data.replace(b"\\\\", b"").replace(b'\\"', b"")
-        has_too_many_strings = plain.count(b'"') > 4 * _VALUES_IN_MESSAGE
-        if has_too_many_strings or _count_values(b"".join(plain.split(b'"')[::2])) > _VALUES_IN_MESSAGE:
+        if plain.count(b'"') > 4 * _VALUES_IN_MESSAGE:
             raise _too_many_values(client, "a message", _VALUES_IN_MESSAGE)
+        without_text = b"".join(plain.split(b'"')[::2])
+        if _count_values(without_text) > _VALUES_IN_MESSAGE:
+            raise _too_many_values(client, "a message", _VALUES_IN_MESSAGE)
+        if _has_long_number(without_text):
+            raise LimitError(
+                f"a large message from the server has a number of more than {_MOST_DIGITS} digits.",
+                client=client,
+                fix="Have the server send it as text.",
+            )
 
 
 class Hold:
@@ -144,6 +153,10 @@ class Hold:
 
 def _count_values(data: bytes) -> int:
     return data.count(b",") + data.count(b"{") + data.count(b"[")
+
+
+def _has_long_number(data: bytes) -> bool:
+    return b"0" * (_MOST_DIGITS + 1) in data.translate(_DIGITS_AS_ZEROS)
 
 
 def _too_many_values(client: str, what: str, most: int) -> LimitError:

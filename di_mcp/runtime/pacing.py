@@ -29,8 +29,8 @@ class _Turns:
         self._began: tuple[float, float] | None = None
 
     async def wait(self, *, has_begun: bool) -> None:
-        client, tenant = current_subject.get()
-        owner = (client or asyncio.current_task()) if tenant is None else (str(tenant),)
+        client, tenant = subject = current_subject.get()
+        owner = (client or asyncio.current_task()) if tenant is None else (subject.tenant_text,)
         queue = self._queues.setdefault(owner, deque())
         turn = self.loop.create_future()
         # Work that has begun holds memory, so it ends before more of its owner's begins.

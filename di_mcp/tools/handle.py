@@ -18,6 +18,7 @@ from di_mcp.config.models.tenants import DEFAULT_TENANT_KEY
 from di_mcp.context import CallContext
 from di_mcp.errors import MCPError, UnknownNameError, UsageError, before_sending, did_you_mean, list_names
 from di_mcp.events import MCPEvents
+from di_mcp.logs import about_caller
 from di_mcp.runtime import Deadline, Runtime
 from di_mcp.tools.exposure import ExposedTool, ExposedTools, ExposureRules, check_unique
 from di_mcp.tools.index import Listed, OutdatedError, ToolIndex, Wanted
@@ -151,7 +152,8 @@ class ProviderHandle:
     ) -> list[ExposedTool]:
         tools = [tool for each in await self.tools(context, deadline) for tool in each.tools]
         check_unique(tools)
-        return await best_tools(query, tools, limit, self._policies().embeddings)
+        with about_caller(context, self.tenant_key):
+            return await best_tools(query, tools, limit, self._policies().embeddings)
 
     def invalidate(self, client: str | None, context: CallContext) -> None:
         index = self.index(must_be_open=False)

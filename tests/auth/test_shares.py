@@ -1,12 +1,16 @@
 """All that a tenant's clients put into the token file counts against that tenant's share."""
 
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
 
 import di_mcp
+from di_mcp.files import write_atomically
 from tests.auth.users import ANN, CALLBACK, Worker, let_pass
+from tests.support.helpers import PATIENCE, eventually
 
 ACME, GLOBEX = {"tenant_id": "acme"}, {"tenant_id": "globex"}
 FULL = "filled their share"
@@ -49,7 +53,10 @@ def test_abandoned_logins_give_their_room_back(start, monkeypatch):
     app.log_in(ACME | ANN)
 
 
-def test_logins_from_before_shares_count_once_they_are_read_and_can_be_forgotten(start, site, token_path):
+@pytest.mark.parametrize("all_at_once", [False, True])
+def test_logins_from_before_shares_count_once_they_are_read_and_can_be_forgotten(
+    start, site, token_path, all_at_once
+):
     site.metadata["code_challenge_methods_supported"].append("m" * 5000)
     users, app = [ACME | {"user_id": user} for user in range(4)], start(10**6)
     for user in users:
@@ -61,5 +68,39 @@ def test_logins_from_before_shares_count_once_they_are_read_and_can_be_forgotten
     with pytest.raises(di_mcp.TokenStoreError, match=FULL):
         app.log_in(ACME | ANN)
     app.log_in(GLOBEX | ANN)
-    assert [app.logins.forget(**user) for user in reversed(users)] == [1] * 4
+    if all_at_once:
+        assert app.logins.forget(**ACME) == 4
+    else:
+        assert [app.logins.forget(**user) for user in reversed(users)] == [1] * 4
+    assert [app.logins.status(context=user) for user in users] == [{"wiki": False}] * 4
     app.log_in(ACME | ANN)
+
+
+def test_an_equal_user_id_moves_nothing_into_another_tenants_share(start, token_path):
+    def shares():
+        return {
+            key: entry.get("share") for key, entry in json.loads(token_path.read_text())["tokens"].items()
+        }
+
+    app = start(10**6)
+    app.log_in(ACME | ANN)
+    before = shares()
+    app.log_in(GLOBEX | ANN)
+    assert before.items() <= shares().items()
+
+
+def test_a_save_does_not_wait_for_all_of_another_tenants(token_path, monkeypatch):
+    def write(path, text, **options):
+        assert everyone_waits.wait(PATIENCE)
+        write_atomically(path, text, **options)
+
+    store, everyone_waits = di_mcp.FileTokenStore(token_path), threading.Event()
+    monkeypatch.setattr("di_mcp.auth.stores.write_atomically", write)
+    with ThreadPoolExecutor(61) as pool:
+        saves = [pool.submit(store.save, f"acme{n}", {"share": "acme"}) for n in range(60)]
+        saves.append(pool.submit(store.save, "globex", {"share": "globex"}))
+        eventually(lambda: all(each.running() for each in saves))
+        everyone_waits.set()
+    order = list(json.loads(token_path.read_text())["tokens"])
+    assert len(order) == 61
+    assert order.index("globex") < 30

@@ -7,7 +7,6 @@ import os
 import sys
 import time
 import tracemalloc
-from contextlib import suppress
 from pathlib import Path
 from statistics import median
 
@@ -206,7 +205,7 @@ async def beside_a_tenant(target, only=None):
     import ctypes
     import gc
 
-    from di_mcp import MCPError, tool_context
+    from di_mcp import tool_context
     from di_mcp.integrations.model_apis import ModelTools
     from tests.support import greedy
 
@@ -218,8 +217,8 @@ async def beside_a_tenant(target, only=None):
             seconds.append(time.perf_counter() - started - 0.002)
 
     async def call(name):
-        with suppress(MCPError):
-            await tools.call(f"{name}_t0", timeout=20)
+        asked = {"type": "tool_use", "id": "1", "name": f"{name}_t0", "input": {}}
+        await ModelTools(tools, "anthropic").run([asked], timeout=20)
 
     logging.disable(logging.WARNING)
     with greedy.running() as origin:

@@ -82,6 +82,7 @@ def test_fifty_large_ordinary_servers_fit(saas, database, web):
     [
         ("huge", "a message from the server has more than 200000 values"),
         ("too-many-blocks", "more than 10000 blocks"),
+        ("long-numbers", "a number of more than 400 digits"),
         ("instructions", "its description would take"),
         ("interim", "bytes of headers"),
         ("header", "bytes of headers"),
@@ -107,8 +108,8 @@ def test_one_tool_or_block_has_a_bound_of_its_own(saas, database, web):
             tools.call(name, arguments, context=ACME)
 
 
-def test_commas_in_text_are_no_values(saas, database, web):
-    table = '1,"a \\ b",{[\n' * 100_000
+def test_commas_and_digits_in_text_are_no_values(saas, database, web):
+    table = '1,"a \\ b",{[\n' * 100_000 + "7" * 1000
     database["acme"] = {"crm": {"url": web(results={"tools/call": text(table)}).url}}
     assert saas().sync_tools().call("crm_echo", context=ACME).text == table
 
@@ -277,6 +278,53 @@ def test_a_server_that_hangs_for_one_caller_does_not_hold_up_the_next(make, web)
     assert "in the background" in failure("second")
     del server.results["tools/list"]
     assert failure("third") == "None"
+
+
+def test_one_tenants_timeout_does_not_shorten_anothers_wait(make, web):
+    server = web(results={"tools/list": "silence"})
+    tools = make({"srv": {"url": server.url, "per": "user_id", "timeout": 1.5}}).sync_tools()
+
+    def failure(tenant):
+        with di_mcp.tool_context(tenant_id=tenant, user_id="ann"):
+            names(tools)
+            return str(tools.failures["srv"])
+
+    assert all("timed out after 1.5 s" in failure(tenant) for tenant in ("acme", "globex"))
+    assert "in the background" in failure("initech")
+
+
+def test_a_text_that_the_embedder_refuses_costs_only_its_tenant(saas, database, web):
+    def embed(texts):
+        if any("refused" in each for each in texts):
+            raise ValueError("too long")
+        return [[1.0, float("shower" in each or "rain" in each)] for each in texts]
+
+    database["acme"] = {"crm": {"url": web(tools=[tool("a", description="refused")]).url}}
+    database["globex"] = {"crm": {"url": web(tools=["other", tool("sky", description="A shower")]).url}}
+    tools = saas(embedder=embed).sync_tools()
+    assert [list(tools.search("rain", context=ACME)) for _ in range(5)] == [[]] * 5
+    assert tools.search("rain", context=GLOBEX)[0].name == "crm_sky"
+
+
+def test_a_tenant_keeps_a_bounded_part_of_the_vectors(saas, database, web, monkeypatch, caplog):
+    def embed(texts):
+        embedded.extend(texts)
+        return [[1.0, len(each)] for each in texts]
+
+    monkeypatch.setattr("di_mcp.tools.search.meaning._MAX_VECTORS", 2500)
+    servers = [{"url": web(tools=[f"t{k}x{n}" for n in range(900)]).url} for k in range(3)]
+    database["globex"] = {"crm": {"url": web(tools=["own"]).url}}
+    container, embedded = saas(embedder=embed), []
+    tools = container.sync_tools()
+    tools.search("mine", context=GLOBEX)
+    for chosen in (*([each] for each in servers), servers):
+        database["acme"] = {f"c{n}": each for n, each in enumerate(chosen)}
+        container.events().tenant_changed.send("acme")
+        tools.search("any", context=ACME)
+    assert "the tenant has over 2000 tools" in caplog.text
+    tools.search("mine", context=GLOBEX)
+    assert len(embedded) > 2700
+    assert embedded.count("mine") == 1
 
 
 def test_lookups_do_not_keep_an_idle_server_open(make, web):

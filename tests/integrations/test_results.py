@@ -196,6 +196,9 @@ def test_the_setting_and_a_tools_own_page_choose_one_part(shown):
     [
         (blob(b"\xef\xbb\xbfa,b\n1,2", "text/csv"), "a,b\n1,2"),
         (blob("größe".encode("latin-1"), "text/plain; charset=ISO-8859-1"), "größe"),
+        (blob("größe".encode("cp1252"), 'Text/Plain;charset="windows-1252"'), "größe"),
+        (blob("größe".encode("punycode"), "text/plain; charset=punycode"), "[resource: file:///report]"),
+        (blob("größe".encode(), "text/plain" + ";" * 1000 + "charset=latin1"), "größe"),
         (blob(b'{"a": 1}', "application/ld+json"), '{"a": 1}'),
         (blob(b"\0\1", "application/zip"), "[resource: file:///report]"),
         (blob(PDF + b" /Encrypt", "application/pdf"), "[document: application/pdf, encrypted]"),

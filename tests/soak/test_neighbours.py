@@ -142,9 +142,12 @@ async def test_healthy_tenants_see_no_error_beside_the_worst(make, web, caplog):
                 tools.invalidate_cache()
                 await ModelTools(tools, "anthropic").definitions()
                 await tools.search("find a record")
-                calls = (tools.call(f"{name}_t0", timeout=20) for name in servers["worst"])
-                outcomes = await asyncio.gather(*calls, return_exceptions=True)
-                assert all(isinstance(each, di_mcp.ToolResult | di_mcp.MCPError) for each in outcomes)
+                calls = [
+                    {"type": "tool_use", "id": name, "name": f"{name}_t0", "input": {}}
+                    for name in servers["worst"]
+                ]
+                (message,) = await ModelTools(tools, "anthropic").run(calls, timeout=20)
+                assert len(message["content"]) == len(calls)
 
     with greedy.running() as origin:
         good = {"crm": {"url": web("legacy").url}}

@@ -67,6 +67,13 @@ LISTINGS = {
 RESULTS = {
     "blocks": lambda: {"content": [{}] * 10_000},
     "too-many-blocks": lambda: {"content": [{}] * 90_000},
+    "numbers": lambda: {"content": [], "structuredContent": {"rows": [10**399] * 10_000}},
+    "long-numbers": lambda: {"content": [], "structuredContent": {"rows": [10**4200] * 900}},
+    "inner": lambda: {
+        "content": [{"type": "text", "text": str([[]] * 240_000)}],
+        "structuredContent": {"a": 1},
+    },
+    "label": lambda: {"content": [{"type": "image", "mimeType": 'text/x; a="' + ";" * MIB, "data": "YQ=="}]},
     "rows": lambda: {"content": [], "structuredContent": {"rows": [{"": {}}] * 60_000}},
 }
 # What comes in place of a call's reply, and what follows it for ever.

@@ -23,14 +23,14 @@ from di_mcp.auth.oauth.web import (
     path_of,
     resource_places,
 )
+from di_mcp.config.models.auth import SETTABLE_ENDPOINTS
 from di_mcp.errors import AuthError
 from di_mcp.redaction import excerpt
 
 _CHALLENGE_PART = re.compile(
     r'(?P<name>[^\s,="]+)(?:\s*=\s*(?:"(?P<quoted>(?:[^"\\]|\\.)*)"|(?P<plain>[^\s,"]*)))?'
 )
-_SETTABLE_ENDPOINTS = ("authorization_endpoint", "token_endpoint")
-_ENDPOINTS = (*_SETTABLE_ENDPOINTS, "registration_endpoint", "revocation_endpoint")
+_ENDPOINTS = (*SETTABLE_ENDPOINTS, "registration_endpoint", "revocation_endpoint")
 _LONGEST_CHALLENGE = 8192
 _MAX_ISSUERS = 16
 _PKCE = "code_challenge_methods_supported"
@@ -186,7 +186,7 @@ class Discovery:
         return None
 
     def _with_configured_endpoints(self, metadata: _Document) -> _Document:
-        given = {key: address for key in _SETTABLE_ENDPOINTS if (address := getattr(self._oauth, key))}
+        given = {key: address for key in SETTABLE_ENDPOINTS if (address := getattr(self._oauth, key))}
         return metadata | given | {_PKCE: metadata.get(_PKCE) or ["S256"]}
 
     def _checked_for_issuer(self, issuer: str, metadata: _Document | None) -> _Document:

@@ -7,6 +7,7 @@ overwrite everybody's.
 
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from itertools import product
 
 from di_mcp.auth.access import digests_of
@@ -26,7 +27,7 @@ _Label = tuple[str, ...]
 class LoginIndex:
     """Adds, removes and finds logins. It takes the store's locks, so do not call it while holding one.
 
-    A list counts against the share of the tenant who wrote it last.
+    Cards and lists count against their tenant's share, except the lists that span tenants.
     """
 
     def __init__(self, access: StoreAccess) -> None:
@@ -77,11 +78,11 @@ class LoginIndex:
     async def _cards(self, labels: list[_Label]) -> dict[str, LoginCard]:
         cards: dict[str, LoginCard] = {}
         for key_id, label in product(self._access.cipher.key_ids, labels):
-            head = self._list("logins", key_id, *label)
+            head = self._list(label, "logins", key_id, *label)
             listed = await head.load() or KeyList()
             keys = list(listed.keys)
             for page in listed.pages:
-                keys += (await self._list(head.key, page).load() or KeyList()).keys
+                keys += (await self._list(label, head.key, page).load() or KeyList()).keys
             for key in keys:
                 if key not in cards and (card := await self._card(key, key_id)):
                     cards[key] = card
@@ -103,13 +104,13 @@ class LoginIndex:
             await entry.delete()
 
     async def _change_list(self, key_id: str, label: _Label, key: str, *, is_listed: bool) -> None:
-        head, page_name = self._list("logins", key_id, *label), key[:2]
+        head, page_name = self._list(label, "logins", key_id, *label), key[:2]
         async with head.locked():  # This lock guards the pages too.
             old = await head.load() or KeyList()
             keys, pages = set(old.keys) - {key}, set(old.pages) - {page_name}
             fits_in_head = len(keys) < _KEYS_IN_HEAD
             if page_name in old.pages or not fits_in_head:
-                page = self._list(head.key, page_name)
+                page = self._list(label, head.key, page_name)
                 on_page = set((await page.load() or KeyList()).keys) - {key}
                 if is_listed and not fits_in_head:
                     on_page.add(key)
@@ -122,8 +123,9 @@ class LoginIndex:
             if new != old:
                 await (head.save(new) if keys or pages else head.delete())
 
-    def _list(self, *name: str) -> StoreEntry[KeyList]:
-        return StoreEntry(self._access, store_key(*name), KeyList)
+    def _list(self, label: _Label, *name: str) -> StoreEntry[KeyList]:
+        access = replace(self._access, tenant=None) if label[0] == _ANY else self._access
+        return StoreEntry(access, store_key(*name), KeyList)
 
     def _card_entry(self, key: str, key_id: str) -> StoreEntry[LoginCard]:
         return StoreEntry(self._access, store_key(key, "card", key_id), LoginCard)
@@ -131,9 +133,10 @@ class LoginIndex:
 
 def _labels(card: LoginCard) -> list[_Label]:
     tenant, pairs = card.tenant_digest, list(card.digests.items())
-    labels: list[_Label] = [(_ANY, *pair) for pair in pairs]
+    labels: list[_Label] = []
     if tenant != NO_TENANT:
         labels += [(tenant, *pair) for pair in pairs or [("", "")]]
     if tenant not in (NO_TENANT, SHARED):
         labels.append((tenant,))
-    return labels
+    # These come last, so that a tenant whose share is full adds none.
+    return labels + [(_ANY, *pair) for pair in pairs]

@@ -130,7 +130,8 @@ class StoredLogin:
             self._is_indexed = False
         elif not self._is_indexed:
             try:
-                await self.add_to_index(self.tokens.key)
+                # It is stored already, so a full share must not hide it from `logins.forget`.
+                await self.add_to_index(self.tokens.key, is_counted=False)
                 self._is_indexed = True
             except TokenStoreError as error:
                 logger.warning("`logins.forget` may not find this login yet. %s", error)

@@ -5,7 +5,7 @@ import logging
 import math
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from mcp_types import Tool
@@ -53,11 +53,15 @@ class ListingTimes:
 
     Attributes:
         latest: The seconds that the latest good one took, with connecting.
-        is_hanging: One has timed out since.
+        timed_out: The first two tenants for whom one has timed out since.
     """
 
     latest: float = 0.0
-    is_hanging: bool = False
+    timed_out: list[object] = field(default_factory=list)
+
+    def is_hanging_for(self, tenant: object) -> bool:
+        """One tenant's timeout may be due to its own data, so it says nothing to another."""
+        return len(self.timed_out) > 1 or tenant in self.timed_out
 
 
 class _Cached(NamedTuple):
@@ -134,7 +138,7 @@ class ToolCache:
         if self.failure is not None:
             await self._retry(wanted, wait=wait_for_retry and self.last(context).listing is None)
         elif self.fresh(context) is None:
-            if self._times.is_hanging and not (
+            if self._times.is_hanging_for(self._owner.tenant) and not (
                 wait_for_retry or self._owner.spec.options().settings.required
             ):
                 await self._try_briefly()
@@ -240,10 +244,12 @@ class ToolCache:
 
     async def _run_refresh(self) -> None:
         if failure := (await self._attempt()).failure:
-            self._times.is_hanging |= isinstance(failure, TimeoutError) and not self._reconnector.awaits_login
+            has_hung = isinstance(failure, TimeoutError) and not self._reconnector.awaits_login
+            if has_hung and not self._times.is_hanging_for(self._owner.tenant):
+                self._times.timed_out.append(self._owner.tenant)
             self._note_failure(failure)
         else:
-            self._times.latest, self._times.is_hanging = time.monotonic() - self._refresh_started, False
+            self._times.latest, self._times.timed_out = time.monotonic() - self._refresh_started, []
 
     async def _attempt(self) -> Fetched:
         try:

@@ -13,6 +13,7 @@ from typing import Any
 from di_mcp.client.protocol.owner import RESOURCE_UPDATED, SessionOwner
 from di_mcp.client.protocol.session import Deliver, Session, next_id
 from di_mcp.errors import ServerError
+from di_mcp.schemas import DATA_KEYWORDS
 from di_mcp.transports.base import Transport
 from di_mcp.transports.wire import (
     INVALID_PARAMS,
@@ -38,7 +39,6 @@ _NAME_PARAMETER = {"tools/call": "name", "prompts/get": "name", "resources/read"
 _TOKEN = re.compile(r"[A-Za-z0-9!#$%&'*+\-.^_`|~]+")
 _ANNOTATION = "x-mcp-header"
 _HEADER_TYPES = ("string", "integer", "boolean")
-_HOLD_DATA = frozenset({"const", "default", "enum", "examples"})
 _HOLD_NAMED_SCHEMAS = frozenset({"$defs", "definitions", "dependentSchemas", "patternProperties"})
 
 
@@ -207,7 +207,7 @@ def _annotated(node: Any, path: Path | None) -> Iterator[tuple[Path | None, Mapp
                     yield from _annotated(child, None if path is None else (*path, name))
             elif keyword in _HOLD_NAMED_SCHEMAS and isinstance(value, dict):
                 yield from _annotated(list(value.values()), None)
-            elif keyword not in _HOLD_DATA and isinstance(value, dict | list):
+            elif keyword not in DATA_KEYWORDS and isinstance(value, dict | list):
                 yield from _annotated(value, None)
 
 

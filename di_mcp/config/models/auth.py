@@ -47,7 +47,7 @@ _ONLY_FOR = {
     "authorization_endpoint": ("authorization_code",),
     "login_parameters": ("authorization_code",),
 }
-_ENDPOINTS = ("authorization_endpoint", "token_endpoint")
+SETTABLE_ENDPOINTS = ("authorization_endpoint", "token_endpoint")
 _ADDRESS = re.compile(r"\w+://[\w.:/-]+|([\w-]+\.)+[a-z]+")
 # The parameters that the protocol depends on, each with the key that sets it, if there is one.
 _OUR_PARAMETERS = {
@@ -201,9 +201,9 @@ class OAuthSettings(Settings):
 
     def _check_endpoints(self) -> None:
         """Require both endpoints or an issuer, or the server could have a login's code sent to itself."""
-        given = self._given(_ENDPOINTS)
+        given = self._given(SETTABLE_ENDPOINTS)
         if self.grant == "authorization_code" and self.issuer is None and len(given) == 1:
-            (other,) = set(_ENDPOINTS) - set(given)
+            (other,) = set(SETTABLE_ENDPOINTS) - set(given)
             raise InvalidError(f"needs {other} or issuer.", key=given[0])
 
     def _check_parameters(self) -> None:
@@ -222,12 +222,12 @@ class OAuthSettings(Settings):
         plain = (value.get_secret_value() for name, value in parameters if not is_secret_name(name))
         addresses = set(filter(_ADDRESS.fullmatch, plain))
         yield from (each for each in super()._secret_values(own) if each not in addresses)
-        for key in self._given(_ENDPOINTS):
+        for key in self._given(SETTABLE_ENDPOINTS):
             yield from url_secrets(getattr(self, key))
 
     def _masked(self, field: str) -> Any:
         shown = super()._masked(field)
-        return mask_url(shown) if shown and field in _ENDPOINTS else shown
+        return mask_url(shown) if shown and field in SETTABLE_ENDPOINTS else shown
 
     def _given(self, keys: Iterable[str]) -> list[str]:
         return [key for key in keys if getattr(self, key) not in (None, {}, ())]

@@ -24,8 +24,11 @@ async def best_tools(
     if not (query and tools):
         return []
     scores = await scores_by_words(query, tools)
-    if embeddings and (cosines := await embeddings.similarities(query, [*map(_text_of, tools)])):
-        scores = _blended(scores, cosines)
+    if embeddings:
+        texts = [*map(_text_of, tools)]
+        shared = [text for text, tool in zip(texts, tools, strict=True) if not tool.source.belongs_to_tenant]
+        if cosines := await embeddings.similarities(query, texts, shared):
+            scores = _blended(scores, cosines)
     ranked = [tools[at] for at in heapq.nlargest(limit, scores, key=scores.__getitem__)]
     named = _named_in(query, tools)
     return list(dict.fromkeys(named + ranked))[: max(limit, len(named))]
