@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from encodings.aliases import aliases
 from functools import partial
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any
 
 import mcp_types as types
@@ -27,6 +27,7 @@ _PDF_PAGE = re.compile(rb"/Type\s*/Page\b")
 _TEXT_LABEL = re.compile(
     r"text/.*|application/(.*[+-])?(json|jsonl|ndjson|xml|yaml|toml|csv|sql|javascript|sh)"
 )
+_MANY_PARTS = 200
 _LONGEST_LABEL = 255
 _CHARSET = re.compile(r""";\s*charset\s*=\s*["']?([\w.:-]+)""")
 # Python has other codecs that are no charsets, some very slow, and remembers each name that it is asked for.
@@ -75,10 +76,7 @@ async def parts_of(result: ToolResult, tool: ToolDefinition, limits: Limits) -> 
     """
     if isinstance(tool, ExposedTool) and tool.source.belongs_to_tenant:
         await take_turn()  # So that a long first step counts against the tenant too.
-    parts, steps = [], Steps()
-    for part in filter(None, _blocks(result, limits)):
-        parts.append(part)
-        await steps.next()
+    parts = await _content_of(result, limits)
     if result.data is None:
         return tuple(parts)
     settings = tool.source.settings if isinstance(tool, ExposedTool) else None
@@ -110,6 +108,22 @@ def within_count(media: Sequence[Media], limits: Limits) -> Callable[[Media], bo
         return fits
 
     return keeps
+
+
+async def _content_of(result: ToolResult, limits: Limits) -> list[str | Media]:
+    """Return the blocks' parts, and never very many, since each costs time at every later stage."""
+    parts: list[str | Media] = []
+    left, steps = {True: limits.most_images, False: limits.most_documents}, Steps()
+    for part in filter(None, _blocks(result, limits)):
+        if isinstance(part, Media):
+            left[part.is_image] -= 1
+        is_surplus = isinstance(part, Media) and left[part.is_image] < 0 and len(parts) > _MANY_PARTS
+        parts.append(str(part) if is_surplus else part)
+        await steps.next()
+    if len(parts) <= _MANY_PARTS:
+        return parts
+    runs = groupby(parts, key=type)
+    return [part for kind, run in runs for part in (["\n".join(map(str, run))] if kind is str else run)]
 
 
 def _blocks(result: ToolResult, limits: Limits) -> Iterator[str | Media]:

@@ -11,11 +11,15 @@ from di_mcp.runtime.waiting import own_mailbox
 
 # Work goes on for this long at a time.
 _TURN = 0.001
+# After so many turns it goes behind its owner's other work, since it may never end.
+_TURNS_IN_A_ROW = 200
 # What nobody asked for gets a fifth of the loop, all of it together. So do one owner's long steps.
 _PAUSE_FACTOR = 4
 _LONGEST_PAUSE = 1.0
 # After a step that could not be split, nobody gets a turn for as long again, within these bounds.
 _LONG_STEP, _LONGEST_REST = 0.004, 0.1
+# A busy loop lets go of the interpreter's lock too briefly for another thread to wake and take it.
+_HANDOVER = 0.0001
 
 
 class _Turns:
@@ -60,6 +64,8 @@ class _Turns:
         began, self._began = self._began, None
         # Waiting for the processor is not the step's doing, and Windows counts a thread's time coarsely.
         took = min(time.perf_counter() - began[0], time.thread_time() - began[1]) if began else 0.0
+        if took > _TURN / 2:
+            time.sleep(_HANDOVER)
         if took < _LONG_STEP:
             self._grant()
             return
@@ -94,15 +100,17 @@ async def take_turn(*, has_begun: bool = False) -> None:
 class Steps:
     """Splits work on many items into turns. Work that fits in one turn never waits."""
 
-    __slots__ = ("_until",)
+    __slots__ = ("_turns", "_until")
 
     def __init__(self) -> None:
+        self._turns = 0
         self._until = time.perf_counter() + _TURN
 
     async def next(self) -> None:
         """Call it before each item."""
         if time.perf_counter() > self._until:
-            await take_turn(has_begun=True)
+            self._turns += 1
+            await take_turn(has_begun=self._turns % _TURNS_IN_A_ROW > 0)
             self._until = time.perf_counter() + _TURN
 
 

@@ -364,6 +364,11 @@ def test_a_tenant_does_not_wait_out_the_pauses_of_anothers_flood(saas, database,
     assert tools.call("c0_echo", context=GLOBEX).text == "end"
 
 
+def test_an_endless_stream_leaves_turns_for_its_tenants_other_work(saas, database, origin):
+    database["acme"] = {f"c{n}": {"url": f"{origin}/bombs/{n}"} for n in range(50)}
+    assert len(names(saas().sync_tools(), context=ACME)) == 50
+
+
 def test_a_tenants_own_chatty_calls_do_not_multiply_each_others_pauses(saas, database, web):
     database["acme"] = {"crm": {"url": chatty(web).url}}
     tools = saas().sync_tools()
@@ -377,6 +382,15 @@ def test_a_call_gets_its_answer_out_while_another_server_takes_none(saas, databa
     names(tools, context=ACME)
     eventually(lambda: sockets_to(origin) > 8)
     assert tools.call("crm_ask", {"method": "ping"}, context=ACME, timeout=5).data == {}
+
+
+def test_answers_that_a_server_does_not_take_end_with_its_calls(saas, database, origin, monkeypatch):
+    monkeypatch.setattr("di_mcp.client.protocol.session._BACKGROUND_TIMEOUT", 600)
+    monkeypatch.setattr("di_mcp.transports.http.pooled._KEEP_ALIVE", 0.1)
+    database["acme"] = {"odd": {"url": f"{origin}/questions/1"}}
+    tools = saas().sync_tools()
+    assert tools.call("odd_t0", context=ACME).text == "ok"
+    eventually(lambda: sockets_to(origin) == 1)
 
 
 def test_a_quiet_stream_does_not_keep_its_last_event(saas, database, origin):

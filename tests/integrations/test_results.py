@@ -50,6 +50,15 @@ def shown(make, web):
     return show
 
 
+def test_very_many_blocks_are_joined_with_nothing_lost(make, web):
+    lines = [f"line {number}" for number in range(500)]
+    blocks = [*map(text, lines[:300]), blob(PDF, None), *map(text, lines[300:])]
+    provider = make({"s": {"url": web(results={"tools/call": {"content": blocks}}).url}}).tools()
+    [message] = SyncModelTools(provider, "anthropic").run(response(("s_echo", {})))
+    before, document, after = message["content"][0]["content"]
+    assert (document["type"], f"{before['text']}\n{after['text']}") == ("document", "\n".join(lines))
+
+
 def test_by_default_a_huge_result_is_cut_for_the_model_and_whole_for_the_application(make):
     container = make({"s": stdio()})
     [cut] = told(SyncModelTools(container.tools(), "anthropic").run(response(("s_big", {"size": 5_000_000}))))

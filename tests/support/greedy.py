@@ -83,7 +83,7 @@ ENDLESS = {
     "trailer": (STREAM + b"\r\n0\r\nx: ", b"x" * 65_536),
     "junk": (STREAM + b"content-encoding: gzip\r\n\r\n" + chunk(gzip.compress(b"")), chunk(b"x" * 65_536)),
 }
-KINDS = [*FLOODS, "half", "once", *LISTINGS, *RESULTS, *ENDLESS, "cookies", "instructions"]
+KINDS = [*FLOODS, "half", "once", *LISTINGS, *RESULTS, *ENDLESS, "questions", "cookies", "instructions"]
 bodies = {}
 
 
@@ -120,6 +120,11 @@ async def answer(kind, verb, message, writer):
         writer.write(whole(b"", status=400))
     elif method == "tools/call" and kind in ENDLESS:
         await for_ever(writer, *ENDLESS[kind])
+    elif method == "tools/call" and kind == "questions":
+        writer.write(STREAM + b"\r\n" + chunk(event({"jsonrpc": "2.0", "id": 1, "method": "ping"})))
+        await asyncio.sleep(0.2)
+        reply = {"jsonrpc": "2.0", "id": message["id"], "result": result_of(kind, method)}
+        writer.write(chunk(event(reply)) + chunk(b""))
     else:
         if (kind, method) not in bodies:
             bodies[kind, method] = compact(result_of(kind, method))

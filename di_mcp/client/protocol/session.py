@@ -36,7 +36,7 @@ Deliver = Callable[[Message], object]
 
 # Far above the ids that people pick for raw requests, so that theirs can go out as they are.
 FIRST_ID = 1_000_000
-_BACKGROUND_TIMEOUT = 10.0
+_BACKGROUND_TIMEOUT, _AFTER_CALLS = 10.0, 1.0
 # A cancellation or an answer that is on its way gets this long when the session closes.
 _FAREWELL_TIMEOUT = 0.5
 # A failure to connect or to list is kept, and shown at each lookup.
@@ -223,6 +223,8 @@ class Session(ABC):
         # A call may depend on it, so each has room for one, which no other server can take.
         is_for_call = self._sends_for_calls < len(self.owner.under_way)
         self._sends_for_calls += is_for_call
+        if is_for_call and self.budget.is_limited:
+            self._cancel_after_calls(asyncio.current_task())
         try:
             async with asyncio.timeout(_BACKGROUND_TIMEOUT):
                 async with nullcontext() if is_for_call else self.budget.background:
@@ -231,6 +233,16 @@ class Session(ABC):
             logger.debug("Client %r: could not %s: %s", self.client, what, error)
         finally:
             self._sends_for_calls -= is_for_call
+
+    def _cancel_after_calls(self, sending: asyncio.Task[Any] | None, *, were_over: bool = False) -> None:
+        """Its socket is outside the tenant's budget, so it must not outlast the calls by much."""
+        if sending is None or sending.done():
+            return
+        if were_over:
+            sending.cancel()
+        else:
+            check = partial(self._cancel_after_calls, sending, were_over=not self.owner.under_way)
+            asyncio.get_running_loop().call_later(_AFTER_CALLS, check)
 
     def _is_observed(self) -> bool:
         return _opentelemetry_is_set_up() and self.owner.spec.options().settings.telemetry.enabled

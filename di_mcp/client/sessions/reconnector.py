@@ -5,6 +5,7 @@ import enum
 import logging
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 
 from di_mcp.client.caller import Caller
@@ -228,16 +229,19 @@ class Reconnector:
 
     async def _wait_for_room(self) -> None:
         seconds = self._owner.spec.options().settings.startup_timeout
+        until = asyncio.get_running_loop().time() + seconds
         for capacity in self._capacities:
             self._join(capacity)  # In turn, so that waiting at a narrow bound takes nothing from a wider.
             if capacity not in self._acquired:
                 await capacity.acquire(self.client, seconds)
                 self._acquired.append(capacity)
+        with suppress(TimeoutError):  # Thousands of callers may connect at once, so they take turns.
+            async with asyncio.timeout_at(until):
+                await take_turn()
 
     async def _open(self, *, in_background: bool) -> Session:
         try:
             await self._wait_for_room()
-            await take_turn()  # Thousands of callers may connect at once.
             session = await self._resume()
         except MCPError as error:
             self.failure = error.copy()

@@ -31,7 +31,7 @@ from di_mcp.errors import (
 from di_mcp.redaction import MASK, Secrets, excerpt, redact
 from di_mcp.runtime import descriptors, on_io_thread
 from di_mcp.runtime.budget import BUDGET, Budget, Hold
-from di_mcp.runtime.pacing import LoopShare, take_turn
+from di_mcp.runtime.pacing import LoopShare, Steps
 from di_mcp.transports.base import RETRY_ADVICE
 
 MAX_REDIRECTS = 5
@@ -327,7 +327,7 @@ async def close(response: httpx.Response) -> None:
 async def _expand(packed: AsyncIterable[bytes], encoding: str, share: LoopShare) -> AsyncIterator[bytes]:
     if encoding not in {"gzip", "x-gzip", "deflate"}:
         raise httpx.DecodingError(f"the reply has the encoding {encoding!r}, which was not asked for")
-    inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+    inflater, steps = zlib.decompressobj(_GZIP_OR_ZLIB), Steps()
     try:
         async for whole in packed:
             # In pieces, since zlib copies the rest of its input at the end of each member.
@@ -341,8 +341,10 @@ async def _expand(packed: AsyncIterable[bytes], encoding: str, share: LoopShare)
                         chunk, inflater = inflater.unused_data, zlib.decompressobj(_GZIP_OR_ZLIB)
                     if 2 * len(expanded) < given - len(chunk):
                         await share.pace()
-                    elif len(expanded) == _LARGEST_CHUNK:
-                        await take_turn(has_begun=True)
+                    else:
+                        share.end()
+                    if len(expanded) == _LARGEST_CHUNK:
+                        await steps.next()
                     if expanded:
                         yield expanded
     except zlib.error as error:
