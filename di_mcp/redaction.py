@@ -9,6 +9,7 @@ import operator
 import re
 import reprlib
 import weakref
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import Context, ContextVar
@@ -116,22 +117,34 @@ def redact_data(value: Any, own: Iterable[Secrets] = ()) -> Any:
 
     A password such as "postgres" is only a word, unless it is among those of the data's `own` client.
     """
+    values = [value]
+    deque(redact_in_steps(values, own), maxlen=0)
+    return values[0]
+
+
+def redact_in_steps(values: list[Any], own: Iterable[Secrets] = ()) -> Iterator[None]:
+    """Replace each of the values with what `redact_data` gives, and yield after each small part."""
     credentials = {each for owner in _scope.get() for each in owner.credentials if not _is_word(each)}
     credentials.update(each for owner in own for each in owner.credentials)
     # A short one may occur by chance in base64, which masking would break.
     long_ones = {each for each in credentials if len(each) > _LONGEST_WORD}
 
-    def copy(value: Any, secrets: set[str] = credentials) -> Any:
+    def copy(value: Any, secrets: set[str]) -> Any:
         if isinstance(value, dict):
-            return {
-                copy(key): copy(item, long_ones if _holds_base64(value, key) else credentials)
-                for key, item in value.items()
-            }
+            return {copy(key, credentials): item for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [copy(item) for item in value]
-        return _masked(value, secrets) if isinstance(value, str) else value
+            return list(value)
+        return _masked(value, secrets) if isinstance(value, str) and secrets else value
 
-    return copy(value)
+    unfinished: list[Any] = [values]
+    while unfinished:
+        is_dict = isinstance(members := unfinished.pop(), dict)
+        for key in members if is_dict else range(len(members)):
+            secrets = long_ones if is_dict and _holds_base64(members, key) else credentials
+            member = members[key] = copy(members[key], secrets)
+            if isinstance(member, dict | list):
+                unfinished.append(member)
+            yield
 
 
 def printable(text: str) -> str:

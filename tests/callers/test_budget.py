@@ -10,11 +10,13 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import mcp
 import psutil
 import pytest
 
 import di_mcp
 from di_mcp.integrations.model_apis import ModelTools
+from di_mcp.integrations.server import as_server
 from tests.support import greedy
 from tests.support.helpers import Heard, eventually, names
 from tests.support.server import text, tool
@@ -172,22 +174,30 @@ def test_a_gzip_member_may_end_in_a_later_packet(connect, web):
 
 
 @pytest.mark.anyio
-@pytest.mark.parametrize("work", ["search", "definitions"])
-async def test_the_applications_loop_goes_on_during_work_on_a_tenants_tools(saas, database, origin, work):
-    database["acme"] = {"crm": {"url": f"{origin}/{'wordy' if work == 'search' else 'nested'}/1"}}
+@pytest.mark.parametrize(
+    ("work", "kind"), [("search", "wordy"), ("definitions", "nested"), ("serving", "nested")]
+)
+async def test_the_applications_loop_goes_on_during_work_on_a_tenants_tools(
+    saas, database, origin, work, kind
+):
+    async def serve():
+        async with mcp.Client(as_server(tools, context=lambda request: ACME)) as host:
+            await host.list_tools()
+
+    database["acme"] = {"crm": {"url": f"{origin}/{kind}/1"}}
     tools = saas().tools()
     await tools.get_tool_callbacks(context=ACME)
-    doing = (
-        tools.search("find", context=ACME)
-        if work == "search"
-        else ModelTools(tools, "openai").definitions(context=ACME)
-    )
+    doing = {
+        "search": lambda: tools.search("find", context=ACME),
+        "definitions": lambda: ModelTools(tools, "openai").definitions(context=ACME),
+        "serving": serve,
+    }[work]()
     task, rounds = asyncio.ensure_future(doing), 0
     while not task.done():
         rounds += 1
         await asyncio.sleep(0)
     await task
-    assert rounds > 15
+    assert rounds > (100 if work == "serving" else 15)
 
 
 @pytest.mark.anyio

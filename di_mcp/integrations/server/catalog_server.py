@@ -43,6 +43,7 @@ from di_mcp.integrations.server.hosts import (
 from di_mcp.integrations.server.wire import DefinitionMask, Mask, call_result, definition
 from di_mcp.logs import about_caller
 from di_mcp.redaction import excerpt, visible_json
+from di_mcp.runtime.pacing import Steps
 from di_mcp.tools.call import Call
 from di_mcp.tools.exposure import ExposedTool, ToolDefinition
 from di_mcp.tools.index import Wanted
@@ -134,11 +135,12 @@ class CatalogServer(Server[Any]):
         with _as_rpc_error("The tools could not be listed."):
             callbacks = await self._provider.get_tool_callbacks(context=context)
             sources = {each.name: [each] for each in await self._handle.index().sources(context)}
-            version = request.protocol_version
-            tools = [
-                definition(each, DefinitionMask(sources.get(each.client_name, []), context), version)
-                for each in sorted(callbacks, key=lambda each: each.name)
-            ]
+            tools, steps = [], Steps()
+            with about_caller(context, self._handle.tenant_key):
+                for each in sorted(callbacks, key=lambda each: each.name):
+                    await steps.next()
+                    mask = DefinitionMask(sources.get(each.client_name, []), context)
+                    tools.append(definition(each, mask, request.protocol_version))
         return types.ListToolsResult(tools=list(filter(None, tools)), cache_scope="private", ttl_ms=0)
 
     async def _call_tool(
@@ -172,7 +174,8 @@ class CatalogServer(Server[Any]):
             except ToolError as error:
                 result = error.result
             promised = tool.tool.output_schema if tool.name == params.name else None
-            return call_result(result, promised, mask, host.request.protocol_version)
+            with about_caller(context, self._handle.tenant_key):
+                return await call_result(result, promised, mask, host.request.protocol_version)
         except _WrongRequestError:
             raise
         except Exception as error:

@@ -3,17 +3,21 @@
 import json
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import mcp_types as types
 from mcp_types.methods import serialize_server_result
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from di_mcp.client.results import wire_form
 from di_mcp.context import CallContext
-from di_mcp.redaction import redact, redact_data
+from di_mcp.redaction import Secrets, redact, redact_data, redact_in_steps
+from di_mcp.runtime.pacing import Steps
 from di_mcp.tool_result import ToolResult, mark_unknown
 from di_mcp.tools.callback import ToolCallback
 from di_mcp.tools.sources import ToolSource
@@ -25,6 +29,7 @@ logger = logging.getLogger("di_mcp.integrations")
 _NOT_PASSED_ON = (META_PREFIX, "ui/")
 # A short password may occur by chance in base64 or in a word of the protocol, which masking would break.
 _NOT_TEXT = ("type", "mimeType", "annotations", "data", "blob")
+_BLOCK = TypeAdapter[types.ContentBlock](types.ContentBlock)
 
 
 @dataclass(frozen=True)
@@ -35,8 +40,20 @@ class Mask:
     context: CallContext
 
     def data(self, value: Any) -> Any:
-        own = [each for source in self.sources if source.settings for each in source.settings.__secrets__()]
-        return self._apply(lambda each: redact_data(each, own), value)
+        return self._apply(partial(redact_data, own=self._own), value)
+
+    async def large_data(self, value: Any, steps: Steps) -> Any:
+        """Like `data`, for a value that may be too large for one step."""
+        values = [value]
+        for masking in [source.masking(self.context) for source in self.sources] or [nullcontext()]:
+            with masking:
+                for _ in redact_in_steps(values, self._own):
+                    await steps.next()
+        return values[0]
+
+    @property
+    def _own(self) -> list[Secrets]:
+        return [each for source in self.sources if source.settings for each in source.settings.__secrets__()]
 
     def message(self, text: str) -> Any:
         return self._apply(redact, text)
@@ -51,8 +68,9 @@ class Mask:
 class DefinitionMask(Mask):
     """Leaves a password that is only a word, such as "postgres": it may be part of a name that is needed."""
 
-    def data(self, value: Any) -> Any:
-        return self._apply(redact_data, value)
+    @property
+    def _own(self) -> list[Secrets]:
+        return []
 
 
 def fits(method: str, version: str, result: types.Result) -> bool:
@@ -84,11 +102,15 @@ def definition(callback: ToolCallback, mask: DefinitionMask, version: str) -> ty
     return None
 
 
-def call_result(
+async def call_result(
     result: ToolResult, output_schema: dict[str, Any] | None, mask: Mask, version: str
 ) -> types.CallToolResult:
-    content = [*map(wire_form, result.content), *(_text(mark_unknown(b)) for b in result.unknown_content)]
-    data = result.data
+    """Return the result as a host gets it. A large one is masked in steps, since others share this loop."""
+    content: list[Any] = []
+    data, steps = result.data, Steps()
+    for block in chain(map(wire_form, result.content), map(_text, map(mark_unknown, result.unknown_content))):
+        await steps.next()
+        content.append(block)
     # Hosts throw such a result away unless it is a failure. `limit_result_size` makes them, for one.
     lacks_data = output_schema is not None and data is None and not result.is_error
     if lacks_data:
@@ -97,12 +119,15 @@ def call_result(
         if not any(block["type"] == "text" for block in content):
             content.append(_text(json.dumps(data, ensure_ascii=False)))
         data = None
+    for at, block in enumerate(content):
+        await steps.next()
+        content[at] = _BLOCK.validate_python(_masked(block, mask, is_error=result.is_error))
     return types.CallToolResult.model_validate(
         {
-            "content": [_masked(block, mask, is_error=result.is_error) for block in content],
-            "structuredContent": mask.data(data),
+            "content": content,
+            "structuredContent": await mask.large_data(data, steps),
             "isError": result.is_error or lacks_data,
-            "_meta": mask.data(_passed_on(result.meta)),
+            "_meta": await mask.large_data(_passed_on(result.meta), steps),
         }
     )
 
