@@ -14,8 +14,8 @@ NAMES_A_REQUEST = re.compile(
     r"(?i)(x.)?(request|correlation|trace|span|idempotency)(.?(id|key|parent|state))?$"
 )
 
-# The context variables of di-mcp, sniffio and decimal.
-_NAMES_NO_CALLER = ("di_mcp", "current_async_library", "decimal_context")
+# The context variables of di-mcp, sniffio, decimal and pydantic.
+_NAMES_NO_CALLER = ("di_mcp", "current_async_library", "decimal_context", "_GENERIC_TYPES_CACHE")
 _NOTHING: CallContext = MappingProxyType({})
 _ambient: ContextVar[CallContext] = ContextVar("di_mcp_tool_context", default=_NOTHING)
 

@@ -9,6 +9,7 @@ import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from types import SimpleNamespace
 
 import mcp
 import psutil
@@ -259,7 +260,10 @@ async def test_a_tenants_checks_make_way_when_it_has_several(saas, database, web
     server, pauses, sleep = web(tools=[tool("a", inputSchema=doubling(9))]), [], time.sleep
     database["acme"] = database["globex"] = {"crm": {"url": server.url}}
     tools = saas(tenants={"defaults": {"tools": {"validate": True}}}).tools()
-    monkeypatch.setattr(time, "sleep", lambda seconds: (pauses.append(seconds), sleep(0.001)))
+    clock = SimpleNamespace(
+        thread_time=time.thread_time, sleep=lambda each: (pauses.append(each), sleep(0.001))
+    )
+    monkeypatch.setattr("di_mcp.tools.validation.time", clock)
     for contexts, makes_way in (((ACME, GLOBEX), False), ((ACME, ACME), True)):
         await asyncio.gather(*(tools.call("crm_a", context=each) for each in contexts))
         assert (max(pauses) > 0) == makes_way

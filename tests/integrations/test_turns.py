@@ -177,9 +177,9 @@ def test_an_interaction_is_answered_in_the_sdks_types_and_an_earlier_step_is_not
     assert interactions.Function.model_validate(tools.definitions()[0]).name == NAME
     earlier = [STEP | {"id": "0"}, {"type": "function_result", "call_id": "0", "result": "Done."}]
     steps = [*earlier, STEP | {"arguments": ARGUMENTS}]
-    [result] = tools.run(
-        interactions.Interaction.model_validate({"status": "requires_action", "steps": steps})
-    )
+    about = {"id": "i", "created": "2026-01-01T00:00:00Z", "updated": "2026-01-01T00:00:00Z"}
+    answer = interactions.Interaction.model_validate(about | {"status": "requires_action", "steps": steps})
+    [result] = tools.run(answer)
     assert interactions.FunctionResultStep.model_validate(result).model_dump(exclude_none=True) == result
     assert (result["call_id"], result["result"], len(shop.calls)) == ("1", "Refunded 1.", 1)
 
