@@ -150,6 +150,19 @@ def test_a_server_that_goes_silent_at_the_start_meets_a_deadline(connect, web, f
         connect({"url": server.url, "transport": "sse", "startup_timeout": 0.3}).start()
 
 
+@pytest.mark.parametrize("method", ["initialize", "notifications/initialized"])
+def test_a_handshake_whose_connection_breaks_has_three_attempts(connect, web, method):
+    def break_off(exchange):
+        return exchange.method == method and next(breaks, False) and exchange.drop()
+
+    server, breaks = web("legacy"), iter([True] * 5)
+    server.intercept = break_off
+    with pytest.raises(di_mcp.ConnectError, match="broke"):
+        connect({"url": server.url}).start()
+    assert connect({"url": server.url}).call_tool("count").text == "1"
+    assert [each.method for each in server.exchanges].count(method) == 6
+
+
 def test_a_server_that_ignores_the_probe_gets_the_handshake(connect, web):
     server = web("legacy")
     server.intercept = lambda exchange: exchange.method == "server/discover" and exchange.hold()

@@ -37,6 +37,7 @@ from di_mcp.transports.base import Transport
 from di_mcp.transports.wire import UNSUPPORTED_VERSION
 
 PROBE_TIMEOUT = 5.0
+_REPEATS = 2
 _MAY_BE_OLD_SSE = (400, 404, 405)
 
 
@@ -117,12 +118,17 @@ class Negotiator:
 
     async def open(self, due: float) -> Session:
         """A handshake is safe to repeat, so a rate limit is waited out if it ends before `due`."""
-        limited = RateLimitWait()
+        limited, repeats = RateLimitWait(), _REPEATS
         while True:
             try:
                 return await self._attempt()
             except RateLimitedError as error:
                 await limited.wait(error, due)
+            except OutcomeUnknownError as error:
+                # A server may close a kept connection just as the next message of the handshake goes out.
+                if type(error) is not OutcomeUnknownError or self.tried[-1].is_duplex or not repeats:
+                    raise
+                repeats -= 1
 
     async def _open_transport(self, *, old_sse: bool) -> Transport:
         self.tried.append(transport := self._create(old_sse=old_sse))
