@@ -226,17 +226,18 @@ def test_a_session_that_the_server_forgot_or_a_reload_replaced_is_lost_state_too
     assert client.call_tool("count").text == "2"
 
 
-def test_release_closes_only_those_callers_after_their_calls_and_loses_no_state(make):
+@pytest.mark.anyio
+async def test_release_closes_only_those_callers_after_their_calls_and_loses_no_state(make):
     container = make(per_chat(stateful=True) | {"shared": stdio()})
     tools, begun = container.sync_tools(), Heard(container.events().progress)
     one, two, shared = pid_of(tools, ONE), pid_of(tools, TWO), tools.call("shared_process").data["pid"]
-    with ThreadPoolExecutor(1) as pool:
-        call = pool.submit(tools.call, "srv_hang", context=ONE, timeout=1)
-        begun.next()
-        tools.release(chat="one")
-        assert (pid_of(tools, ONE) != one, is_running(one)) == (True, True)
-        with pytest.raises(di_mcp.RequestTimeoutError):
-            call.result()
+    call = asyncio.create_task(container.tools().call("srv_hang", context=ONE))
+    await asyncio.to_thread(begun.next)
+    tools.release(chat="one")
+    assert (pid_of(tools, ONE) != one, is_running(one)) == (True, True)
+    call.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await call
     eventually(lambda: not is_running(one))
     tools.release(chat="two", user="somebody")
     assert (pid_of(tools, TWO), is_running(shared)) == (two, True)
