@@ -24,7 +24,7 @@ LOCK_TIMEOUT = 45.0
 _FORMAT_VERSION = 1
 _LARGEST_FILE = 16 * 2**20
 # A file's time of change is only this exact, so a younger file may change again and keep it.
-_CLOCK_STEP = 2.0
+_CLOCK_STEP, _CLOCK_STEP_IN_WHOLE_SECONDS = 0.05, 2.0
 # A lock file cannot be deleted safely. So keys share 65,536 of them, by that many digits of their digest.
 _LOCK_DIGITS = 4
 # In the file, an entry of a tenant's client says whose it is under this name.
@@ -265,7 +265,8 @@ class FileTokenStore:
         except OSError as error:
             raise self._inaccessible("read", error) from None
         records = last.records if last and last.content == content else self._parse(content)
-        known.version = _Version(content, records, stamp if now > status.st_mtime + _CLOCK_STEP else None)
+        step = _CLOCK_STEP if status.st_mtime_ns % 10**9 else _CLOCK_STEP_IN_WHOLE_SECONDS
+        known.version = _Version(content, records, stamp if now > status.st_mtime + step else None)
         return records
 
     def _parse(self, content: bytes) -> _Records:
