@@ -117,8 +117,9 @@ async def _content_of(result: ToolResult, limits: Limits) -> list[str | Media]:
     for part in filter(None, _blocks(result, limits)):
         if isinstance(part, Media):
             left[part.is_image] -= 1
-        is_surplus = isinstance(part, Media) and left[part.is_image] < 0 and len(parts) > _MANY_PARTS
-        parts.append(str(part) if is_surplus else part)
+            if left[part.is_image] < 0 and len(parts) > _MANY_PARTS:
+                part = str(part)
+        parts.append(part)
         await steps.next()
     if len(parts) <= _MANY_PARTS:
         return parts

@@ -73,9 +73,8 @@ class ModernSession(Session):
             meta = {**meta, META_PREFIX + "logLevel": level}
         if "_meta" in params:
             meta = {**params["_meta"], **meta}
-        return {**params, "_meta": meta}, _routing_headers(
-            self.version, method, params
-        ) if self.http else None
+        headers = _routing_headers(self.version, method, params) if self.http else None
+        return {**params, "_meta": meta}, headers
 
     def abandon(self, request_id: RequestId, method: str) -> None:
         # Over HTTP, closing the response is the cancellation. A probe may have met an older server.
